@@ -1,6 +1,8 @@
 """The command line: parse, call, print. A command's module loads only when it is run."""
 
 import argparse
+import atexit
+import gc
 import importlib
 import os
 import signal
@@ -83,7 +85,11 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
+    if argv is None:  # the process is ours
+        argv = sys.argv[1:]
+        # Imports make many objects and no garbage: search them neither then nor at the exit.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     context = Context(json="--json" in argv)
     if threading.current_thread() is threading.main_thread():
         for number in (signal.SIGTERM, signal.SIGHUP):

@@ -20,6 +20,10 @@ _T = TypeVar("_T")
 _COMMIT_PAGE = re.compile(
     r"^https?://\S+/(?:commits?/([0-9a-f]{4,40})|tree/([0-9a-f]{40}))/?([?#]\S*)?$"
 )
+_PROJECT = r"[A-Za-z0-9]+([._-][A-Za-z0-9]+)*"
+_PLAIN_REQUIREMENT = re.compile(
+    rf"{_PROJECT}(\[{_PROJECT}(,{_PROJECT})*\])?(==[0-9]+(\.[0-9]+)*(\+[a-z0-9]+(\.[a-z0-9]+)*)?)?"
+)
 
 
 class Model(BaseModel):
@@ -43,6 +47,8 @@ def _matching(pattern: str, what: str, hint: str) -> AfterValidator:
 
 
 def _requirement(text: str) -> str:
+    if _PLAIN_REQUIREMENT.fullmatch(text):  # the full parser is slow to load
+        return text
     from packaging.requirements import InvalidRequirement, Requirement
 
     try:

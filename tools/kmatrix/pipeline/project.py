@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kmatrix.errors import KmatrixError, UnreachableError
 from kmatrix.images import origin
 from kmatrix.images.origin import Root
 from kmatrix.images.plan import Plan
-from kmatrix.images.userfile import UserStage
 from kmatrix.matrix.cells import Cell, Matrix
 from kmatrix.matrix.lock import Lock, Slot
 from kmatrix.matrix.source import Entry, Source
@@ -19,6 +19,9 @@ from kmatrix.sources import Fetcher, Tree, source_key
 from kmatrix.sources.fetcher import resolve_local
 from kmatrix.store import Store
 from kmatrix.verify.questions import Engine
+
+if TYPE_CHECKING:
+    from kmatrix.images.userfile import UserStage
 
 
 class NotLocked(UnreachableError):
@@ -95,9 +98,11 @@ class Known:
             return self.once(source.address + source.sha256, partial(resolve_local, source))
         return self.entry(Slot.source(name, source))
 
-    def stage(self, cell: Cell) -> UserStage | None:
+    def stage(self, cell: Cell) -> "UserStage | None":
         if not cell.base.dockerfile:
             return None
+        from kmatrix.images.userfile import UserStage
+
         matrix = self.project.matrix
         where = matrix.document.where("bases", cell.base_name, "dockerfile")
         return self.once(

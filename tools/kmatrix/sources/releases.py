@@ -7,10 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import parse_qs, unquote, urlsplit
 
-from packaging.utils import InvalidWheelFilename, parse_wheel_filename
-
 from kmatrix.errors import InputError
-from kmatrix.host.pip import pip_variables
 from kmatrix.matrix.source import Entry, Source, is_remote
 from kmatrix.store import Store, digest, file_digest
 
@@ -30,6 +27,8 @@ def resolve(source: Source, store: Store) -> Entry:
 
 def smallest(source: Source, store: Store) -> Entry:
     """One file to read. A release never changes, so the choice is remembered."""
+    from kmatrix.host.pip import pip_variables
+
     memo = ("releases", f"{digest([source.location, pip_variables()])[:24]}.json")
     if entry := store.read_json(*memo):
         return dict(entry)
@@ -72,6 +71,8 @@ def file(source: Source, entry: Entry, name: str, store: Store) -> Path:
 
 
 def wheel_name(name: str, source: Source) -> str:
+    from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
     try:
         parse_wheel_filename(name)
     except InvalidWheelFilename as error:
