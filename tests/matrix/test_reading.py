@@ -7,8 +7,10 @@ import pytest
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
+from packaging.requirements import Requirement
 
 from kmatrix.errors import InputError
+from kmatrix.matrix import values
 from kmatrix.matrix.cells import Matrix
 from kmatrix.matrix.document import Document
 from kmatrix.matrix.recipe import RecipeFile
@@ -219,3 +221,8 @@ def test_the_examples_in_the_docs_are_valid(tmp_path):
         assert Selection().apply(Matrix.read(tmp_path / "matrix.yaml"))
     (recipe,) = examples("docs/libraries.md")
     assert Document.parse(recipe.encode(), Path("recipe.yaml")).validate(RecipeFile).module
+
+
+@given(st.from_regex(values._PLAIN_REQUIREMENT, fullmatch=True))
+def test_a_requirement_that_skips_the_full_parser_would_pass_it(text):
+    assert Requirement(text).name == re.match(r"[\w.-]+", text)[0]

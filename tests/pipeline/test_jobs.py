@@ -161,9 +161,18 @@ def test_only_the_cells_whose_inputs_changed(workspace, jobs, change, expected):
 def test_a_first_matrix_is_all_new_and_an_unknown_revision_is_bad_input(workspace, jobs):
     workspace.matrix({"p": GIT}, {"a": SMALL})
     jobs("--changed-since", "HEAD", status=2)
+    assert f"--changed-since: {workspace.folder}: not a git repository" in jobs.err
     repo = Repo(workspace.folder)
     repo.git("add", "docker")
     repo.git("commit", "--message", "no matrix yet")
     assert len(jobs("--changed-since", "HEAD")) == 1
     for revision in ("nowhere", "--output=x", ""):
         jobs(f"--changed-since={revision}", status=2)
+        assert f"--changed-since: {workspace.folder} has no commit {revision!r}\n" in jobs.err
+
+
+def test_it_is_said_when_no_cell_has_changed(workspace):
+    workspace.matrix({"p": GIT}, {"a": SMALL})
+    Repo(workspace.folder).commit()
+    ran = workspace.run("list", "--changed-since", "HEAD")
+    assert (ran.status, ran.out, ran.err) == (0, "", "no selected cell has changed since HEAD\n")

@@ -84,12 +84,19 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     return parser.parse_intermixed_args(args.rest, args)
 
 
+def _start_quickly() -> None:
+    """Only for a process that is ours."""
+    # Imports make many objects and no garbage: search them neither then nor at the exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    # Or pydantic reads the metadata of every installed package, and loads what it finds.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+
+
 def main(argv: Sequence[str] | None = None) -> int:
-    if argv is None:  # the process is ours
+    if argv is None:
         argv = sys.argv[1:]
-        # Imports make many objects and no garbage: search them neither then nor at the exit.
-        gc.set_threshold(100_000)
-        atexit.register(gc.freeze)
+        _start_quickly()
     context = Context(json="--json" in argv)
     if threading.current_thread() is threading.main_thread():
         for number in (signal.SIGTERM, signal.SIGHUP):

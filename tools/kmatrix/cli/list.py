@@ -51,10 +51,16 @@ def run(args: argparse.Namespace, context: Context) -> int:
         from kmatrix.pipeline.jobs import changes
 
         cells = changes.since(project, cells, args.changed_since)
+        if not cells:
+            context.say(f"no selected cell has changed since {args.changed_since}")
     if args.unpublished or args.published:
         from kmatrix.pipeline.jobs import published
 
-        cells = (published.passing if args.published else published.lacking)(project, cells)
+        left = (published.passing if args.published else published.lacking)(project, cells)
+        if cells and not left:
+            which = "has a published image that passed" if args.published else "is unpublished"
+            context.say(f"no selected cell {which}")
+        cells = left
     if args.format == "bake":
         from kmatrix.cli import bake
 
@@ -76,10 +82,10 @@ def _show_statuses(
     known = Known(project)
     results = [status.current(known, cell) for cell in chosen]
     excluded = {} if args.cells else project.matrix.excluded
-    document = cells.as_json(results) | {"excluded": dict(excluded)}
-    context.show(
-        cells.listing(results, context.stream) if results and not context.json else "", document
-    )
+    if context.json:
+        context.show("", cells.as_json(results) | {"excluded": dict(excluded)})
+    elif results:
+        context.show(cells.listing(results, context.stream), None)
     for name, reason in excluded.items():
         context.say(f"{name} is excluded: {reason}")
 

@@ -26,7 +26,7 @@ def since(project: Project, cells: Sequence[Cell], revision: str) -> list[Cell]:
     """Counted from where the checkout left `revision`, with what is not yet committed."""
     folder = project.matrix.folder
     top = Path(_git(folder, "rev-parse", "--show-toplevel").text).resolve()
-    known = _git(top, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}").text
+    known = _commit(top, revision)
     start = git_in(top, "merge-base", known, "HEAD").text or known
     listed = _git(top, "diff", "--name-only", "--no-renames", "-z", start, "--").stdout
     listed += _git(top, "ls-files", "--others", "--exclude-standard", "-z").stdout
@@ -45,9 +45,18 @@ def since(project: Project, cells: Sequence[Cell], revision: str) -> list[Cell]:
 def _git(folder: Path, *arguments: str) -> Finished:
     done = git_in(folder, *arguments, env={"GIT_CEILING_DIRECTORIES": None})
     if not done.ok:
-        hint = "the matrix must be in a git checkout that has this revision"
-        raise InputError(f"--changed-since: git {' '.join(arguments)}: {done.stderr}", hint=hint)
+        cause = done.stderr.removeprefix("fatal: ")
+        hint = "the matrix must be in a git checkout"
+        raise InputError(f"--changed-since: {folder}: {cause}", hint=hint)
     return done
+
+
+def _commit(top: Path, revision: str) -> str:
+    done = git_in(top, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+    if not done.ok:
+        hint = "give a branch, a tag or a SHA; a shallow clone may have to fetch it first"
+        raise InputError(f"--changed-since: {top} has no commit {revision!r}", hint=hint)
+    return done.text
 
 
 def _declared_at(project: Project, commit: str) -> dict[str, Any]:
