@@ -226,3 +226,26 @@ def test_the_examples_in_the_docs_are_valid(tmp_path):
 @given(st.from_regex(values._PLAIN_REQUIREMENT, fullmatch=True))
 def test_a_requirement_that_skips_the_full_parser_would_pass_it(text):
     assert Requirement(text).name == re.match(r"[\w.-]+", text)[0]
+
+
+@given(st.data())
+def test_a_file_reads_the_same_without_libyaml(data):
+    text = "a: &x {b: [c, 'd'], e: \"f\"} # g\nh:\n  - i: |\n      j\n  - <<: *x\n"
+    at = data.draw(st.integers(0, len(text)))
+    text = text[:at] + data.draw(st.text(":-[]{},&*!|>'\"#\n\t ?%a", max_size=2)) + text[at:]
+
+    def outcome():
+        try:
+            return Document.parse(text.encode(), Path("m"))
+        except InputError as error:
+            return str(error)
+
+    with_it = outcome()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(yaml, "__with_libyaml__", False)
+        assert outcome() == with_it
+
+
+def test_deep_nesting_is_refused():
+    with pytest.raises(InputError, match="m: not valid YAML"):
+        Document.parse(b"- " * 200_000, Path("m"))

@@ -2,27 +2,39 @@
 
 import threading
 from collections.abc import Callable, Hashable
-from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 _T = TypeVar("_T")
+
+
+class _Outcome:
+    """Not a Future, whose module takes `list` too long to load."""
+
+    def __init__(self) -> None:
+        self.known = threading.Event()
+        self.value: Any = None
+        self.error: BaseException | None = None
 
 
 class Once:
     def __init__(self) -> None:
         self._guard = threading.Lock()
-        self._results: dict[Hashable, Future[Any]] = {}
+        self._outcomes: dict[Hashable, _Outcome] = {}
 
     def __call__(self, key: Hashable, work: Callable[[], _T]) -> _T:
-        mine: Future[_T] = Future()
+        mine = _Outcome()
         with self._guard:
-            future: Future[_T] = self._results.setdefault(key, mine)
-        if future is mine:
+            outcome = self._outcomes.setdefault(key, mine)
+        if outcome is mine:
             try:
-                future.set_result(work())
+                mine.value = work()
             except BaseException as error:
-                future.set_exception(error)
-        return future.result()
+                mine.error = error
+            mine.known.set()
+        outcome.known.wait()
+        if outcome.error is not None:
+            raise outcome.error
+        return cast(_T, outcome.value)
 
     def is_running(self, key: Hashable) -> bool:
-        return key in self._results and not self._results[key].done()
+        return key in self._outcomes and not self._outcomes[key].known.is_set()

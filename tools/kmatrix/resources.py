@@ -13,12 +13,15 @@ STARTER = _PACKAGE / "_starter" if _INSTALLED else _PACKAGE.parents[1]
 
 def list_files(folder: Path) -> dict[str, Path]:
     """A folder's files by relative name, less what Python and editors leave behind."""
-    found = {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*"))}
-    return {
-        name: path
-        for name, path in found.items()
-        if path.is_file() and not any(p == "__pycache__" or p[0] == "." for p in name.split("/"))
-    }
+    found = {}
+    for name, path in sorted((p.name, p) for p in folder.iterdir()) if folder.is_dir() else ():
+        if name == "__pycache__" or name.startswith("."):
+            continue
+        if path.is_file():
+            found[name] = path
+        elif not path.is_symlink():
+            found |= {f"{name}/{inner}": file for inner, file in list_files(path).items()}
+    return found
 
 
 def hash_files(folder: Path) -> dict[str, str]:

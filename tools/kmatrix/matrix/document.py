@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -20,6 +21,8 @@ MAX_DEPTH = 32
 MERGE = "tag:yaml.org,2002:merge"
 _WIDE = {rb"\xff\xfe|[^\0]\0": "utf-16-le", rb"\xfe\xff|\0[^\0]": "utf-16-be"}
 _COMMIT = re.compile(r"(https?://\S+/)?[0-9a-fA-F]{7,40}/?")
+# What libyaml may read otherwise than PyYAML, which edit.py uses and every host has.
+_AMBIGUOUS = re.compile(r"[^\n -~]|[!?%]|[|>][-+\d]*#")
 _EXPECTED = {
     "string_type": "expected one value here, not a list or a mapping",
     "dict_type": "expected `key: value` lines here",
@@ -48,7 +51,7 @@ class Document:
     def parse(cls, content: bytes, path: Path) -> "Document":
         text = _decode(content, path)
         try:
-            node = yaml.compose(text, yaml.SafeLoader)
+            node = _compose(text)
         except yaml.MarkedYAMLError as error:
             raise _syntax_error(error, text, path) from error
         except yaml.reader.ReaderError as error:
@@ -95,6 +98,26 @@ class Document:
         text = _EXPECTED.get(problem["type"], problem["msg"].removeprefix("Value error, "))
         message, _, hint = text.partition("\n")
         return self.error(place, f"{name}: {message}", hint)
+
+
+class _Libyaml(yaml.composer.Composer, yaml.resolver.Resolver):
+    """Only its parser: its own composer overflows the C stack on deep nesting."""
+
+    def __init__(self, text: str) -> None:
+        yaml.composer.Composer.__init__(self)
+        yaml.resolver.Resolver.__init__(self)
+        parser = yaml.CSafeLoader(text)
+        self.check_event, self.peek_event = parser.check_event, parser.peek_event
+        self.get_event = parser.get_event
+
+
+def _compose(text: str) -> yaml.Node | None:
+    """By the faster parser where both give the same. Errors are always PyYAML's."""
+    if yaml.__with_libyaml__ and not _AMBIGUOUS.search(text):
+        with suppress(yaml.YAMLError):
+            return _Libyaml(text).get_single_node()
+    node: yaml.Node | None = yaml.compose(text, yaml.SafeLoader)
+    return node
 
 
 def _keys_at(schema: dict[str, Any], place: Place) -> list[str]:

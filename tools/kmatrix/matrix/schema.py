@@ -39,7 +39,8 @@ class Dockerfile(v.Model):
     context: v.Line | None = _key("The build context; the Dockerfile's folder if absent.", None)
 
 
-class Base(v.Model):
+# `Base` and `Pin` are dumped on their own. Built at once, they are not built again for the file.
+class Base(v.Model, defer_build=False):
     platform: Platform
     image: v.Image | None = _key("The root image: in a registry, or local.", None)
     dockerfile: Dockerfile | None = _key("A stage of your own Dockerfile, as the root.", None)
@@ -121,7 +122,7 @@ class Warm(v.Model):
         return self
 
 
-class Pin(Origin):
+class Pin(Origin, defer_build=False):
     bases: v.Many[v.Line] = _key("Names or globs; all bases of the platform if absent.", ())
     env: v.Environment = _key("Variables for the build and the image.", {})
     pip: v.Many[v.Requirement] = _key("Requirements for the build and the image.", ())

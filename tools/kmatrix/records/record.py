@@ -66,5 +66,8 @@ class Record:
             return None
 
 
+_FIELDS: dict[type, list[str]] = {kind: [f.name for f in fields(kind)] for kind in (Case, Record)}
+
+
 def _known(kind: type, value: dict[str, Any]) -> dict[str, Any]:
-    return {each.name: value[each.name] for each in fields(kind) if each.name in value}
+    return {name: value[name] for name in _FIELDS[kind] if name in value}

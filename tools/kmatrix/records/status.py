@@ -123,13 +123,9 @@ def _outcome(cases: Iterable[Case]) -> Outcome:
     deciding = [case for case in cases if case.required]
     seen = {case.status for case in deciding}
     untried = any(case.status == "skipped" and case.cause for case in deciding)
-    return (
-        "failed"
-        if "failed" in seen
-        else "passed"
-        if "passed" in seen and not untried
-        else "skipped"
-    )
+    if "failed" in seen:
+        return "failed"
+    return "passed" if "passed" in seen and not untried else "skipped"
 
 
 def _judge(record: Record, excuses: Sequence[Excuse]) -> Judged:

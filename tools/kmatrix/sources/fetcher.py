@@ -9,7 +9,7 @@ from typing import Any
 
 from kmatrix.errors import InputError, KmatrixError, UnreachableError
 from kmatrix.matrix.source import Entry, Source
-from kmatrix.sources import archive, checkout, folder, patches, releases
+from kmatrix.sources import folder, patches, releases
 from kmatrix.sources.git import Repository, describe, git_in
 from kmatrix.store import Store, digest, file_digest
 
@@ -63,6 +63,8 @@ class Fetcher:
             return self._patched(source, self.tree(replace(source, patches=()), entry), key)
         if source.kind == "path" and "files" not in entry:
             return Tree(Path(source.address), key, source.label, stored=False)
+
+        from kmatrix.sources import archive, checkout
 
         def fill(target: Path) -> list[str]:
             if source.kind == "git":

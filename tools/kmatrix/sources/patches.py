@@ -12,7 +12,6 @@ from pathlib import Path
 from kmatrix.errors import BuildError, InputError
 from kmatrix.host.process import Finished
 from kmatrix.matrix.source import without_credentials
-from kmatrix.sources.archive import escaping_links
 from kmatrix.sources.git import git_in
 from kmatrix.store import file_digest, write_atomic
 
@@ -70,6 +69,8 @@ def _read(patch: Path, where: str) -> bytes:
 
 def apply(patches: Sequence[Path], tree: Path, where: str, log: Path | None = None) -> list[int]:
     """Apply each in turn, and return the positions of those that the tree already holds."""
+    from kmatrix.sources.archive import escaping_links
+
     texts = [_read(patch, where) for patch in patches]
     upstreams = escaping_links(tree)
     held: list[int] = []

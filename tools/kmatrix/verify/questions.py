@@ -6,7 +6,6 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kmatrix.host.gpus import Gpu
 from kmatrix.matrix.library import cases_file
 from kmatrix.records import LADDER, ON_DEVICE, Record, Verdict, derive, on_devices
 from kmatrix.resources import DOCKER, hash_files
@@ -15,6 +14,7 @@ from kmatrix.verify.ledger import Ledger
 from kmatrix.verify.subject import Subject
 
 if TYPE_CHECKING:
+    from kmatrix.host.gpus import Gpu
     from kmatrix.matrix.cells import Cell
     from kmatrix.sources import Tree
 
@@ -36,13 +36,13 @@ class Question:
     code: str
     environment: dict[str, Any]
     job: dict[str, Any]  # for the probe
-    gpu: Gpu | None = None
+    gpu: "Gpu | None" = None
 
     @property
     def key(self) -> str:
         return Record.key_of(self.check, self.code, self.environment)
 
-    def on(self, gpu: Gpu) -> "Question":
+    def on(self, gpu: "Gpu") -> "Question":
         environment = {"gpu": gpu.name, "arch": gpu.arch, "driver": gpu.driver}
         archs = [arch for arch in self.job["archs"] if gpu.runs(arch)]
         return replace(self, environment=environment, job=self.job | {"archs": archs}, gpu=gpu)
