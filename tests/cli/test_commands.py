@@ -1,12 +1,15 @@
 """The commands that need no daemon, run where there is none."""
 
 import json
+import os
 
 import pytest
 
+from kmatrix.store import Store
+from tests.support import gpus
 from tests.support.git import Repo
 from tests.support.servers import free_port
-from tests.support.workspace import ROOT
+from tests.support.workspace import ROOT, write_files
 
 DIGEST = "sha256:" + "0" * 64
 BASES = {"b": {"platform": "rocm", "image": f"example.invalid/base@{DIGEST}", "archs": "gfx942"}}
@@ -117,3 +120,86 @@ def test_a_damaged_lock_is_named_and_left_as_it_is(workspace, text, said):
     ran = workspace.run("lock")
     assert (ran.status, (workspace.folder / "matrix.lock").read_text()) == (2, text)
     assert said in ran.err
+
+
+@pytest.fixture
+def doctor(workspace):
+    def run(*flags):
+        workspace.env["PIP_NO_INDEX"] = "1"
+        return {
+            item["name"]: item for item in workspace.run("doctor", "--json", *flags).json["checks"]
+        }
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("more", "said"),
+    [
+        ({"default": "tiny-gone-*"}, "default: no cell matches 'tiny-gone-*'"),
+        ({"aliases": {"stable": "tiny-gone-b"}}, "no cell is 'tiny-gone-b'"),
+    ],
+)
+def test_list_and_doctor_refuse_a_name_that_is_no_cells(workspace, doctor, more, said):
+    workspace.matrix({"a": {"path": "."}}, BASES, **more)
+    ran, item = workspace.run("list"), doctor()["matrix"]
+    assert (ran.status, item["status"]) == (2, "missing")
+    assert said in ran.err and said in item["detail"]
+
+
+def test_doctor_counts_cells_and_warns_of_an_old_git(workspace, doctor, tmp_path):
+    workspace.matrix({"a": {"path": "."}}, BASES)
+    gpus.program(tmp_path / "bin", "git", "echo git version 2.9.5")
+    workspace.env["PATH"] = f"{tmp_path / 'bin'}:{os.environ['PATH']}"
+    found = doctor()
+    assert found["matrix"]["detail"] == "1 cell in matrix.yaml"
+    assert (found["git"]["status"], found["git"]["detail"]) == ("warning", "git version 2.9.5")
+
+
+@pytest.mark.parametrize("command", ["doctor", "compare a:1 b:1", "verify --image=a:1"])
+def test_a_matrix_that_is_named_must_be_there(workspace, command):
+    workspace.env["PIP_NO_INDEX"] = "1"
+    ran = workspace.run(*command.split(), "-f", "gone.yaml")
+    assert ran.status and "gone.yaml: there is no such file" in ran.out + ran.err
+
+
+def test_list_gives_each_reason_once_and_whole_in_any_locale(workspace):
+    pins = {"a": {"path": "caf\xe9/" + "long " * 30 + "end"}}
+    pins["w"] = workspace.source("w") | {"warm": {"cache": "~nobody-here/c"}}
+    gpus.as_cuda(workspace)
+    base = BASES["b"] | {"platform": "cuda", "archs": "sm_90a"}
+    workspace.matrix(pins, {"b": base, "c": base})
+    workspace.env["PYTHONIOENCODING"] = "ascii"
+    table, missing, warm = workspace.run("list").out.split("\n\n")
+    assert len(table.splitlines()) == 5
+    assert missing.startswith("tiny-a-b, tiny-a-c:\n  matrix.yaml:")
+    assert f"caf\\xe9/{'long ' * 30}end\n    hint: a relative path" in missing
+    assert "~nobody-here/c, which is not a folder with files" in warm
+
+
+def test_clean_leaves_a_folder_that_the_user_has_linked_elsewhere(workspace, tmp_path):
+    store = Store(workspace.folder / "store")
+    (store.folder("trees") / "ours").touch()
+    store.folder("logs").rmdir()
+    write_files(tmp_path / "elsewhere", {"theirs.log": "kept"})
+    store.path("logs").symlink_to(tmp_path / "elsewhere")
+    assert workspace.run("clean", "--json").json["store_bytes"] == 0
+    assert not store.path("trees").exists()
+    assert (tmp_path / "elsewhere/theirs.log").read_text() == "kept"
+
+
+def test_compare_writes_into_a_pipe_and_refuses_a_folder(workspace):
+    result = {"id": "a", "status": "cpu-verified", "reason": "", "checks": []}
+    (workspace.folder / "a.json").write_text(json.dumps({"cells": [result]}))
+    ran = workspace.run("compare", "a.json", "a.json", "--markdown=/dev/stdout")
+    assert (ran.status, "\n#### Checks\n" in ran.out) == (0, True)
+    ran = workspace.run("compare", "a.json", "a.json", "--markdown=.")
+    assert (ran.status, ran.out) == (2, "") and "is a folder" in ran.err
+
+
+def test_list_loads_nothing_that_only_a_build_needs(workspace):
+    workspace.env["PYTHONPROFILEIMPORTTIME"] = "1"
+    lines = workspace.run("list", "-f", ROOT / "matrix.yaml").err.splitlines()
+    loaded = {line.rpartition("|")[2].strip() for line in lines}
+    assert "kmatrix.pipeline.project" in loaded
+    assert not loaded & {"docker", "jinja2", "packaging.requirements", "requests", "rich", "ssl"}

@@ -1,6 +1,7 @@
 """`verify --here` and `compare`, in this Python, on a library that PYTHONPATH brings."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -149,3 +150,21 @@ def test_compare_takes_pythons_and_saved_results(workspace):
     for name, message in (("page.md", "is not a result"), ("nothing", "is not a cell")):
         ran = workspace.run("compare", "new.json", name)
         assert ran.status == 2 and f"{name} {message}" in ran.err
+
+
+def test_the_one_file_offers_only_its_own_options(workspace, tmp_path):
+    assert workspace.run("verify", "--here", "--one-file", tmp_path / "k.pyz").status == 0
+    (temporary := tmp_path / "tmp").mkdir()
+
+    def run(flag):
+        command, env = [sys.executable, "k.pyz", flag], {"TMPDIR": str(temporary)}
+        return subprocess.run(
+            command, env=env, cwd=tmp_path, capture_output=True, text=True, check=False
+        )
+
+    usage = run("--help").stdout.partition("\n\n")[0]
+    assert usage.startswith("usage: python3 k.pyz") and "CELLS" not in usage
+    offered = "library kernel arch toolchain warm fill strict require-gpu json"
+    assert re.findall(r"--([\w-]+)", usage) == offered.split()
+    assert "see `python3 k.pyz --help`" in run("--nonsense").stderr
+    assert not any(temporary.iterdir())

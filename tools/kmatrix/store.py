@@ -33,12 +33,18 @@ def file_digest(path: Path) -> str:
 
 def write_atomic(path: Path, text: str | bytes) -> None:
     """Replace a file in one step, keeping its mode and any link that points to it."""
+    content = text.encode() if isinstance(text, str) else text
+    # A device, a pipe, or whatever file /dev/stdout leads to, must not be replaced.
+    if path.exists() and (not path.is_file() or str(path.parent) in ("/dev", "/dev/fd")):
+        with writing(path), path.open("ab") as stream:
+            stream.write(content)
+        return
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
     try:
         with writing(path), temporary.open("xb") as file:
-            file.write(text.encode() if isinstance(text, str) else text)
+            file.write(content)
             file.flush()
             os.fsync(file.fileno())
         if path.exists():
@@ -118,7 +124,7 @@ class Store:
     @classmethod
     def default(cls) -> "Store":
         if chosen := os.environ.get("KMATRIX_CACHE"):
-            return cls(Path(chosen).expanduser().resolve())
+            return cls(Path(os.path.expanduser(chosen)).resolve())
         import platformdirs
 
         return cls(platformdirs.user_cache_path("kmatrix"))

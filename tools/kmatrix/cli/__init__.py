@@ -4,6 +4,7 @@ import argparse
 import atexit
 import gc
 import importlib
+import io
 import os
 import signal
 import sys
@@ -12,6 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from kmatrix.cli import options
 from kmatrix.cli.context import Context
 from kmatrix.errors import InputError, KmatrixError, MachineError
 
@@ -43,7 +45,7 @@ class _Parser(argparse.ArgumentParser):
 def _add_global_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("global options", argument_default=argparse.SUPPRESS)
     group.add_argument("-f", "--file", metavar="MATRIX", type=Path, help="default: matrix.yaml")
-    group.add_argument("--json", action="store_true", help="print one JSON document on stdout")
+    options.add_json(group)
     group.add_argument(
         "--packages-only",
         action="store_true",
@@ -57,7 +59,7 @@ def _version() -> str:
     return f"kmatrix {version('kmatrix')}"
 
 
-def _parse(argv: Sequence[str]) -> argparse.Namespace:
+def _parse(argv: Sequence[str], prog: str) -> argparse.Namespace:
     listed = "".join(f"\n  {name:<8}{summary}" for name, summary in COMMANDS.items())
     top = _Parser(
         "kmatrix",
@@ -75,7 +77,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         print(_version() if args.version else top.format_help())
         sys.exit(0 if args.version else 2)
     parser = _Parser(
-        f"kmatrix {args.command}", description=COMMANDS[args.command], allow_abbrev=False
+        prog or f"kmatrix {args.command}", description=COMMANDS[args.command], allow_abbrev=False
     )
     module = importlib.import_module(f"kmatrix.cli.{args.command}")
     module.add_arguments(parser)
@@ -93,17 +95,20 @@ def _start_quickly() -> None:
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Sequence[str] | None = None, *, prog: str = "") -> int:
+    """`prog` is what the user typed in place of `kmatrix COMMAND`."""
     if argv is None:
         argv = sys.argv[1:]
         _start_quickly()
     context = Context(json="--json" in argv)
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # a reason may hold any character
     if threading.current_thread() is threading.main_thread():
         for number in (signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) == signal.SIG_DFL:  # nohup's choice stands
                 signal.signal(number, signal.default_int_handler)
     try:
-        args = _parse(argv)
+        args = _parse(argv, prog)
         context = Context.from_arguments(args)
         return int(args.run(args, context))
     except KmatrixError as error:

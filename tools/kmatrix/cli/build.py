@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from kmatrix.cli import options
 from kmatrix.cli.context import Context
 from kmatrix.errors import DeniedError, DownError, InputError
+from kmatrix.report.grid.wording import counted
 from kmatrix.report.text import plain, table
 
 if TYPE_CHECKING:
@@ -165,7 +166,7 @@ def _announce(
     if not forecast.to_build:
         return
     free, needed = forecast.free / 1e9, forecast.disk / 1e9
-    cells = f"{forecast.to_build} cell{'s' * (forecast.to_build > 1)}"
+    cells = counted(forecast.to_build, "cell")
     work = f": {cells} to build, up to {jobs} at a time" if is_of_cells else ""
     context.say(f"Docker {version}, {free:.0f} GB free{work}")
     if forecast.downloads:

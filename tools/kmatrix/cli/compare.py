@@ -25,6 +25,8 @@ def run(args: argparse.Namespace, context: Context) -> int:
     from kmatrix.report import comparison as report
     from kmatrix.store import write_atomic
 
+    if args.markdown and args.markdown.is_dir():
+        raise InputError(f"--markdown {args.markdown} is a folder")
     found = _compared(args, context)
     context.show(report.terminal(found, context.stream), found.to_json())
     if args.markdown:
@@ -44,7 +46,7 @@ def _compared(args: argparse.Namespace, context: Context) -> "Comparison":
     if not (args.old and args.new):
         raise InputError("a side's name is empty")
     request = Request(args.library, only=options.shapes(args.kernel))
-    project = context.project() if context.matrix.exists() else None
+    project = context.project() if context.has_matrix else None
     with watching() as progress:
         folder = context.matrix.parent.resolve()
         operands = Operands(project, folder, context.store, context.workshop, request, progress)

@@ -22,6 +22,7 @@ class Context:
     json: bool = False
     matrix: Path = field(default_factory=lambda: Path("matrix.yaml"))
     packages_only: bool = False
+    is_named: bool = False  # the matrix, by -f
 
     @classmethod
     def from_arguments(cls, args: argparse.Namespace) -> "Context":
@@ -30,6 +31,7 @@ class Context:
             json=getattr(args, "json", False),
             matrix=getattr(args, "file", cls().matrix),
             packages_only=getattr(args, "packages_only", switched_on),
+            is_named="file" in args,
         )
 
     @property
@@ -40,6 +42,11 @@ class Context:
     def stream(self) -> TextIO:
         """Where text for people goes."""
         return sys.stderr if self.json else sys.stdout
+
+    @property
+    def has_matrix(self) -> bool:
+        """For commands that need none. One that -f names must not be passed over in silence."""
+        return self.is_named or self.matrix.exists()
 
     def project(self) -> "Project":
         from kmatrix.pipeline.project import Project

@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace, context: Context) -> int:
     from kmatrix.pipeline.doctor import examine
 
-    items = list(examine(context.store, context.matrix))
+    items = list(examine(context.store, context.matrix if context.has_matrix else None))
     rows = [(i.name, i.status, i.detail + (f" ({i.hint})" if i.hint else "")) for i in items]
     context.show(table(rows, context.stream), {"checks": list(map(asdict, items))})
     return 3 if any(item.status == "missing" for item in items) else 0

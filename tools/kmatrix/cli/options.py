@@ -27,6 +27,10 @@ def add_running(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_json(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON document on stdout")
+
+
 def add_library(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--library", metavar="RECIPE", help="default: each that is installed")
     parser.add_argument(

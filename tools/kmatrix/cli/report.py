@@ -73,7 +73,7 @@ def _sheet(args: argparse.Namespace, context: Context) -> "Sheet":
         here = context.project()
         cells = Selection(args.cells, args.platform, everything=True).apply(here.matrix)
         return Sheet.of(cards.local(Known(here), cells))
-    project = context.project() if "file" in args or context.matrix.exists() else None
+    project = context.project() if context.has_matrix else None
     found = report.gathered(project, args.repository, args.folders, context.say)
     return Sheet.of(report.chosen(found, args.cells, args.platform))
 

@@ -24,27 +24,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--image", metavar="REF", help="any image, in place of cells")
     where.add_argument("--here", action="store_true", help="this Python, with no Docker")
-    group = parser.add_argument_group("with --image or --here")
-    options.add_library(group)
-    group.add_argument("--arch", action="append", default=[], help="default: the GPU's")
-    group.add_argument("--toolchain", action="store_true", help="its torch need not drive a GPU")
-    group.add_argument(
-        "--warm",
-        action="append",
-        default=[],
-        metavar="'KERNEL m=...'",
-        help="in place of the kernel tests: these shapes must compile nothing",
-    )
+    either = parser.add_argument_group("with --image or --here")
     group = parser.add_argument_group("with --here")
-    group.add_argument(
-        "--fill", type=Path, metavar="DIR", help="compile the --warm shapes into DIR"
-    )
+    add_subject(either, group)
     group.add_argument(
         "--one-file",
         type=Path,
         metavar="FILE",
         help="write `verify --here` as a file, to copy to a pod and run there",
     )
+
+
+def add_subject(either: argparse._ActionsContainer, here: argparse._ActionsContainer) -> None:
+    options.add_library(either)
+    either.add_argument("--arch", action="append", default=[], help="default: the GPU's")
+    either.add_argument("--toolchain", action="store_true", help="its torch need not drive a GPU")
+    either.add_argument(
+        "--warm",
+        action="append",
+        default=[],
+        metavar="'KERNEL m=...'",
+        help="in place of the kernel tests: these shapes must compile nothing",
+    )
+    here.add_argument("--fill", type=Path, metavar="DIR", help="compile the --warm shapes into DIR")
 
 
 def run(args: argparse.Namespace, context: Context) -> int:
@@ -114,7 +116,7 @@ def _image(
     from kmatrix.pipeline.project import Known
     from kmatrix.report.progress import watching
 
-    matrix = Known(context.project()) if context.matrix.exists() else None
+    matrix = Known(context.project()) if context.has_matrix else None
     with watching() as progress:
         image = AnyImage.open(context.workshop(), args.image, progress, matrix)
         results = [image.verify(each) for each in image.find(known, request)]

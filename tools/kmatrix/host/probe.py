@@ -63,8 +63,8 @@ class Probe:
                 line = self.channel.read()
             answer = dict(json.loads((line or b"").removeprefix(_MARKER)))
         except (TimeoutError, ValueError, TypeError) as error:
-            last = [*self.log.path.read_text().strip().splitlines()[-1:], "it printed nothing"][0]
-            cause = error if isinstance(error, TimeoutError) else last
+            last = self.log.path.read_text("utf-8").strip().rpartition("\n")[2]
+            cause = error if isinstance(error, TimeoutError) else last or "it printed nothing"
             raise BuildError(f"the probe gave no result: {cause}", log=self.log.path) from error
         if fault := answer.get("fault"):
             raise MachineError(str(fault), hint=f"see {self.log.path}")

@@ -235,14 +235,20 @@ def stream(
     with _started(command, env or {}, None, subprocess.STDOUT) as child:
         assert child.stdin and child.stdout
         child.stdin.close()
-        timer = threading.Timer(timeout, _stop, [child])
+        late = threading.Event()
+
+        def give_up() -> None:
+            late.set()  # first: a child that catches the signal ends with a status of its own
+            _stop(child)
+
+        timer = threading.Timer(timeout, give_up)
         timer.daemon = True
         timer.start()
         try:
             for line in child.stdout:
                 on_line(line.decode(errors="replace").rstrip())
             status = child.wait()
-            if timer.finished.is_set() or status < 0:
+            if late.is_set() or status < 0:
                 check_interrupt()
                 raise MachineError(f"{command[0]} was killed, or passed its {timeout:.0f} s limit")
         finally:

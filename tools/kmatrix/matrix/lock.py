@@ -85,7 +85,7 @@ class Lock:
             return cls()
         except json.JSONDecodeError as error:
             raise InputError(f"{path}:{error.lineno}: not JSON: {error.msg}", hint=hint) from error
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, RecursionError) as error:
             raise InputError(f"{path}: cannot be read: {error}", hint=hint) from error
         if isinstance(content, dict) and content.get("version", VERSION) != VERSION:
             message = f"{path}: this release reads format {VERSION}, not {content['version']}"

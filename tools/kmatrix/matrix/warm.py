@@ -1,5 +1,6 @@
 """What a pin's `warm` asks for."""
 
+import os
 from pathlib import Path
 
 from kmatrix.errors import InputError
@@ -21,7 +22,7 @@ def supplied(cell: Cell) -> dict[str, Path]:
         raise InputError(f"{where} needs `caches` in the recipe of {cell.recipe.name}")
     if not cell.pin.warm.cache:
         return {}
-    given = cell.source.folder / Path(cell.pin.warm.cache).expanduser()
+    given = cell.source.folder / os.path.expanduser(cell.pin.warm.cache)
     folders = {name: given / name for name in caches if (given / name).is_dir()}
     # Hidden files too: DeepGEMM marks a finished entry with one.
     files = {

@@ -37,6 +37,8 @@ def clean(store: Store, daemon: Daemon | None, *, keep_verified: bool, dry_run: 
     with nullcontext() if dry_run else store.alone():
         # Files first: a daemon on the same full disk needs room even to remove an image.
         for folder in (store.path(name) for name in store.made() if name not in _KEPT):
+            if folder.is_symlink():  # the user's doing, and it may hold their files too
+                continue
             cleaned.store_bytes += _size(folder)
             if not dry_run:
                 _remove_whole(folder)

@@ -42,7 +42,7 @@ class Side:
             results = [c for c in cells if not library or c["id"].startswith(f"{library}-")]
             for each in results:  # as far as a comparison reads it
                 Comparison(each, each, recorded_speed(each, each)).to_json()
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError, ZeroDivisionError) as error:
             raise InputError(f"{path} is not a result: {error!r}", hint=hint) from error
         if len(results) != 1:
             raise InputError(f"{path} holds {len(results)} results, not one", hint=hint)

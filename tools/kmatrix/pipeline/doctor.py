@@ -1,5 +1,6 @@
 """`kmatrix doctor`: what this host has, what it lacks, and how to get that."""
 
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,10 +15,12 @@ from kmatrix.host.machine import GB, free_disk
 from kmatrix.images import bootstrap
 from kmatrix.pipeline.preflight import FLOOR
 from kmatrix.pipeline.project import Project
+from kmatrix.report.grid.wording import counted
 from kmatrix.sources import index
 from kmatrix.store import Store
 
 _COMFORTABLE = 15 * GB
+_GIT = (2, 32)
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,7 @@ class Item:
     hint: str = ""
 
 
-def examine(store: Store, matrix: Path) -> Iterator[Item]:
+def examine(store: Store, matrix: Path | None) -> Iterator[Item]:
     daemon = None
     try:
         daemon = Daemon.connect()
@@ -41,7 +44,7 @@ def examine(store: Store, matrix: Path) -> Iterator[Item]:
         )
         yield Item("daemon", "ok", detail)
     yield _tried("buildkit", lambda: f"through {docker_command()}")
-    yield _tried("git", _git)
+    yield _git()
     yield _tried("index", lambda: "answers" if index.is_reachable() else "is switched off")
     yield _disk("store", store.root)
     if daemon and daemon.data_folder:
@@ -54,10 +57,12 @@ def examine(store: Store, matrix: Path) -> Iterator[Item]:
         yield Item("bootstrap", "ok", "a debian: image can be made from this host's mirror")
     found = dict.fromkeys(f"{gpu.name} ({gpu.arch})" for gpu in gpus.detect())
     yield Item("gpu", "ok", ", ".join(found) or "none; cells can reach cpu-verified")
-    if matrix.exists():
-        yield _tried(
-            "matrix", lambda: f"{len(Project.open(matrix, store).matrix.cells)} cells in {matrix}"
-        )
+    if matrix:
+        yield _tried("matrix", lambda: _cells(Project.open(matrix, store)))
+
+
+def _cells(project: Project) -> str:
+    return f"{counted(len(project.matrix.cells), 'cell')} in {project.matrix.path}"
 
 
 def _tried(name: str, describe: Callable[[], str]) -> Item:
@@ -67,10 +72,13 @@ def _tried(name: str, describe: Callable[[], str]) -> Item:
         return Item(name, "missing", error.message, error.hint)
 
 
-def _git() -> str:
+def _git() -> Item:
+    hint = f"install git {_GIT[0]}.{_GIT[1]} or later"
     if not shutil.which("git"):
-        raise MachineError("there is no git command", hint="install git 2.32 or later")
-    return process.run(["git", "--version"], timeout=30).text
+        return Item("git", "missing", "there is no git command", hint)
+    said = process.run(["git", "--version"], timeout=30).text
+    is_old = tuple(map(int, re.findall(r"\d+", said))) < _GIT
+    return Item("git", "warning", said, hint) if is_old else Item("git", "ok", said)
 
 
 def _disk(name: str, path: Path) -> Item:

@@ -31,10 +31,10 @@ if not os.environ.get("KMATRIX_CACHE"):
 with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(sys.path[0]) as archive:
     archive.extractall(folder)
     sys.path[0] = folder
-    from kmatrix.cli import main
+    from kmatrix.cli.one_file import main
 
-    status = main(["verify", "--here", *sys.argv[1:]])
-if store and not status:
+    status = main(f"python3 {sys.argv[0]}", sys.argv[1:])
+if store and not (status and os.listdir(store)):
     shutil.rmtree(store, ignore_errors=True)
 sys.exit(status)
 """
@@ -50,7 +50,8 @@ def write(path: Path, libraries: Sequence[Library]) -> None:
         for name, source in _members(libraries):
             archive.writestr(name, source.read_bytes())
     write_atomic(path, file.getvalue())
-    path.chmod(0o755)
+    if path.is_file():
+        path.chmod(0o755)
 
 
 def _members(libraries: Sequence[Library]) -> Iterator[tuple[str, Path]]:

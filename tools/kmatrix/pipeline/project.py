@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kmatrix.errors import KmatrixError, UnreachableError
+from kmatrix.errors import KmatrixError, UnreachableError, suggest
 from kmatrix.images import origin
 from kmatrix.images.origin import Root
 from kmatrix.images.plan import Plan
@@ -37,7 +37,10 @@ class Project:
 
     @classmethod
     def open(cls, path: Path, store: Store, *, packages_only: bool = False) -> "Project":
-        return cls(Matrix.read(path), Lock.read(Lock.beside(path)), store, packages_only)
+        matrix = Matrix.read(path)
+        if matrix.file.aliases:
+            _check_aliases(matrix)
+        return cls(matrix, Lock.read(Lock.beside(path)), store, packages_only)
 
     @property
     def lock_path(self) -> Path:
@@ -46,6 +49,20 @@ class Project:
     @property
     def fetcher(self) -> Fetcher:
         return Fetcher(self.store, self.packages_only)
+
+
+def _check_aliases(matrix: Matrix) -> None:
+    from kmatrix.pipeline.publishing.tags import may_be_alias
+
+    names = {*(cell.id for cell in matrix.cells), *matrix.excluded}
+    for alias, cell in matrix.file.aliases.items():
+        place = ("aliases", alias)
+        if alias in names or not may_be_alias(alias):
+            message = f"the alias {alias!r} is a cell's name or a tag that kmatrix keeps for itself"
+            raise matrix.document.error(place, message, "choose another name")
+        if cell not in names:
+            hint = "an alias takes one cell's name" if {*cell} & {*"*?"} else suggest(cell, names)
+            raise matrix.document.error(place, f"no cell is {cell!r}", hint)
 
 
 def repository_name(flag: str | None, matrix: Matrix | None) -> str | None:

@@ -28,12 +28,7 @@ def write_site(sheet: Sheet, folder: Path) -> Path:
 def write_text(text: str, path: Path) -> Path:
     if path.is_dir():
         raise InputError(f"--output: {path} is a folder", hint="only --format html takes one")
-    # A pipe, or whatever file /dev/stdout leads to, must not be replaced.
-    if path.exists() and (not path.is_file() or str(path.parent) in ("/dev", "/dev/fd")):
-        with path.open("a", encoding="utf-8") as file:
-            file.write(text + "\n")
-    else:
-        write_atomic(path, text + "\n")
+    write_atomic(path, text + "\n")
     return path
 
 

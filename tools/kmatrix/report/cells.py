@@ -74,12 +74,17 @@ def _remark(result: CellResult) -> str:
 
 
 def listing(results: Sequence[CellResult], stream: TextIO) -> str:
-    def why(result: CellResult) -> str:
-        reason = textwrap.shorten(result.verdict.reason.partition("\n")[0], 90, placeholder=" ...")
-        return "; ".join(filter(None, [_remark(result), reason]))
-
-    rows = [(r.id, r.verdict.status, _archs(r), r.fingerprint or "-", why(r)) for r in results]
-    return table([("cell", "status", "archs", "fingerprint", ""), *rows], stream)
+    """The table, and then each reason once and whole, under the cells that it holds for."""
+    rows = [(r.id, r.verdict.status, _archs(r), r.fingerprint or "-", _remark(r)) for r in results]
+    cells_of: dict[str, list[str]] = {}
+    for result in (each for each in results if each.verdict.reason):
+        cells_of.setdefault(result.verdict.reason, []).append(result.id)
+    reasons = (
+        f"{', '.join(names)}:\n{textwrap.indent(plain(reason), '  ')}"
+        for reason, names in cells_of.items()
+    )
+    header = ("cell", "status", "archs", "fingerprint", "")
+    return "\n\n".join([table([header, *rows], stream), *reasons])
 
 
 def summary(results: Sequence[CellResult], stream: TextIO) -> str:

@@ -6,6 +6,7 @@ from typing import Any, TextIO
 
 from kmatrix.records.comparison import Comparison
 from kmatrix.report.grid.markdown import code as escaped
+from kmatrix.report.grid.wording import counted
 from kmatrix.report.text import plain, table
 
 _MOST = 40  # rows of a section; the JSON has all
@@ -70,7 +71,7 @@ def _title(found: Comparison) -> str:
 
 def _outcome(found: Comparison) -> str:
     count = len(found.regressions)
-    return f"{count} regression{'s' * (count > 1)}:" if count else "No regression was found."
+    return f"{counted(count, 'regression')}:" if count else "No regression was found."
 
 
 def terminal(found: Comparison, stream: TextIO) -> str:

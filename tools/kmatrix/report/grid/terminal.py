@@ -22,12 +22,12 @@ def render(sheet: Sheet, stream: TextIO, *, verbose: bool = False) -> str:
         if said := [*_about(card, verbose), *(_in_full(card) if verbose else ())]:
             body = textwrap.indent(inert("\n".join(said)), "  ")
             parts.append(f"{line(card.cell)} {paint(card.status, stream)}\n{body}")
-    if sheet.earlier:
-        rows = [
-            (c.cell, revision(c), ", ".join(details.fitting_engines(c)), c.reference or "")
-            for c in sheet.earlier
-            if c.verdict.verified
-        ]
+    rows = [
+        (c.cell, revision(c), ", ".join(details.fitting_engines(c)), c.reference or "")
+        for c in sheet.earlier
+        if c.verdict.verified
+    ]
+    if rows:
         parts += _tables([("earlier image of", "at", "fits", ""), *rows], stream, wrap=False)
     return "\n\n".join([*parts, sheet.summary])
 

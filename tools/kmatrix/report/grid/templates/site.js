@@ -67,7 +67,8 @@ if (form) {
     const statuses = buttons.filter((each) => each.getAttribute("aria-pressed") === "true").map((each) => each.value);
     for (const library of all(".library")) narrow(library, terms, statuses);
     note.hidden = !terms.length && !statuses.length;
-    note.textContent = `Showing ${all("[data-cell]:not(.out)").length} of ${all("[data-cell]").length} cells.`;
+    const total = all("[data-cell]").length;
+    note.textContent = `Showing ${all("[data-cell]:not(.out)").length} of ${total} cell${total === 1 ? "" : "s"}.`;
     announce(note.textContent);
     const query = new URLSearchParams(statuses.map((status) => ["status", status]));
     if (terms.length) query.set("q", search.value);
