@@ -3,6 +3,7 @@ from hypothesis import settings
 
 from kmatrix.store import Store
 from tests.support import docker, servers
+from tests.support.registries import secure_registry
 from tests.support.workspace import Workspace
 
 TEST_BASE = "kmatrix-test:base"
@@ -25,6 +26,12 @@ def workspace(tmp_path):
 def index(tmp_path_factory):
     with servers.package_index(tmp_path_factory.mktemp("index")) as running:
         yield running
+
+
+@pytest.fixture(scope="module")
+def secure(tmp_path_factory):
+    with secure_registry(tmp_path_factory.mktemp("secure")) as registry:
+        yield registry
 
 
 @pytest.fixture

@@ -12,7 +12,6 @@ import pytest
 from kmatrix.images.builder import Builder
 from tests.support import daemons, docker
 from tests.support.builders import buildkit_socket
-from tests.support.registries import secure_registry
 
 
 @pytest.fixture(scope="module")
@@ -23,12 +22,6 @@ def other():
         daemons.current_docker(Path(name)) as env,
     ):
         yield Path(name), env
-
-
-@pytest.fixture(scope="module")
-def secure(tmp_path_factory):
-    with secure_registry(tmp_path_factory.mktemp("secure")) as registry:
-        yield registry
 
 
 @pytest.fixture(scope="module")

@@ -13,15 +13,9 @@ from kmatrix.pipeline.publishing import catalogue
 from kmatrix.registry import Manifest, Repository
 from kmatrix.registry.manifest import OCI_MANIFEST
 from tests.support import docker, offers
-from tests.support.registries import secure_registry
+from tests.support.publishing import write_catalogue
 
 NO_DAEMON = {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}
-
-
-@pytest.fixture(scope="module")
-def secure(tmp_path_factory):
-    with secure_registry(tmp_path_factory.mktemp("secure")) as registry:
-        yield registry
 
 
 @pytest.fixture
@@ -51,7 +45,7 @@ def repository(user, secure):
         there = repository.put_manifest(Manifest.from_json(value | {"layers": []}), cell)
         return offers.card(cell, *arguments, image=config.digest, manifest=there.digest, **facts)
 
-    catalogue.write(repository, offers.shelf(published))
+    write_catalogue(repository, offers.shelf(published))
     user.env |= NO_DAEMON
     return repository
 
@@ -127,13 +121,13 @@ def test_old_tags_cost_no_request(user, repository, secure):
 def test_the_catalogue_is_not_taken_on_trust(user, repository):
     cards = {each.cell: each for each in catalogue.read(repository)}
     flags = (repository.name, "--gpu=MI300X", "--cpu=amd64")
-    catalogue.write(
+    write_catalogue(
         repository, [replace(cards["rocm"], manifest=f"sha256:{'0' * 64}"), cards["rocm-vllm"]]
     )
     found = choose(user, *flags).json
     assert found["chosen"]["id"] == "rocm-vllm"
     assert found["others"][0]["reason"] == "the registry no longer has its image"
-    catalogue.write(repository, [replace(cards["rocm"], manifest=cards["debian"].manifest)])
+    write_catalogue(repository, [replace(cards["rocm"], manifest=cards["debian"].manifest)])
     ran = choose(user, *flags)
     assert ran.status == 3 and "is not the image that rocm's records are of" in ran.err
 

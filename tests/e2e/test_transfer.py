@@ -1,4 +1,4 @@
-"""Images between a registry, files, and daemons with either image store."""
+"""Images between a registry and daemons with either image store."""
 
 import io
 import tarfile
@@ -9,16 +9,9 @@ from pathlib import Path
 import pytest
 
 from kmatrix.daemon import Daemon, transfer
-from kmatrix.errors import AbsentError, DeniedError, DownError, InputError
+from kmatrix.errors import AbsentError, DeniedError, DownError
 from kmatrix.registry import Repository
 from tests.support import daemons, docker
-from tests.support.registries import secure_registry
-
-
-@pytest.fixture(scope="module")
-def secure(tmp_path_factory):
-    with secure_registry(tmp_path_factory.mktemp("secure")) as registry:
-        yield registry
 
 
 @pytest.fixture(scope="module", params=["this", "containerd"])
@@ -87,13 +80,3 @@ def test_absent_denied_and_down_are_told_apart(daemon, image, secure, monkeypatc
     finally:
         secure.start()
     assert not daemon.image(f"{name}-2")
-
-
-def test_an_archive_loads_whole_or_says_why_not(daemon, image, tmp_path):
-    transfer.save(image.tags, path := tmp_path / "image.tar")
-    docker.docker("rmi", "--force", image.id)
-    (cut := tmp_path / "cut.tar").write_bytes(path.read_bytes()[:2000])
-    with pytest.raises(InputError, match=r"cut\.tar cannot be loaded"):
-        transfer.load(cut)
-    assert transfer.load(path) == list(image.tags)
-    assert daemon.require(image.tags[0]).layers == image.layers

@@ -5,7 +5,7 @@ import json
 import shutil
 import subprocess
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
@@ -18,17 +18,10 @@ from kmatrix.registry import Artifact, Layer, Repository, retry
 from kmatrix.registry.session import Session
 from kmatrix.store import Store
 from kmatrix.verify.ledger import Ledger
-from tests.support.publishing import Built, every_tag_is_whole, writes
-from tests.support.registries import secure_registry
+from tests.support.publishing import Built, every_tag_is_whole, write_catalogue, writes
 from tests.support.workspace import Ran, Workspace
 
 CELL = "tiny-main-b"
-
-
-@pytest.fixture(scope="module")
-def registry(tmp_path_factory):
-    with secure_registry(tmp_path_factory.mktemp("registry")) as running:
-        yield running
 
 
 @dataclass
@@ -63,11 +56,11 @@ class Publisher:
 
 
 @pytest.fixture
-def publisher(registry, tmp_path, monkeypatch, capsys):
-    for name, value in (registry.login() | {"KMATRIX_CACHE": str(tmp_path / "store")}).items():
+def publisher(secure, tmp_path, monkeypatch, capsys):
+    for name, value in (secure.login() | {"KMATRIX_CACHE": str(tmp_path / "store")}).items():
         monkeypatch.setenv(name, value)
     monkeypatch.chdir(tmp_path)
-    return Publisher(tmp_path, capsys, f"{registry.address}/{uuid.uuid4().hex}")
+    return Publisher(tmp_path, capsys, f"{secure.address}/{uuid.uuid4().hex}")
 
 
 def test_tags_wait_for_an_image_that_is_as_verified(publisher):
@@ -129,7 +122,7 @@ def test_a_pin_can_go_back_but_an_old_export_cannot_take_it_there(publisher):
     assert publisher.under(CELL) == new.image
 
 
-def test_the_catalogue_keeps_each_engines_last_good_image(publisher, registry):
+def test_the_catalogue_keeps_each_engines_last_good_image(publisher, secure):
     engines = [
         {"0.9": True},
         {"0.9": True, "1.0": False},
@@ -138,9 +131,9 @@ def test_the_catalogue_keeps_each_engines_last_good_image(publisher, registry):
     ]
     history = [Built(f"p{day}", day, engines=each) for day, each in enumerate(engines, 1)]
     for built in history:
-        before = len(registry.requests())
+        before = len(secure.requests())
         publisher.send(built)
-    asked = " ".join(path for _, path, _ in registry.requests()[before:])
+    asked = " ".join(path for _, path, _ in secure.requests()[before:])
     assert history[0].fingerprint not in asked
     kept = [(history[3].image, "cpu-verified", False), (history[1].image, "cpu-verified", True)]
     assert publisher.catalogue() == kept
@@ -156,22 +149,44 @@ def test_the_catalogue_keeps_each_engines_last_good_image(publisher, registry):
 def test_a_catalogue_of_a_later_release_is_left_alone(publisher, monkeypatch):
     with monkeypatch.context() as later:
         later.setattr(catalogue, "FORMAT", 2)
-        catalogue.write(publisher.repo, [])
+        write_catalogue(publisher.repo, [])
     refused = publisher.run("--from", publisher.export(Built("a")))
     assert (refused.status, list(publisher.repo.tags())) == (2, ["catalogue"])
     assert "upgrade kmatrix" in refused.err
+
+
+def test_a_list_of_tags_that_lags_does_not_hide_our_own(publisher, monkeypatch):
+    publisher.send(Built("a", 1))
+    cached = list(publisher.repo.tags())
+    monkeypatch.setattr(Repository, "tags", lambda _: iter(cached))
+    publisher.send(new := Built("b", 2))
+    assert publisher.under(CELL) == new.image
+    assert publisher.catalogue() == [(new.image, "cpu-verified", False)]
+
+
+def test_a_registry_may_take_the_referrers_tag_for_the_digest(publisher, monkeypatch):
+    send = Session.send
+
+    def as_gitlab(session, request):
+        if request.method != "PUT":
+            request = replace(request, url=request.url.replace("/sha256-", "/sha256:"))
+        return send(session, request)
+
+    monkeypatch.setattr(Session, "send", as_gitlab)
+    publisher.send(built := Built("a"))
+    assert publisher.under(CELL) == built.image
 
 
 class Killed(BaseException):
     pass
 
 
-def test_a_publish_may_stop_after_any_tag(publisher, registry, monkeypatch):
+def test_a_publish_may_stop_after_any_tag(publisher, secure, monkeypatch):
     """A blob that no manifest names changes nothing, so manifests are the steps."""
     old, new = (Built(f"p{day}", day, aliases=("stable",)) for day in (1, 2))
     before, after = publisher.export(old), publisher.export(new)
     assert publisher.run("--from", before).status == 0
-    repositories = registry.folder / "docker/registry/v2/repositories"
+    repositories = secure.folder / "docker/registry/v2/repositories"
     start, send, ends = publisher.name, Session.send, []
 
     def until(left):
@@ -203,14 +218,14 @@ def test_a_publish_may_stop_after_any_tag(publisher, registry, monkeypatch):
     assert publisher.under(CELL) == publisher.under("stable") == new.image
 
 
-def test_the_registry_may_stop(publisher, registry, monkeypatch):
+def test_the_registry_may_stop(publisher, secure, monkeypatch):
     publisher.send(old := Built("a", 1))
     export, put = publisher.export(new := Built("b", 2)), Repository.put_manifest
 
     def then_stop(repo, manifest, tag=None):
         stored = put(repo, manifest, tag)
         if tag.startswith("image-"):
-            registry.stop()
+            secure.stop()
         return stored
 
     with monkeypatch.context() as patched:
@@ -219,8 +234,8 @@ def test_the_registry_may_stop(publisher, registry, monkeypatch):
         try:
             assert publisher.run("--from", export).status == 3
         finally:
-            registry.stop()
-            registry.start()
+            secure.stop()
+            secure.start()
     every_tag_is_whole(publisher.repo)
     assert publisher.under(CELL) == old.image
     assert publisher.run("--from", export).status == 0
@@ -290,10 +305,10 @@ def test_of_two_builds_the_first_keeps_the_fingerprint(publisher, monkeypatch):
         assert publisher.under(tag) == first.image
 
 
-def test_a_dry_run_names_the_tags_and_writes_none(publisher, registry):
-    before, built = len(registry.requests()), Built("a", aliases=("stable",))
+def test_a_dry_run_names_the_tags_and_writes_none(publisher, secure):
+    before, built = len(secure.requests()), Built("a", aliases=("stable",))
     rehearsed = publisher.send(built, flags=["--dry-run"]).json["written"]
-    assert writes(registry, before) == []
+    assert writes(secure, before) == []
     assert rehearsed == publisher.send(built).json["written"]
 
 

@@ -12,7 +12,6 @@ import pytest
 import trustme
 
 from kmatrix.registry import Repository, retry, trust
-from tests.support.registries import secure_registry
 
 
 @dataclass
@@ -149,14 +148,8 @@ def serve(authority):
         yield start
 
 
-@pytest.fixture(scope="session")
-def running_registry(tmp_path_factory):
-    with secure_registry(tmp_path_factory.mktemp("registry")) as registry:
-        yield registry
-
-
 @pytest.fixture
-def real(running_registry, log_in, monkeypatch):
-    log_in(running_registry.address, running_registry.password, running_registry.user)
-    monkeypatch.setenv("SSL_CERT_FILE", str(running_registry.ca))
-    return running_registry
+def real(secure, log_in, monkeypatch):
+    log_in(secure.address, secure.password, secure.user)
+    monkeypatch.setenv("SSL_CERT_FILE", str(secure.ca))
+    return secure

@@ -61,13 +61,6 @@ def test_a_broken_upload_starts_anew_and_sends_the_whole_file(serve, tmp_path):
     assert last.body == b"content"
 
 
-def test_a_mount_that_is_denied_becomes_an_upload(serve):
-    opened = (202, {"Location": "/up"}, b"")
-    (stub := serve()).in_turn((404, {}, b""), (403, {}, b""), opened, (201, {}, b""))
-    stub.repository.put_blob(b"content", "text/plain", mount_from="private")
-    assert stub.asked[-1].body == b"content"
-
-
 @pytest.mark.parametrize("content", [b"CONTENT", b"content and more"])
 def test_a_damaged_blob_leaves_no_file(serve, tmp_path, content):
     (stub := serve()).in_turn((200, {}, content))

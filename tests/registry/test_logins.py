@@ -15,6 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import padding
 
 from kmatrix.errors import DeniedError, DownError, KmatrixError
 from kmatrix.registry import Artifact, Descriptor, Layer, Repository, logins, session
+from tests.support.publishing import first_file
 from tests.support.registries import secure_registry
 
 PASSWORD = "c0rrect:horse"
@@ -141,15 +142,12 @@ def test_tokens_with_a_real_registry(serve, log_in, home, tmp_path):
         assert Repository.open(name, push=True).put_artifact(artifact, "one")
         assert len(realm.asked) == 1
         assert Repository.open(name).put_artifact(artifact, "two")  # the scope widens on demand
-        other = Repository.open(f"{name}2", push=True)
-        assert other.blob(other.put_blob(b"content", "text/plain", mount_from="a")) == b"content"
-        assert any("mount=" in path and status == 201 for _, path, status in registry.requests())
 
         log_in(registry.address, "wrong")
         with pytest.raises(DeniedError):
             Repository.open(name).head("one")
         (home / "config.json").unlink()
-        assert Repository.open(name).read("one") == b"content"
+        assert first_file(Repository.open(name), "one") == b"content"
         with pytest.raises(DeniedError, match="with no login"):
             Repository.open(name, push=True).put_artifact(artifact, "three")
 

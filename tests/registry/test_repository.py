@@ -14,6 +14,7 @@ from kmatrix.errors import AbsentError, DeniedError, DownError, MachineError
 from kmatrix.registry import Artifact, Descriptor, Layer, Manifest, Repository, digest_of
 from kmatrix.registry.manifest import OCI_INDEX, OCI_MANIFEST
 from tests.support.conda import program
+from tests.support.publishing import first_file
 
 
 @pytest.fixture
@@ -43,7 +44,7 @@ def test_an_artifact_is_written_once_and_oras_reads_it(repository, real, tmp_pat
     before = len(real.requests())
     assert not repository.put_artifact(note("hello"), "one")
     assert {method for method, _, _ in real.requests()[before + 1 :]} <= {"HEAD"}
-    assert repository.read("one") == b"hello"
+    assert first_file(repository, "one") == b"hello"
     command = [program("oras"), "pull", "--output", tmp_path, repository.at("one")]
     subprocess.run(command, env=os.environ | real.login(), check=True, timeout=60)
     assert (tmp_path / "note.txt").read_text() == "hello"
@@ -57,7 +58,6 @@ def test_a_tag_moves_with_the_digest_kept(repository):
     assert repository.head("second") == Descriptor(OCI_MANIFEST, digest_of(spaced), len(spaced))
     assert repository.manifest(digest_of(spaced)).raw == spaced
     assert sorted(repository.tags()) == ["first", "second"]
-    assert list(repository.tags(after="first")) == ["second"]
 
 
 def test_an_index_leads_to_the_cpus_image_and_never_to_an_attestation(repository):
@@ -86,25 +86,15 @@ def test_a_file_goes_up_and_comes_down_without_being_held_in_memory(repository, 
     assert (tmp_path / "got").read_bytes() == sent.read_bytes()
 
 
-def test_a_blob_is_mounted_if_the_other_repository_has_it_and_else_sent(repository, real):
-    repository.put_blob(shared := uuid.uuid4().bytes, "text/plain")
-    other = Repository.open(f"{repository.name}-other", push=True)
-    for content, uploads in [(shared, 0), (b"not there", 1)]:
-        blob = other.put_blob(content, "text/plain", mount_from=repository.reference.path)
-        assert other.blob(blob) == content
-        puts = [path for verb, path, _ in real.requests() if verb == "PUT"]
-        assert sum(other.reference.path in path for path in puts) == uploads
-
-
 def test_threads_share_a_repository(repository):
     tags = [f"t{number}" for number in range(12)]
     with ThreadPoolExecutor(6) as pool:
         assert all(pool.map(lambda tag: repository.put_artifact(note(tag), tag), tags))
-        assert list(pool.map(repository.read, tags)) == [tag.encode() for tag in tags]
+        assert list(pool.map(lambda tag: first_file(repository, tag).decode(), tags)) == tags
 
 
 def test_absent_is_an_answer(repository):
-    assert repository.head("x") is repository.find("x") is repository.read("x") is None
+    assert repository.head("x") is repository.find("x") is None
     assert list(repository.tags()) == [] and not repository.has_blob(digest_of(b"x"))
     with pytest.raises(AbsentError):
         repository.manifest("x")
@@ -139,7 +129,7 @@ def test_down_is_never_taken_for_absent_and_passes(repository, real):
                 ask()
     finally:
         real.start()
-    assert repository.read("x") == b"kept"
+    assert first_file(repository, "x") == b"kept"
 
 
 def test_a_refusal_gives_the_registrys_words(repository):

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from unittest import mock
 
+from kmatrix.pipeline.publishing import catalogue
 from kmatrix.registry import Repository, digest_of
 from kmatrix.store import digest
 from tests.support import conda
@@ -21,6 +22,14 @@ def opened(name, env):
         repo = Repository.open(name, push=True)
         repo.head("catalogue")
     return repo
+
+
+def first_file(repo, tag):
+    return repo.blob(repo.manifest(tag).layers[0])
+
+
+def write_catalogue(repo, cards):
+    repo.put_artifact(catalogue.artifact(cards, {}), "catalogue")
 
 
 def tool(name, *arguments, env, cwd=None):
@@ -47,7 +56,7 @@ def blob_bytes(registry, since):
 def every_tag_is_whole(repo):
     """Each tag has all its blobs, and each that a user would pull has passing records."""
     manifests = {tag: repo.manifest(tag) for tag in repo.tags()}
-    records = [json.loads(repo.read(tag)) for tag in manifests if tag.startswith("record-")]
+    records = [json.loads(first_file(repo, tag)) for tag in manifests if tag.startswith("record-")]
     for tag, manifest in manifests.items():
         if manifest.is_index:
             assert all(repo.head(child.digest) for child in manifest.children)
@@ -59,7 +68,7 @@ def every_tag_is_whole(repo):
         passed = {r["check"] for r in own if any(c["status"] == "passed" for c in r["cases"])}
         assert {"identity", "imports"} <= passed, tag
     if "catalogue" in manifests:
-        cards = json.loads(repo.read("catalogue"))["cards"]
+        cards = json.loads(first_file(repo, "catalogue"))["cards"]
         assert all(repo.head(card["manifest"]) for card in cards if card["manifest"])
     return {tag: manifest.digest for tag, manifest in manifests.items()}
 

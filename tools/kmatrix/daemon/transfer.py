@@ -1,10 +1,8 @@
-"""Images to and from registries and files, through the docker command, which has the logins."""
+"""Images to and from registries, through the docker command, which has the logins."""
 
-import os
 import re
 from collections import deque
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 from kmatrix.daemon.client import ABSENT, Daemon, Image
 from kmatrix.errors import (
@@ -61,35 +59,8 @@ def fetch(name: str, cpu: str, say: Say) -> None:
         raise failure(name, "pulled", lines[-1])
 
 
-def save(names: Sequence[str], path: Path) -> None:
-    """Write an archive that `docker load` reads. It is whole or absent."""
-    partial = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
-    try:
-        ok, lines = _docker(["save", f"--output={partial}", *names], lambda _: None)
-        if not ok:
-            raise MachineError(f"Docker failed to save {', '.join(names)}: {_cause(lines[-1])}")
-        partial.chmod(0o644)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def load(path: Path) -> list[str]:
-    """The tags that the archive held, or the ids of images that have none."""
-    ok, lines = _docker(["load", "--quiet", f"--input={path}"], lambda _: None)
-    text = "\n".join(lines)
-    loaded = re.findall(r"(?m)^Loaded image(?: ID)?: (\S+)$", text)
-    # The containerd store says this, and exits 0, when a layer is missing or damaged.
-    unpacking = re.search(r"(?m)^Error unpacking image.*", text)
-    if ok and loaded and not unpacking:
-        return loaded
-    cause = _cause(unpacking[0] if unpacking else lines[-1]) or "it holds no image"
-    kind = MachineError if _MACHINE.search(cause) else InputError
-    raise kind(f"{path} cannot be loaded: {cause}")
-
-
 def failure(name: str, done: str, line: str) -> KmatrixError:
-    cause = _cause(line)
+    cause = line.removeprefix("Error response from daemon: ")
     message = f"{name} cannot be {done}: {cause}"
     # A repository may well be named "denied".
     said = cause.replace(re.sub(r"^[^/]*(?=/)|[:@][^/]*$", "", name), "")
@@ -101,10 +72,6 @@ def failure(name: str, done: str, line: str) -> KmatrixError:
         return AbsentError(message)
     hint = "or it wants a login: when denied, Docker 20.10 tries plain HTTP, and reports only that"
     return DownError(message, hint=hint if _FELL_BACK.search(cause) else "")
-
-
-def _cause(line: str) -> str:
-    return line.removeprefix("Error response from daemon: ")
 
 
 def _docker(arguments: Sequence[str], say: Say) -> tuple[bool, list[str]]:

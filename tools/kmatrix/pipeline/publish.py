@@ -72,7 +72,7 @@ def publish(
         sent.tags += [place.tag for place in own if sent.digest and place.manifest == sent.digest]
         sent.notes += [place.remark for place in own if place.remark]
     bases = [sent for parcel, sent in results if not parcel.card]
-    return Publication(repo.name, cells, bases, sender.written)
+    return Publication(repo.name, cells, bases, shelf.written)
 
 
 def _send(sender: Sender, parcel: Parcel) -> Sent:

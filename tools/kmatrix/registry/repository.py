@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 import requests
 
-from kmatrix.errors import AbsentError, DeniedError, InputError, MachineError
+from kmatrix.errors import AbsentError, InputError, MachineError
 from kmatrix.registry.endpoint import Request
 from kmatrix.registry.manifest import (
     EMPTY,
@@ -107,10 +107,9 @@ class Repository:
         self._check_stored(retrying(lambda: self._write(request)), manifest.digest)
         return manifest.descriptor
 
-    def tags(self, after: str = "") -> Iterator[str]:
-        """Every tag, or those that sort after one. None if the repository is not there yet."""
-        fields = [("n", str(_PAGE))] + [("last", after)] * bool(after)
-        url = with_query(f"/v2/{self.reference.path}/tags/list", fields)
+    def tags(self) -> Iterator[str]:
+        """None if the repository is not there yet."""
+        url = f"/v2/{self.reference.path}/tags/list?n={_PAGE}"
         pages: set[str] = set()
         given: set[str] = set()
         while url:
@@ -118,8 +117,7 @@ class Repository:
                 raise MachineError(f"the pages of {self.name}'s tags go in a circle")
             pages.add(url)
             tags, url = retrying(partial(self._page, url, is_first=len(pages) == 1))
-            # Some registries ignore `last`.
-            yield from (tag for tag in tags if tag > after and tag not in given)
+            yield from (tag for tag in tags if tag not in given)
             given.update(tags)
 
     def _page(self, url: str, *, is_first: bool) -> tuple[list[str], str]:
@@ -167,40 +165,24 @@ class Repository:
         if f"sha256:{hashed.hexdigest()}" != blob.digest:
             raise MachineError(f"the blob {self.at(blob.digest)} came damaged")
 
-    def put_blob(
-        self, content: bytes | Path, media_type: str, *, mount_from: str = ""
-    ) -> Descriptor:
-        """Uploaded only if neither this repository nor the path `mount_from` has it."""
+    def put_blob(self, content: bytes | Path, media_type: str) -> Descriptor:
+        """Uploaded only if the repository lacks it."""
         blob = Descriptor.of(content, media_type)
-        self._ensure(blob.digest, content, mount_from)
+        self._ensure(blob.digest, content)
         return blob
 
-    def _ensure(self, digest: str, content: bytes | Path, mount_from: str = "") -> None:
+    def _ensure(self, digest: str, content: bytes | Path) -> None:
         # A broken upload starts anew, since the registry may have kept a part of it.
         if not self.has_blob(digest):
-            retrying(lambda: self._upload(digest, content, mount_from))
+            retrying(lambda: self._upload(digest, content))
 
-    def _upload(self, digest: str, content: bytes | Path, mount_from: str) -> None:
-        opened = self._open_upload(digest, mount_from)
-        if opened.status_code == 201:
-            return
+    def _upload(self, digest: str, content: bytes | Path) -> None:
+        opened = self._write(Request("POST", f"/v2/{self.reference.path}/blobs/uploads/"))
         if not (location := opened.headers.get("Location")):
             raise MachineError(f"the registry did not say where to upload to {self.name}")
         url = with_query(self.session.endpoint.resolve(opened, location), [("digest", digest)])
         request = Request("PUT", url, {"Content-Type": "application/octet-stream"}, content)
         self._check_stored(self._write(request), digest)
-
-    def _open_upload(self, digest: str, mount_from: str) -> requests.Response:
-        path = f"/v2/{self.reference.path}/blobs/uploads/"
-        if mount_from:
-            self.session.want([scope := f"repository:{mount_from}:pull"])
-            try:
-                mount = with_query(path, [("mount", digest), ("from", mount_from)])
-                if response := self._send(Request("POST", mount)):
-                    return response
-            except DeniedError:
-                self.session.give_up(scope)
-        return self._write(Request("POST", path))
 
     def put_artifact(self, artifact: Artifact, tag: str) -> bool:
         """False if the tag has just this already."""
@@ -210,14 +192,6 @@ class Repository:
             self._ensure(layer.descriptor.digest, layer.content)
         self.put_manifest(artifact.manifest, tag)
         return True
-
-    def read(self, ref: str) -> bytes | None:
-        """The first file of a small artifact."""
-        if not (found := self.find(ref)):
-            return None
-        if not found.layers:
-            raise MachineError(f"{self.at(ref)} holds no file")
-        return self.blob(found.layers[0])
 
     def _path(self, kind: str, ref: str) -> str:
         if not (TAG.fullmatch(ref) or DIGEST.fullmatch(ref)):

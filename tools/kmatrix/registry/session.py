@@ -51,23 +51,13 @@ class Session:
             response.close()
             with self._guard:
                 self._challenge = challenge
-                self.want(challenge.scopes)
-                if self._authorization == used:  # or else another thread has renewed it
+                self._scopes += (more := [e for e in challenge.scopes if e not in self._scopes])
+                if more or self._authorization == used:  # or else another thread has renewed it
                     self._good_until = 0
             response = endpoint.send(replace(request, authorization=self._current()))
         if response.status_code in (401, 403):
             raise self._denied(response)
         return response
-
-    def want(self, scopes: Iterable[str]) -> None:
-        with self._guard:
-            if more := [each for each in scopes if each not in self._scopes]:
-                self._scopes += more
-                self._good_until = 0
-
-    def give_up(self, scope: str) -> None:
-        with self._guard:
-            self._scopes[1:] = [each for each in self._scopes[1:] if each != scope]
 
     def _current(self) -> str:
         with self._guard:

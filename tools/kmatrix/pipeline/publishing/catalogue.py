@@ -40,10 +40,6 @@ def read(repo: Repository) -> list[Card] | None:
     return [replace(card, repository=repo.name) for card in cards]
 
 
-def write(repo: Repository, cards: Iterable[Card]) -> bool:
-    return repo.put_artifact(artifact(cards, {}), tags.CATALOGUE)
-
-
 def artifact(cards: Iterable[Card], groups: Mapping[str, Group]) -> Artifact:
     listed = {"format": FORMAT, "cards": [card.to_json() for card in cards]}
     history = {"format": FORMAT, "groups": {key: asdict(each) for key, each in groups.items()}}

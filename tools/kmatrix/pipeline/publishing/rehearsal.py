@@ -1,6 +1,5 @@
 """A repository for --dry-run: it reads the real one, and keeps what is written in memory."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,10 +17,6 @@ class Rehearsal(Repository):
     def find(self, ref: str) -> Manifest | None:
         return self.manifests.get(ref) or super().find(ref)
 
-    def tags(self, after: str = "") -> Iterator[str]:
-        yield from super().tags(after)
-        yield from (ref for ref in self.manifests if ":" not in ref and ref > after)
-
     def blob(self, blob: Descriptor) -> bytes:
         return self.blobs.get(blob.digest) or super().blob(blob)
 
@@ -29,9 +24,7 @@ class Rehearsal(Repository):
         self.manifests.update(dict.fromkeys([manifest.digest, tag or manifest.digest], manifest))
         return manifest.descriptor
 
-    def put_blob(
-        self, content: bytes | Path, media_type: str, *, mount_from: str = ""
-    ) -> Descriptor:
+    def put_blob(self, content: bytes | Path, media_type: str) -> Descriptor:
         blob = Descriptor.of(content, media_type)
         if isinstance(content, bytes):
             self.blobs[blob.digest] = content

@@ -46,7 +46,6 @@ class Sender:
     with_sbom: bool = False
     signer: extras.Signer | None = None
     allow_older: bool = False
-    written: list[str] = field(default_factory=list)
 
     @property
     def is_dry(self) -> bool:
@@ -57,19 +56,14 @@ class Sender:
             self.shelf.repo.put_manifest(content, tag)
         elif not self.shelf.repo.put_artifact(content, tag):
             return False
-        self._note(tag)
+        self.shelf.note(tag)
         return True
-
-    def _note(self, tag: str) -> None:
-        self.shelf.tags.add(tag)
-        if tag not in self.written:
-            self.written.append(tag)
 
     def base(self, parcel: Parcel, sent: Sent) -> None:
         if published := self._base(parcel):
             tag = tags.base(str(parcel.base_key))
             sent.status, sent.digest, sent.tags = "built", published.manifest.digest, [tag]
-            sent.pushed = tag in self.written
+            sent.pushed = tag in self.shelf.written
 
     def cell(self, parcel: Parcel, card: Card, sent: Sent) -> None:
         fingerprint = sent.fingerprint = card.fingerprint
@@ -132,7 +126,7 @@ class Sender:
     def _upload(self, name: str, key: str, cargo: Cargo, shared: Layers) -> Manifest:
         tag = tags.pushed(key, cargo.config)
         manifest = cargo.upload(self.shelf.repo, tag, shared, partial(self.watcher.line, name))
-        self._note(tag)
+        self.shelf.note(tag)
         return manifest
 
     def _claim(self, tag: str, key: str, ours: Manifest) -> Published:
@@ -164,14 +158,14 @@ class Sender:
         if self.with_sbom and sbom not in self.shelf.tags:
             self.watcher.step(card.cell, "listing its packages")
             if self.is_dry:
-                self.written.append(sbom)
+                self.shelf.note(sbom)
             else:
                 self.put(extras.sbom(reference, image.manifest.descriptor), sbom)
         if self.signer and (sent.pushed or not self.signer.has_signed(reference)):
             self.watcher.step(card.cell, "signing")
             if not self.is_dry:
                 self.signer.sign(reference)
-            self.written.append(f"{tags.referrers(image.manifest.digest)}.sig")
+            self.shelf.note(f"{tags.referrers(image.manifest.digest)}.sig")
 
     def _declare(self, card: Card, image: Published | None, since: str | None, sent: Sent) -> None:
         """Say that the cell means this card. Neither no news nor old news displaces a verdict."""

@@ -66,6 +66,8 @@ def _refer(sender: Sender, fingerprint: str, image: str) -> bool:
     """So that `oras discover` finds our artifacts. What others listed there is kept."""
     tag = tags.referrers(image)
     index = sender.shelf.repo.find(tag)
+    if index and not index.is_index:  # GitLab answers for this tag with the image itself
+        return False
     listed = list(index.children) if index else []
     known = {each.digest for each in listed}
     if not (

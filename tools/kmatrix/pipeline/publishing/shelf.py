@@ -57,6 +57,7 @@ class Shelf:
         self.repo = repo
         self._once = Once()
         self._tags: set[str] | None = None
+        self.written: list[str] = []  # by us, in order
 
     @classmethod
     def open(cls, name: str) -> "Shelf":
@@ -68,8 +69,14 @@ class Shelf:
         return self.look() if self._tags is None else self._tags
 
     def look(self) -> set[str]:
-        self._tags = set(self.repo.tags())
+        """A registry's list may lag behind its tags: Quay's comes from a cache."""
+        self._tags = {*self.repo.tags(), *self.written}
         return self._tags
+
+    def note(self, tag: str) -> None:
+        self.tags.add(tag)
+        if tag not in self.written:
+            self.written.append(tag)
 
     def image(self, fingerprint: str) -> Published | None:
         return self.at(tags.image(fingerprint))
