@@ -41,6 +41,7 @@ def test_whose_fault_and_why(said, online, kind, cause):
         ("", False, MachineError),
         ("", True, MachineError),
         ("ERROR: failed to solve: Unavailable: error reading from server: EOF", True, MachineError),
+        ("ERROR: failed to connect to the docker API at unix:///a.sock", True, MachineError),
         ("ERROR: failed to solve: database not open", False, MachineError),
         ("ERROR: failed to solve: dockerfile parse error on line 2", True, BuildError),
     ],

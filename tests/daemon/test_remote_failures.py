@@ -33,6 +33,10 @@ def test_on_another_builder_only_a_steps_own_exit_is_a_verdict(line, kind):
     [
         ("manifest for h/denied:t not found: manifest unknown", AbsentError),
         ("pull access denied for h/denied, repository does not exist", DeniedError),
+        ("unknown: artifact team/k:t not found", AbsentError),
+        ("name unknown: The repository with name 'k' does not exist in the registry", AbsentError),
+        ("error from registry: permission_denied: write_package", DeniedError),
+        ("error from registry: installation not allowed to Create organization", DeniedError),
         ("toomanyrequests: You have reached your pull rate limit", DownError),
         ("received unexpected HTTP status: 503 Service Unavailable", DownError),
         ("failed to register layer: write /a: no space left on device", MachineError),

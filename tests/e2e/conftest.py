@@ -1,5 +1,8 @@
+from types import SimpleNamespace
+
 import pytest
 
+from kmatrix.host.log import Log
 from tests.support import servers
 
 
@@ -12,3 +15,9 @@ def always_tidy(tidy_daemon):
 def registry(tmp_path_factory):
     with servers.registry(tmp_path_factory.mktemp("registry")) as address:
         yield address
+
+
+@pytest.fixture
+def log(tmp_path):
+    with (tmp_path / "log").open("w") as file:
+        yield Log(tmp_path / "log", file, "test", SimpleNamespace(line=print))

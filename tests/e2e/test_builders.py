@@ -3,12 +3,14 @@
 import contextlib
 import json
 import os
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
 
+from kmatrix.daemon import Build, Daemon
 from kmatrix.images.builder import Builder
 from tests.support import daemons, docker
 from tests.support.builders import buildkit_socket
@@ -32,6 +34,20 @@ def client(other, secure):
     address = f"unix://{folder}/buildkit.sock"
     docker.docker("buildx", "create", "--name=far", "--driver=remote", address, env=ours)
     return ours
+
+
+def test_a_builder_that_the_user_has_selected_is_not_taken_for_the_daemons(
+    base, client, log, tmp_path, monkeypatch
+):
+    settings = shutil.copytree(client["DOCKER_CONFIG"], tmp_path / "settings") / "config.json"
+    aliases = {"aliases": {"builder": "buildx"}}  # what `docker buildx install` writes
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | aliases))
+    for name, value in (client | {"DOCKER_CONFIG": str(settings.parent)}).items():
+        monkeypatch.setenv(name, value)
+    docker.docker("buildx", "use", "far")
+    (tmp_path / "Dockerfile").write_text(f"FROM {base['image']}\nLABEL selected=no\n")
+    Build(tmp_path, Daemon.connect().cpu, tag="kmatrix-test:selected").run(log)
+    assert docker.inspect("kmatrix-test:selected")["Config"]["Labels"]["selected"] == "no"
 
 
 @pytest.fixture

@@ -1,6 +1,8 @@
 """Images between a registry and daemons with either image store."""
 
 import io
+import os
+import shlex
 import tarfile
 import tempfile
 import uuid
@@ -8,10 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from kmatrix.daemon import Daemon, transfer
+from kmatrix.daemon import Daemon, container, transfer
 from kmatrix.errors import AbsentError, DeniedError, DownError
 from kmatrix.registry import Repository
-from tests.support import daemons, docker
+from tests.support import daemons, docker, gpus
 
 
 @pytest.fixture(scope="module", params=["this", "containerd"])
@@ -80,3 +82,18 @@ def test_absent_denied_and_down_are_told_apart(daemon, image, secure, monkeypatc
     finally:
         secure.start()
     assert not daemon.image(f"{name}-2")
+
+
+def test_a_daemon_behind_ssh_is_reached_as_the_docker_command_reaches_it(
+    base, log, tmp_path, monkeypatch
+):
+    """This ssh runs the far side's command here."""
+    near = shlex.quote(os.environ.get("DOCKER_HOST", ""))
+    gpus.program(tmp_path, "ssh", f"DOCKER_HOST={near} exec docker system dial-stdio")
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.setenv("DOCKER_HOST", "ssh://someone@127.0.0.1")
+    daemon, command = Daemon.connect(), ["sh", "-c", "head -n1; cat /lent"]
+    with container.run(daemon, base["image"], command, {"/lent": b"file\n"}, log, 60) as running:
+        running.send(b"input")
+        assert [running.read() for _ in range(3)] == [b"input", b"file", None]
+    assert daemon.data_folder is None

@@ -58,3 +58,10 @@ def test_a_stage_needs_only_its_own_images(tmp_path):
     assert stage(tmp_path, target="tools", args={"ROOT": "mine"}).images == ("mine",)
     with pytest.raises(InputError, match=r"(?s)matrix\.yaml:3.*did you mean 'base'"):
         stage(tmp_path, target="bse")
+
+
+@pytest.mark.parametrize("header", ["", "ARG TARGETARCH"])
+def test_a_stage_may_be_chosen_by_the_cpu(tmp_path, header):
+    stages = "FROM x86 AS on-amd64\nFROM arm AS on-arm64\nFROM on-${TARGETARCH}\n"
+    write_files(tmp_path, {"Dockerfile": f"{header}\n{stages}"})
+    assert stage(tmp_path).images == ("x86",)

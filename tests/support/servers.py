@@ -148,6 +148,30 @@ def package_index(folder):
         server.shutdown()
 
 
+@contextlib.contextmanager
+def answering(answer):
+    """`answer(request)` gives (status, headers, body) for each GET. Yields HOST:PORT."""
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, headers, body = answer(self)
+            self.send_response(status)
+            for name, value in {"Content-Length": len(body), **headers}.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"127.0.0.1:{server.server_address[1]}"
+        finally:
+            server.shutdown()
+
+
 class Gate:
     """A way to a server that can hold a conversation at some words, as a stalled network does."""
 

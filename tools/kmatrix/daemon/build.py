@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-from kmatrix.daemon import transfer
+from kmatrix.daemon import dial, transfer
 from kmatrix.errors import (
     AbsentError,
     BuildError,
@@ -25,18 +25,14 @@ from kmatrix.host.log import Log
 from kmatrix.host.machine import FULL_DISK, is_full
 
 _SECONDS = 12 * 3600
-# The daemon's own builder is the one that sees local images. Attestations would make an index.
-_ENV = {
-    "DOCKER_BUILDKIT": "1",
-    "BUILDX_BUILDER": None,
-    "BUILDX_NO_DEFAULT_ATTESTATIONS": "1",
-    "BUILDX_GIT_INFO": "0",
-}
+# Attestations would make an index.
+_ENV = {"DOCKER_BUILDKIT": "1", "BUILDX_NO_DEFAULT_ATTESTATIONS": "1", "BUILDX_GIT_INFO": "0"}
 _MACHINE = {
     FULL_DISK: "the disk is full",
     r"Killed signal terminated|exit code: 137|Cannot allocate memory": "it ran out of memory",
-    r"Cannot connect to the Docker daemon|(code =|solve:) (Unavailable|Canceled)|context canceled"
-    r"|^(?!#).*(error reading from server|error during connect)": "the daemon went away",
+    r"connect to the (Docker daemon|docker API)|(code =|solve:) (Unavailable|Canceled)"
+    r"|^(?!#).*(error reading from server|error during connect)"
+    r"|context canceled": "the daemon went away",
 }
 _OFFLINE = re.compile(
     r"Temporary failure (resolving|in name)|Could not (resolve|connect)|Failed to fetch"
@@ -94,7 +90,9 @@ class Build:
             tail.append(line)
             log.write(line)
 
-        if process.stream(self._command(), on_line, timeout=_SECONDS, env=_ENV) != 0:
+        # Only the daemon's own builder sees local images, and the user may have selected another.
+        env = _ENV | {"BUILDX_BUILDER": dial.context_name()}
+        if process.stream(self._command(), on_line, timeout=_SECONDS, env=env) != 0:
             if self.output and is_full(self.output):  # Docker says only that it was cancelled
                 message = f"the build stopped because the disk is full at {self.output}"
                 raise MachineError(message, hint="`kmatrix clean` frees what we use")

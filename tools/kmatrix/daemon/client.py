@@ -2,10 +2,12 @@
 
 import io
 import json
+import os
 import re
 import tarfile
+import tomllib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -16,13 +18,19 @@ import docker.errors
 import requests
 import urllib3.exceptions
 from docker.utils.socket import SocketError
+from packaging.version import Version
 
+from kmatrix.daemon import dial
 from kmatrix.errors import InputError, MachineError, UnreachableError
 from kmatrix.host import process
 
 _SECONDS = 600  # removing or starting a large image is slow on some storage drivers
 _ARCHES = {"x86_64": "amd64", "aarch64": "arm64"}
-ABSENT = re.compile(r"manifest unknown|manifest for \S+ not found|: not found\b")
+_OLDEST_API, _NEWEST_API = "1.41", "1.51"  # Docker 20.10 and 28; 1.53 has no BuildCache in df
+_CONTAINERD_SETTINGS = Path("/etc/containerd/config.toml")
+ABSENT = re.compile(
+    r"(manifest|name) unknown|(manifest for|artifact|repository) \S+ not found|: not found\b"
+)
 
 
 @dataclass(frozen=True)
@@ -52,6 +60,25 @@ def talking(doing: str) -> Iterator[None]:
         raise MachineError(f"Docker failed to {doing}: {cause}") from error
 
 
+def _api_version(said: dict[str, Any]) -> str:
+    """Not simply the daemon's newest, which may have dropped fields that we read."""
+    if any("Podman" in part["Name"] for part in said.get("Components", ())):
+        raise MachineError("this socket is Podman's, which has no BuildKit", hint="use Docker")
+    if "ApiVersion" not in said:
+        raise MachineError("this socket is not Docker's", hint="check DOCKER_HOST")
+    if Version(said["ApiVersion"]) < Version(_OLDEST_API):
+        raise MachineError(f"Docker {said['Version']} is too old", hint="use 20.10 or later")
+    known = min(said["ApiVersion"], _NEWEST_API, key=Version)
+    return str(max(known, said.get("MinAPIVersion", known), key=Version))
+
+
+def _containerd_root() -> Path:
+    with suppress(OSError, ValueError):
+        if root := tomllib.loads(_CONTAINERD_SETTINGS.read_text()).get("root"):
+            return Path(root)
+    return Path("/var/lib/containerd")
+
+
 @dataclass(frozen=True)
 class Daemon:
     api: docker.APIClient
@@ -60,19 +87,18 @@ class Daemon:
     @classmethod
     def connect(cls) -> "Daemon":
         try:
-            api = docker.from_env(timeout=30, max_pool_size=64).api
-            version, info = api.version(), api.info()
+            version = dial.client(_OLDEST_API).version(api_version=False)
+            api = dial.client(_api_version(version))
+            info = api.info()
         except (docker.errors.DockerException, requests.RequestException) as error:
             hint = "start Docker, or point DOCKER_HOST at it"
             if "Permission" in str(error):
                 hint = "join the `docker` group, or use rootless Docker"
+            elif os.environ.get("DOCKER_HOST", "").startswith("ssh://"):
+                hint = "`docker version` shows what ssh says"
             raise MachineError(
                 f"the Docker daemon cannot be reached: {error}", hint=hint
             ) from error
-        if any("Podman" in part["Name"] for part in version.get("Components", ())):
-            raise MachineError("this socket is Podman's, which has no BuildKit", hint="use Docker")
-        if tuple(map(int, version["ApiVersion"].split("."))) < (1, 41):
-            raise MachineError(f"Docker {version['Version']} is too old", hint="use 20.10 or later")
         api.timeout = _SECONDS
         return cls(api, info)
 
@@ -85,9 +111,17 @@ class Daemon:
         return _ARCHES.get(self.info["Architecture"], str(self.info["Architecture"]))
 
     @property
+    def _has_containerd_store(self) -> bool:
+        return "containerd.snapshotter" in str(self.info.get("DriverStatus"))
+
+    @property
     def data_folder(self) -> Path | None:
         """Where images are kept, if that is on this machine."""
         folder = Path(self.info["DockerRootDir"])
+        address = (self.info.get("Containerd") or {}).get("Address")
+        # The system's containerd keeps them in a place of its own, whatever `data-root` says.
+        if self._has_containerd_store and address == "/run/containerd/containerd.sock":
+            folder = _containerd_root()
         is_local = self.api.base_url == "http+docker://localhost"
         return folder if is_local and folder.parent.is_dir() else None
 
@@ -113,7 +147,7 @@ class Daemon:
             tags=tuple(found.get("RepoTags") or ()),
             digests=tuple(found.get("RepoDigests") or ()),
             layers=tuple(found["RootFS"].get("Layers") or ()),
-            is_config="containerd.snapshotter" not in str(self.info.get("DriverStatus")),
+            is_config=not self._has_containerd_store,
         )
 
     def require(self, name: str) -> Image:

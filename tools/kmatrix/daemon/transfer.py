@@ -21,8 +21,9 @@ Say = Callable[[str], None]
 _SECONDS = 12 * 3600
 _MACHINE = re.compile(r"no space left|(connect to|connecting to) the [Dd]ocker|error during conn")
 _DENIED = re.compile(
-    r"(?i)\bunauthorized\b|\bdenied\b|\bforbidden\b|no basic auth credentials|insufficient_scope"
-    r"|authentication required|authorization failed|error getting credentials"
+    r"(?i)\bunauthorized\b|(\b|_)denied\b|\bforbidden\b|no basic auth credentials"
+    r"|insufficient_scope|authentication required|authorization failed|error getting credentials"
+    r"|not allowed to|not authorized|token has expired"  # the containerd store gives no error code
 )
 _FELL_BACK = re.compile(r"connection reset by peer|HTTP request to an HTTPS server")
 _NO_CPU = re.compile(r"no matching manifest|no match for platform|the specified platform")

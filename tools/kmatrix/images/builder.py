@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from kmatrix.daemon import Daemon, Image, transfer
+from kmatrix.daemon import Daemon, Image, dial, transfer
 from kmatrix.daemon.build import docker_command
 from kmatrix.errors import InputError, MachineError, UnreachableError
 from kmatrix.host import process
@@ -29,7 +29,7 @@ class Builder:
             raise MachineError("--builder needs buildx", hint="install Docker's docker-buildx")
         facts = _inspect(docker, name)
         if ("Driver", "docker") in facts:
-            if name not in ("default", process.run([docker, "context", "show"], timeout=60).text):
+            if name not in ("default", dial.context_name()):
                 hint = f"DOCKER_CONTEXT={name} builds and verifies there"
                 raise InputError(f"the builder {name!r} is another Docker daemon's", hint=hint)
             return None

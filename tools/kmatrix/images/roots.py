@@ -10,6 +10,7 @@ from kmatrix.images.userfile import UserStage
 from kmatrix.images.workshop import BASES, Workshop
 from kmatrix.matrix import keys
 from kmatrix.matrix.schema import Base
+from kmatrix.registry import Reference
 from kmatrix.store import digest
 
 
@@ -43,14 +44,19 @@ def _in_registry_or_here(shop: Workshop, base: Base, name: str, locked: str | No
         return root
     if local := daemon.image(name):
         # The containerd store gives digests to images that no registry has ever seen.
-        own = [each for each in local.digests if repository(each) == repository(name)]
         try:
+            own = [each for each in local.digests if _in_full(each) == _in_full(name)]
             if own and _ask_registry(shop, own[0]):
                 return Root("registry", _ask_registry(shop, name))
         except (UnreachableError, InputError):
             pass
         return Root("local", local.id)
     return Root("registry", _ask_registry(shop, name))
+
+
+def _in_full(name: str) -> str:
+    """The daemon says `debian` of what was pulled as `docker.io/library/debian`."""
+    return Reference.parse(name).repository
 
 
 def _ask_registry(shop: Workshop, name: str) -> str:

@@ -41,7 +41,7 @@ class UserStage:
             raise InputError(f"{where}: cannot read {path}: {error.strerror}") from error
         if not context.is_dir():
             raise InputError(f"{where}: the context {context} is not a folder")
-        header, stages = _parse(text, spec)
+        header, stages = _parse(text, spec, base.cpu)
         by_name = {key: s for at, s in enumerate(stages) for key in (str(at), s.name) if key}
         target = (spec.target or str(len(stages) - 1)).lower()
         if target not in by_name:
@@ -98,10 +98,12 @@ def _instructions(text: str) -> Iterator[str]:
         pending = ""
 
 
-def _parse(text: str, spec: Dockerfile) -> tuple[list[str], list[_Stage]]:
+def _parse(text: str, spec: Dockerfile, cpu: str) -> tuple[list[str], list[_Stage]]:
     header: list[str] = []
     stages: list[_Stage] = []
-    values: dict[str, str] = {}
+    # BuildKit declares these itself, as in `FROM base-${TARGETARCH}`.
+    platform = {"PLATFORM": f"linux/{cpu}", "OS": "linux", "ARCH": cpu}
+    values = {side + key: each for side in ("TARGET", "BUILD") for key, each in platform.items()}
 
     def expand(word: str) -> str:
         pattern = r"\$(?:(\w+)|\{(\w+)(?::?-([^}]*))?\})"
@@ -114,8 +116,8 @@ def _parse(text: str, spec: Dockerfile) -> tuple[list[str], list[_Stage]]:
         if keyword == "FROM" and words:
             stages.append(_Stage(words[2].lower() if len(words) > 2 else "", [expand(words[0])]))
         elif keyword == "ARG" and not stages:
-            for name, _, default in (word.partition("=") for word in words):
-                values[name] = spec.args.get(name, expand(default))
+            for name, equals, default in (word.partition("=") for word in words):
+                values[name] = spec.args.get(name, expand(default if equals else f"${name}"))
         elif stages:
             _add_inputs(stages[-1], keyword, flags, words)
         (stages[-1].lines if stages else header).append(line)
