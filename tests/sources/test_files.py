@@ -26,7 +26,7 @@ def make_tar(path, members):
 @pytest.fixture(autouse=True)
 def own_index(index, monkeypatch):
     monkeypatch.setenv("PIP_INDEX_URL", index.url)
-    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", "")
+    monkeypatch.setenv("PIP_EXTRA_INDEX_URL", " ")
 
 
 def release(text, tmp_path, **more):

@@ -1,5 +1,6 @@
 """The host's apt: its Debian mirror, and the settings that reaching that mirror takes."""
 
+import contextlib
 import os
 import platform
 import re
@@ -8,6 +9,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from kmatrix.errors import UnreachableError
 from kmatrix.host import process
@@ -51,8 +53,17 @@ def _configured_mirror() -> str | None:
         done = process.run(["apt-get", "indextargets", *flags, "--format", fields], timeout=30)
         for uri, suite, component, *origin in (line.split() for line in done.text.splitlines()):
             if suite in suites and component == "main" and (flags or origin == ["Debian"]):
-                return uri.rstrip("/")
+                return _first_listed(uri).rstrip("/")
     return None
+
+
+def _first_listed(uri: str) -> str:
+    """Debian's cloud images name a file of mirrors, which does not exist inside a build."""
+    if uri.startswith("mirror+file:"):
+        with contextlib.suppress(OSError):
+            listed = Path(unquote(urlsplit(uri).path)).read_text()
+            return next(iter(re.findall(r"(?m)^https?://\S+", listed)), uri)
+    return uri
 
 
 def run(

@@ -21,7 +21,7 @@ class PipSettings:
 
     @property
     def no_index(self) -> bool:
-        return self.values.get("no-index", "").lower() in ("1", "true", "yes", "on")
+        return self.values.get("no-index", "").lower() in ("1", "t", "true", "y", "yes", "on")
 
     @property
     def certificates(self) -> Path | None:
@@ -41,15 +41,15 @@ def pip_settings() -> PipSettings:
 
 @cache
 def _read(_variables: tuple[tuple[str, str], ...]) -> PipSettings:
-    # PIP_QUIET would silence the listing itself.
-    command = [sys.executable, "-m", "pip", "config", "list"]
+    # PIP_QUIET would silence the listing. Without -P, Python imports from the working folder.
+    command = [sys.executable, "-P", "-m", "pip", "config", "list"]
     done = process.run(command, timeout=60, env={"PIP_QUIET": "0"})
     if not done.ok:
         raise MachineError(f"pip cannot read its own settings: {done.stderr or done.text}")
     listed = dict(line.split("=", 1) for line in done.text.splitlines() if "=" in line)
     values = {}
-    for section in ("global.", "install.", ":env:."):  # later ones win, as in pip
-        for name, value in listed.items():
-            if name.startswith(section):
-                values[name.removeprefix(section)] = ast.literal_eval(value)
+    for section in ("global.", "install.", ":env:."):  # as in pip, later ones win unless empty
+        for name, text in listed.items():
+            if name.startswith(section) and (value := ast.literal_eval(text)):
+                values[name.removeprefix(section)] = value
     return PipSettings(values)

@@ -61,6 +61,8 @@ def write(folder: Path, index: str | None) -> Path:
     ).encode()
 
     path = folder / "network.tar.gz"
+    path.touch()
+    path.chmod(0o600)  # for bake it stays in the working folder
     with tarfile.open(path, "w:gz") as tar:
         for name, content in files.items():
             info = tarfile.TarInfo(name)

@@ -2,12 +2,14 @@
 
 import hashlib
 import ssl
+import time
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.request import getproxies, proxy_bypass
 
 import httpx2
 from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
@@ -22,7 +24,9 @@ from kmatrix.host.pip import pip_settings
 from kmatrix.matrix.source import without_credentials
 from kmatrix.store import Store
 
-_ATTEMPTS = 3
+_ATTEMPTS, _PAUSE = 3, 0.5
+# Some servers call a .tar.gz gzip-encoded, and its hash is of the bytes as they are stored.
+_AS_STORED = {"Accept-Encoding": "identity"}
 
 
 def _index_urls() -> list[str]:
@@ -43,30 +47,67 @@ def _client() -> Iterator[Any]:  # unearth's client does not fit its own protoco
         context.load_cert_chain(own)
     timeout = float(next(iter(settings.words("timeout", "default-timeout")), 30))
     trusted = settings.words("trusted-host")
+    # unearth's own way to a trusted host passes by the proxy.
+    mounts = {
+        f"{scheme}://{host}": httpx2.HTTPTransport(verify=False, proxy=_proxy(scheme, host))
+        for host in trusted
+        for scheme in ("http", "https")
+    }
     with PyPIClient(
-        trusted_hosts=trusted, verify=context, timeout=timeout, follow_redirects=True
+        trusted_hosts=trusted,
+        mounts=mounts,
+        proxy=_proxy(),
+        verify=context,
+        timeout=timeout,
+        follow_redirects=True,
     ) as client:
         client.auth = MultiDomainBasicAuth(prompting=False, index_urls=_index_urls())
         yield client
 
 
+def _proxy(scheme: str = "", host: str = "") -> str | None:
+    """pip's own setting; or else, given a host, the environment's for it."""
+    found = pip_settings().values.get("proxy")
+    if not found and host and not proxy_bypass(host):
+        found = getproxies().get(scheme) or getproxies().get("all")
+    return found if not found or "://" in found else f"http://{found}"
+
+
+def _link(place: str) -> Link:
+    return Link(place) if "://" in place else Link.from_path(Path(place).expanduser().absolute())
+
+
+def _page(client: Any, link: Link) -> collector.IndexPage:
+    for attempt in range(1, _ATTEMPTS):
+        try:
+            return collector.fetch_page(client, link)
+        except collector.LinkCollectError as error:
+            if not str(error).startswith("Server Error"):
+                raise
+        time.sleep(_PAUSE * attempt)
+    return collector.fetch_page(client, link)
+
+
 def _index_links(client: Any, index: str, name: str) -> list[Link]:
-    link = (
-        Link(f"{index.rstrip('/')}/{name}/")
-        if "://" in index
-        else Link.from_path(Path(index, name))
-    )
-    if link.is_file:
+    root = index.rstrip("/") + "/"
+    if (link := _link(f"{root}{name}/")).is_file:
         return list(collector.collect_links_from_location(client, link))
     try:
-        page = collector.fetch_page(client, link)
-    except (collector.LinkCollectError, httpx2.HTTPError) as error:
-        if "(404)" in str(error):
+        page = _page(client, link)
+        is_json = "json" in page.content_type
+        return list((collector.parse_json_response if is_json else collector.parse_html_page)(page))
+    except (collector.LinkCollectError, httpx2.HTTPError, ValueError) as error:
+        # An index in a bucket, such as PyTorch's, says 403 of a project that it lacks.
+        if "(404)" in str(error) or ("(403)" in str(error) and _lets_us_in(client, root)):
             return []
         message = f"the package index {without_credentials(index)} cannot be reached: {error}"
         raise UnreachableError(message, hint="`pip config list` shows what is used") from error
-    is_json = "json" in page.content_type
-    return list((collector.parse_json_response if is_json else collector.parse_html_page)(page))
+
+
+def _lets_us_in(client: Any, url: str) -> bool:
+    with suppress(httpx2.HTTPError), client.stream("GET", url) as response:
+        return bool(response.is_success)
+    return False
 
 
 def _links(name: str) -> tuple[list[Link], list[UnreachableError]]:
@@ -79,7 +120,7 @@ def _links(name: str) -> tuple[list[Link], list[UnreachableError]]:
             except UnreachableError as error:
                 down.append(error)
         for place in pip_settings().words("find-links"):
-            link = Link(place) if "://" in place else Link.from_path(Path(place).expanduser())
+            link = _link(place)
             try:
                 links += collector.collect_links_from_location(client, link, expand=True)
             except httpx2.HTTPError as error:
@@ -138,7 +179,7 @@ def is_reachable() -> bool:
 
 def size_of(url: str) -> int | None:
     try:
-        with _client() as client, client.stream("GET", url) as response:
+        with _client() as client, client.stream("GET", url, headers=_AS_STORED) as response:
             return int(response.headers["Content-Length"]) if response.is_success else None
     except (httpx2.HTTPError, KeyError, ValueError):
         return None
@@ -160,18 +201,18 @@ def download(url: str, name: str, sha256: str | None, store: Store, where: str) 
 
 def _transfer(url: str, path: Path, where: str) -> str:
     shown = without_credentials(url.partition("?")[0])
-    cause = ""
+    url, cause = url.partition("#")[0], ""
     for _ in range(_ATTEMPTS):
         hasher = hashlib.sha256()
         try:
-            with _client() as client, client.stream("GET", url.partition("#")[0]) as response:
+            with _client() as client, client.stream("GET", url, headers=_AS_STORED) as response:
                 if response.status_code in (404, 410):
                     raise InputError(f"{where}: there is no file at {shown}")
                 if not response.is_success:
                     cause = f"HTTP {response.status_code}"
                     continue
                 with path.open("wb") as file:
-                    for chunk in response.iter_bytes(1 << 20):
+                    for chunk in response.iter_raw(1 << 20):
                         process.check_interrupt()
                         hasher.update(chunk)
                         file.write(chunk)
