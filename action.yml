@@ -29,12 +29,15 @@ runs:
       shell: bash
       env:
         PYTHON: ${{ steps.python.outputs.python-path }}
+      # In a container or on a runner of one's own, this Python does not find its library by itself.
       run: |
+        export LD_LIBRARY_PATH="${PYTHON%/bin/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
         "$PYTHON" -I -m venv "$RUNNER_TEMP/kmatrix"
         "$RUNNER_TEMP/kmatrix/bin/pip" install --quiet "$GITHUB_ACTION_PATH"
     - name: Check
       shell: bash
       env:
+        PYTHON: ${{ steps.python.outputs.python-path }}
         ENGINE: ${{ inputs.engine }}
         LIBRARY: ${{ inputs.library }}
         SINCE: ${{ inputs.since }}
@@ -42,6 +45,7 @@ runs:
         PLATFORM: ${{ inputs.platform }}
         ACCEPT: ${{ inputs.accept }}
       run: >-
+        LD_LIBRARY_PATH="${PYTHON%/bin/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
         "$RUNNER_TEMP/kmatrix/bin/kmatrix" check --format=github
         --engine="$ENGINE" --library="$LIBRARY"
         ${SINCE:+"--since=$SINCE"} ${ENGINE_SINCE:+"--engine-since=$ENGINE_SINCE"}

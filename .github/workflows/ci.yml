@@ -39,6 +39,13 @@ jobs:
         run: |
           conda create --yes --quiet --prefix "$RUNNER_TEMP/mamba" --override-channels --channel conda-forge micromamba
           sudo ln -s "$RUNNER_TEMP/mamba/bin/micromamba" /usr/local/bin/
+      - name: Take a mirror and keys from Debian's image, since the tests bootstrap their base
+        if: matrix.session == 'tests'
+        run: |
+          debian() { docker run --rm debian:trixie-slim "$@"; }
+          debian tar -chC /etc/apt trusted.gpg.d | sudo tar -xC /etc/apt
+          mirror=$(debian sed -n '/^URIs: /{s///p;q}' /etc/apt/sources.list.d/debian.sources)
+          echo "KMATRIX_DEBIAN_MIRROR=$mirror" >> "$GITHUB_ENV"
       - env:
           SESSION: ${{ matrix.session }}
         run: env -u KMATRIX_REPOSITORY ./nox -s "$SESSION"

@@ -73,7 +73,9 @@ def test_the_action_annotates_a_break_and_takes_its_inputs_as_text(tmp_path):
 
     def run(**given):
         inputs = {name: each.get("default") for name, each in action["inputs"].items()} | given
-        env = {key: text_of(value) for key, value in fill(step["env"], {"inputs": inputs}).items()}
+        steps = {"python": {"outputs": {"python-path": sys.executable}}}
+        filled = fill(step["env"], {"inputs": inputs, "steps": steps})
+        env = {key: text_of(value) for key, value in filled.items()}
         env |= {"RUNNER_TEMP": str(tmp_path), "KMATRIX_CACHE": str(tmp_path / "store")}
         options = {"cwd": tmp_path / "engine", "env": os.environ | env, "text": True}
         done = subprocess.run(
