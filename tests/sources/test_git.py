@@ -1,5 +1,7 @@
 import hashlib
 import itertools
+import random
+import shutil
 from pathlib import Path
 
 import pytest
@@ -8,6 +10,7 @@ from kmatrix.errors import BuildError, InputError, UnreachableError
 from kmatrix.matrix.source import Source
 from kmatrix.sources import Fetcher, folder, source_key
 from kmatrix.sources.checkout import relative_url
+from kmatrix.store import Store
 from tests.support.git import Repo
 from tests.support.workspace import write_files
 
@@ -223,3 +226,48 @@ def test_a_folder_inside_a_checkout_leaves_out_what_git_ignores_and_our_lock(tmp
     write_files(checkout.path, {"lib/build/stale": "", "lib/m.lock": "", "build/src/b": ""})
     assert folder.files(checkout.path / "lib") == ["a", "m.yaml", "uv.lock"]
     assert folder.files(checkout.path / "build" / "src") == ["b"]
+
+
+def states(tree):
+    paths = tree.path.rglob("*")
+    read = lambda p: p.readlink() if p.is_symlink() else p.is_dir() or p.read_bytes()  # noqa: E731
+    return {p.relative_to(tree.path): (p.lstat().st_mode, read(p)) for p in paths}
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_tree_made_from_the_last_one_equals_a_fresh_checkout(tmp_path, store, seed):
+    chance, repo, inner = random.Random(seed), Repo(tmp_path / "lib"), Repo(tmp_path / "inner")
+    repo.commit({"kept/big": "1\n"})
+    inodes = set()
+    for step in range(6):
+        for _ in range(3):
+            path = repo.path / chance.choice(["a", "a/b", "a/b/c", "d", "d/é f"])
+            for each in reversed(path.relative_to(repo.path).parents[:-1]):
+                if (above := repo.path / each).is_symlink() or above.is_file():
+                    above.unlink()
+            is_folder = path.is_dir() and not path.is_symlink()
+            shutil.rmtree(path) if is_folder else path.unlink(missing_ok=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if (kind := chance.choice(["gone", "link", 0o644, 0o755])) == "link":
+                path.symlink_to("kept")
+            elif kind != "gone":
+                path.write_text(chance.choice(["x\n", "y\n"]))
+                path.chmod(kind)
+        if step % 2:
+            repo.link("sub", "../inner", inner.commit({f"i{step}": "1"}))
+        commit = repo.commit({".gitattributes": "* text eol=crlf"} if step == 4 else None)
+        source = Source("git", repo.path.as_uri(), tmp_path, "matrix.yaml:7", commit=commit)
+        tree = Fetcher(store).open(source)
+        assert states(tree) == states(Fetcher(Store(tmp_path / f"fresh{step}")).open(source))
+        inodes.add((tree.path / "kept/big").stat().st_ino)
+    assert len(inodes) == 2  # written once, and once more for the attributes
+
+
+def test_a_tree_is_whole_although_the_last_one_lost_a_file(repo, pin, store):
+    first = Fetcher(store).open(pin(commit=repo.commit({"a": "1", "b": "1", "c": "1"})))
+    (first.path / "b").unlink()
+    second = Fetcher(store).open(pin(commit=repo.commit({"c": "2"})))
+    assert (contents(first), contents(second)) == (
+        {"a": "1", "c": "1"},
+        {"a": "1", "b": "1", "c": "2"},
+    )

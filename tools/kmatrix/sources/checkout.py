@@ -8,16 +8,28 @@ from pathlib import Path
 
 from kmatrix.errors import BuildError, InputError
 from kmatrix.host.process import Finished
+from kmatrix.sources import folder
 from kmatrix.sources.git import Repository, git_in, is_local
 from kmatrix.sources.patches import is_held, write_log
 
 MAX_DEPTH = 8
+_SUBMODULE = "160000"
+_Entries = dict[str, tuple[str, str]]  # each path's mode and object
 
 
 def export(
-    repository: Repository, commit: str, reverts: Sequence[str], target: Path, depth: int = 0
+    repository: Repository,
+    commit: str,
+    reverts: Sequence[str],
+    target: Path,
+    depth: int = 0,
+    *,
+    kept_at: Path | None = None,
 ) -> list[str]:
-    """Fill `target`, and return what the user should know."""
+    """Fill `target`, and return what the user should know.
+
+    `kept_at` is where the store will keep it unchanged. Such trees share their equal files.
+    """
     if depth > MAX_DEPTH:
         raise InputError(f"{repository.where}: submodules nest more than {MAX_DEPTH} deep")
     target.mkdir(parents=True, exist_ok=True)
@@ -27,17 +39,56 @@ def export(
         index = {"GIT_INDEX_FILE": str(scratch / "index")}
         tree, notes = _revert(repository, commit, reverts, index) if reverts else (commit, [])
         fresh = {"GIT_INDEX_FILE": str(scratch / "fresh"), "GIT_WORK_TREE": str(target)}
-        done = repository.git("read-tree", "--reset", "-u", tree, env=fresh)
-        if not done.ok:
-            raise repository.unreachable(done)
-        listing = repository.git("ls-tree", "-r", "-z", tree).stdout.split(b"\0")
+        entries = _entries(repository, tree)
+        if not (kept_at and _write_changes(repository, tree, entries, target, fresh)):
+            _read_tree(repository, fresh, "--reset", "-u", tree)
+        if kept_at:
+            last = [tree, kept_at.relative_to(repository.store.root).as_posix()]
+            repository.store.write_json(*_last_export(repository), value=last)
     declared = _submodules(target)
-    for entry in (os.fsdecode(each) for each in listing if each.startswith(b"160000 ")):
-        details, _, path = entry.partition("\t")
-        if url := declared.get(path):
+    for path, (mode, sha) in entries.items():
+        if mode == _SUBMODULE and (url := declared.get(path)):
             child = replace(repository, url=_child_url(repository, url), submodule=True)
-            export(child, details.split()[2], (), target / path, depth + 1)
+            export(child, sha, (), target / path, depth + 1, kept_at=kept_at and kept_at / path)
     return notes
+
+
+def _entries(repository: Repository, tree: str) -> _Entries:
+    listed = os.fsdecode(repository.git("ls-tree", "-r", "-z", tree).stdout).split("\0")[:-1]
+    rows = (each.partition("\t") for each in listed)
+    return {path: (details[:6], details.rpartition(" ")[2]) for details, _, path in rows}
+
+
+def _read_tree(repository: Repository, env: dict[str, str], *arguments: str) -> None:
+    if not (done := repository.git("read-tree", *arguments, env=env)).ok:
+        raise repository.unreachable(done)
+
+
+def _last_export(repository: Repository) -> tuple[str, str]:
+    return "checkouts", f"{repository.folder.name}.json"
+
+
+def _write_changes(
+    repository: Repository, tree: str, entries: _Entries, target: Path, env: dict[str, str]
+) -> bool:
+    """Let git write what differs from the last export, and link the rest. False if it cannot."""
+    old_tree, place = repository.store.read_json(*_last_export(repository)) or ("", "")
+    if not old_tree or not (old := repository.store.path(place)).is_dir():
+        return False
+    before = _entries(repository, old_tree)
+    changed = {path for path, _ in before.items() ^ entries.items()}
+    if not before or any(path.endswith(".gitattributes") for path in changed):
+        return False  # they decide how every other file is written
+    same = {path: mode for path, (mode, _) in entries.items() if path not in changed}
+    _read_tree(repository, env, old_tree)
+    _read_tree(repository, env, "-m", "-u", old_tree, tree)
+    for path in (path for path, mode in same.items() if mode == _SUBMODULE):
+        (target / path).mkdir(parents=True, exist_ok=True)
+    try:
+        folder.copy(old, (path for path, mode in same.items() if mode != _SUBMODULE), target)
+    except FileNotFoundError:
+        return False
+    return True
 
 
 def _revert(

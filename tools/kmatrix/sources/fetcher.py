@@ -68,8 +68,10 @@ class Fetcher:
 
         def fill(target: Path) -> list[str]:
             if source.kind == "git":
-                repository = self.repository(source)
-                return checkout.export(repository, entry["commit"], entry["reverts"], target)
+                pinned = self.repository(source), entry["commit"], entry["reverts"]
+                return checkout.export(
+                    *pinned, target, kept_at=self.store.path("trees", key, "src")
+                )
             archive.unpack(
                 releases.file(source, entry, entry["files"][0]["name"], self.store), target
             )

@@ -17,8 +17,8 @@ def walk(folder: Path, skip: Iterable[str] = ()) -> Iterator[str]:
     for parent, folders, names in os.walk(folder):
         links = [name for name in folders if Path(parent, name).is_symlink()]
         folders[:] = [name for name in folders if name not in skip]
-        relative = Path(parent).relative_to(folder)
-        yield from ((relative / name).as_posix() for name in names + links if name not in skip)
+        prefix = f"{Path(parent).relative_to(folder).as_posix()}/".removeprefix("./")
+        yield from (prefix + name for name in names + links if name not in skip)
 
 
 def files(folder: Path) -> list[str]:
@@ -72,12 +72,12 @@ def content_hash(folder: Path, names: Iterable[str]) -> str:
 def copy(folder: Path, names: Iterable[str], target: Path, *, link: bool = True) -> None:
     """Copy the named files; with `link`, as hard links where the file system allows."""
     target.mkdir(parents=True, exist_ok=True)
-    made = {target}
+    made = {""}
     for name in names:
-        source, path = folder / name, target / name
-        if path.parent not in made:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            made.add(path.parent)
+        source, path = f"{folder}/{name}", f"{target}/{name}"  # a Path costs more than a link
+        if (parent := name.rpartition("/")[0]) not in made:
+            (target / parent).mkdir(parents=True, exist_ok=True)
+            made.add(parent)
         if link:
             try:
                 os.link(source, path, follow_symlinks=False)
