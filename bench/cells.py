@@ -110,7 +110,7 @@ class Trial:
 def aiter(scratch: Path, rounds: int) -> Iterator[Row]:
     trial = Trial(scratch, "aiter", "rocm6.4-debian", "amd-aiter==0.1.7.post2.dev18")
     try:
-        yield from trial.rows("aiter/fused_moe.py")
+        yield from trial.rows("aiter/ops/quant.py")
         open_source(_ENGINE, Store.default())
         good = f"git+{trial.repo.path.as_uri()}@{trial.commit}"
         check = [*KMATRIX, "check", "--engine", _ENGINE, "--library"]

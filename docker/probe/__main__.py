@@ -1,6 +1,7 @@
 """`python3 probe` runs the job.json beside this folder; `python3 probe FOLDER` is one case.
 
 `python3 probe --rounds` times kernels, as often as it is asked to.
+`python3 probe --ahead MODULE...` imports those, and forks for each case.
 """
 
 import sys
@@ -12,6 +13,12 @@ if sys.argv[1:] == ["--rounds"]:
     from probe.gpu.rounds import main as rounds
 
     rounds()
+elif sys.argv[1:2] == ["--ahead"]:
+    from probe.ahead import serve
+    from probe.child import main as child
+
+    modules, sys.argv[1:] = sys.argv[2:], []
+    serve(modules, child)
 elif len(sys.argv) > 1:
     from probe.child import main as child
 

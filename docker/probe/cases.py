@@ -15,7 +15,7 @@ def check(runner: Runner) -> list[Case]:
 
     def run(item: tuple[str, str | None]) -> Case:
         name = item[0].removeprefix("check_")
-        return runner.run(name, "probe.cases:call", module, item[0], arch=item[1])
+        return runner.run(name, "probe.cases:call", module, item[0], arch=item[1], ahead=True)
 
     return runner.each(run, [(name, arch) for name in names for arch in archs])
 

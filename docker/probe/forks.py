@@ -1,5 +1,6 @@
 """Many small trials from one warm process: a fork each, so that none disturbs another."""
 
+import gc
 import json
 import os
 import signal
@@ -22,6 +23,7 @@ def fork_each(
     waiting = list(enumerate(names))[::-1]
     running: dict[int, tuple[int, float]] = {}
     results = {}
+    gc.freeze()  # or a collection in a fork copies the whole heap
     while waiting or running:
         while waiting and len(running) < (width or context.job["jobs"]):
             index, name = waiting.pop()

@@ -22,13 +22,16 @@ def check(runner: Runner) -> list[Case]:
     def run(arch: str | None) -> Case:
         if arch:
             return runner.run(job["module"], "probe.imports:package", arch=arch)
-        return {**runner.run(homeless, "probe.imports:package", home=False), "required": False}
+        case = runner.run(homeless, "probe.imports:package", home=False, ahead=True)
+        return {**case, "required": False}
 
     cases = runner.each(run, [*job["archs"], None])
     working = [case["arch"] for case in cases if case["arch"] and case["status"] == "passed"]
     if working:
         limit = job["timeout"] * 20
-        sweep = runner.run("submodules", "probe.imports:sweep", arch=working[0], timeout=limit)
+        sweep = runner.run(
+            "submodules", "probe.imports:sweep", arch=working[0], timeout=limit, ahead=True
+        )
         cases += _sorted_out(runner, sweep["value"]) if sweep["status"] == "passed" else [sweep]
     for case in cases:
         if case.get("cause") == NEEDS_GPU:

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+from probe.ahead import Forked, Server
 from probe.causes import ending, error_lines
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -64,6 +66,8 @@ class Runner:
         self.fault = ""  # the machine's, not the library's
         self.mistake = ""  # the user's
         self._children: set[int] = set()
+        self._servers: dict[str, Server] = {}
+        self._guard = threading.Lock()
 
     def stop(self) -> None:
         for pid in list(self._children):
@@ -97,11 +101,13 @@ class Runner:
         timeout: float | None = None,
         prepare: bool = True,
         home: bool = True,
+        ahead: bool = False,
     ) -> Case:
-        """Call `module:function(context, *arguments)` in a child. It may return any JSON."""
-        folder = Path(tempfile.mkdtemp(prefix="kmatrix-"))
-        if self._user:
-            os.chown(folder, NOBODY, NOBODY)
+        """Call `module:function(context, *arguments)` in a child. It may return any JSON.
+
+        With `ahead`, the child may have the recipe's slow modules loaded already.
+        """
+        folder = self._folder()
         prepare = prepare and not self.job.get("gpu")  # a real device needs no stand-in
         pretended = arch or next(iter(self.job["archs"]), "")
         call = {"target": target, "arguments": arguments, "arch": pretended, "prepare": prepare}
@@ -110,7 +116,10 @@ class Runner:
         started, kills = time.monotonic(), oom_kills()
         print(f"running {name}{f' for {arch}' if arch else ''}", file=sys.stderr, flush=True)
         env = self._environment(pretended, prepare, folder) | {"HOME": str(folder) if home else "/"}
-        status = self._wait(folder, env, limit)
+        forked = None
+        if ahead and self.job.get("ahead") and not self.job.get("gpu"):
+            forked = self._server(pretended).fork(folder, {"HOME": env["HOME"]}, limit)
+        status = self._wait(forked or self._start([str(folder)], folder, env), limit)
         output = (folder / "output").read_bytes()[-200_000:].decode(errors="replace")
         case = _result(folder, status, limit, output)
         self.notes.update(case.pop("notes", ()))
@@ -139,19 +148,40 @@ class Runner:
             self.notes.update(f"used a stand-in for {each.name}" for each in standins.iterdir())
         return env
 
-    def _wait(self, folder: Path, env: dict[str, str], limit: float) -> int | None:
-        """The child's exit status, or None if it had to be stopped."""
+    def _folder(self) -> Path:
+        folder = Path(tempfile.mkdtemp(prefix="kmatrix-"))
+        (folder / "output").touch()
+        for path in (folder, folder / "output") if self._user else ():
+            os.chown(path, NOBODY, NOBODY)
+        return folder
+
+    def _server(self, arch: str) -> Server:
+        with self._guard:
+            if arch not in self._servers:
+                folder = self._folder()
+                env = self._environment(arch, True, folder) | {"HOME": str(folder)}
+                process = self._start(["--ahead", *self.job["ahead"]], folder, env, piped=True)
+                self._children.add(process.pid)
+                self._servers[arch] = Server(process)
+            return self._servers[arch]
+
+    def _start(
+        self, arguments: list[str], folder: Path, env: dict[str, str], *, piped: bool = False
+    ) -> "subprocess.Popen[bytes]":
         with (folder / "output").open("wb") as output:
-            child = subprocess.Popen(
-                [sys.executable, str(ROOT / "probe"), str(folder)],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
+            return subprocess.Popen(
+                [sys.executable, str(ROOT / "probe"), *arguments],
+                stdin=subprocess.PIPE if piped else subprocess.DEVNULL,
+                stdout=subprocess.PIPE if piped else output,
                 stderr=output,
                 cwd=folder,
                 env=env,
                 start_new_session=True,
                 **self._user,
             )
+
+    def _wait(self, child: "subprocess.Popen[bytes] | Forked", limit: float) -> int | None:
+        """The child's exit status, or None if it had to be stopped."""
         self._children.add(child.pid)
         try:
             return child.wait(limit)

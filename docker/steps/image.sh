@@ -3,11 +3,19 @@ set -eu
 umask 022
 . /kmatrix/steps/install.sh
 install -D -m 644 /kmatrix/job/build.json /usr/share/kmatrix/build.json
+scratch=$(mktemp -d)
 
-if [ -e /kmatrix/recipe/warm.sh ]; then
-    scratch=$(mktemp -d)
-    # A library that cannot be imported still gets its image: the ladder says why, inside it.
-    HOME=$scratch TMPDIR=$scratch python3 -I -S /kmatrix/steps/watch.py /kmatrix/recipe/warm.sh ||
-        echo "warm.sh failed; going on"
-    rm -rf "$scratch"
+warm() {
+    [ -e /kmatrix/recipe/warm.sh ] || return 0
+    HOME=$scratch TMPDIR=$scratch python3 -I -S /kmatrix/steps/watch.py /kmatrix/recipe/warm.sh
+}
+
+# Not beside other wheels: they may replace what warm.sh loads meanwhile.
+if [ "${KMATRIX_WARM_EARLY:-}" = 1 ] && [ "$(wc -l </kmatrix/job/wheels.txt)" = 1 ]; then
+    { add_wheels >&2 && touch "$scratch/.installed"; } | warm
+    [ -e "$scratch/.installed" ]
+else
+    add_wheels
+    warm </dev/null
 fi
+rm -rf "$scratch"

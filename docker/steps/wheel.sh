@@ -1,6 +1,7 @@
 # Run the recipe's build.sh on a copy of the source. docs/libraries.md lists what it may rely on.
 set -eu
 . /kmatrix/steps/install.sh
+add_wheels
 export KMATRIX_OUT=/kmatrix-out PIP_NO_INDEX=1
 PATH=/kmatrix/steps/bin:$PATH
 # Copying thousands of headers is slow on an overlay. A prebuild writes too much for memory.

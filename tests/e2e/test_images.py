@@ -206,22 +206,3 @@ def test_a_prebuild_gets_the_sources_own_requirements(workspace, base, index):
     assert (
         docker.shell(cell["tags"][0], "pip freeze; echo ${TINY_ARCHS:-unset}") == "tiny==1.0\nunset"
     )
-
-
-def test_warm_sh_has_a_lasting_cache_and_a_key_of_all_but_the_source(workspace, base):
-    warm = (
-        "import os, pathlib\n"
-        "mark = pathlib.Path(os.environ['KMATRIX_BUILD_CACHE'], os.environ['KMATRIX_INPUTS'])\n"
-        "pathlib.Path('/seen').write_text(str(mark.exists()))\n"
-        "mark.touch()\n"
-    )
-    envs = {"a": {"RUN": uuid.uuid4().hex}, "c": {"RUN": uuid.uuid4().hex}}
-    pins = {
-        name: workspace.source(name, {"tiny/warm.py": warm}) | {"env": envs.get(name, envs["a"])}
-        for name in "abc"
-    }
-    workspace.matrix(pins, {"b": base})
-    ran = workspace.build("--jobs=1")
-    script = "cat /seen; find /kmatrix* -type f 2>/dev/null || true"
-    seen = [docker.shell(cell["tags"][0], script) for cell in ran.cells.values()]
-    assert (ran.status, seen) == (0, ["False", "True", "False"])

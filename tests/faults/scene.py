@@ -81,7 +81,7 @@ class Scene(contextlib.ExitStack):
         }
         self.workspace.env |= self.own.env | {
             "PIP_INDEX_URL": index.url.replace(str(index.port), str(packages.port)),
-            "PIP_EXTRA_INDEX_URL": "",
+            "PIP_EXTRA_INDEX_URL": " ",
         }
         hook = _IN_EACH_CHECK.format(pause=pause("STAGE"))
         site = "$(python3 -c 'import site; print(site.getsitepackages()[0])')"

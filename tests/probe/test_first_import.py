@@ -42,10 +42,12 @@ def install(tmp_path_factory):
         hashes = {name: hashlib.sha256(text.encode()).digest() for name, text in files.items()}
         rows = [f"{n},sha256={base64.urlsafe_b64encode(h).decode()},\n" for n, h in hashes.items()]
         write_files(site / "amd_aiter-1.dist-info", {"RECORD": "".join(rows)})
-        env = {"KMATRIX_BUILD_CACHE": str(cache), "KMATRIX_INPUTS": "a", "GPU_ARCHS": "gfx942"}
+        env = {"KMATRIX_BUILD_CACHE": str(cache), "KMATRIX_INPUTS": "a", "KMATRIX_ARCHS": "gfx942"}
         env = os.environ | env | {"PYTHONPATH": str(site)} | variables
-        command = [sys.executable, DOCKER / "libraries/aiter/first_import.py", site / "aiter/jit"]
-        done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+        command = [sys.executable, DOCKER / "libraries/aiter/first_import.py"]
+        done = subprocess.run(
+            command, env=env, input="", capture_output=True, text=True, check=False
+        )
         modules = {path.name: path.read_bytes() for path in site.glob("aiter/jit/*.so")}
         return done.returncode, "compiling" in done.stdout, modules
 
@@ -71,7 +73,7 @@ def test_a_module_is_reused_after_a_change_to_other_python(install):
         ({"aiter/enum.py": PACKAGE["aiter/enum.py"] + "\nflags = 1"}, {}),
         ({}, {"KMATRIX_INPUTS": "b"}),
         ({}, {"KMATRIX_INPUTS": ""}),
-        ({}, {"GPU_ARCHS": "gfx950"}),
+        ({}, {"KMATRIX_ARCHS": "gfx950"}),
     ],
 )
 def test_it_is_compiled_again_when_an_input_changes(install, changes, variables):

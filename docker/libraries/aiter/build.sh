@@ -26,7 +26,8 @@ else
 fi
 
 # pip would run setup.py twice, and each run copies Composable Kernel and compiles any prebuild.
-python3 setup.py --quiet bdist_wheel --dist-dir "$KMATRIX_OUT"
+# Its warnings are hundreds of pages, one for each folder of data.
+python3 -W ignore setup.py --quiet bdist_wheel --dist-dir "$KMATRIX_OUT"
 
 # setup.py exits 0 when it leaves the prebuild out.
 if [ "$KMATRIX_PREBUILD" = 1 ]; then

@@ -4,18 +4,20 @@ A module's inputs are the image below it, every file of the wheel that is not Py
 that builds modules (`aiter/jit`, `aiter_meta`), and any other Python that names this module.
 """
 
+import contextlib
 import hashlib
 import importlib.metadata
+import importlib.util
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 
 KEPT = 20  # sets of inputs
-_IMPORT = "import aiter, shutil, sys; shutil.copyfile('/proc/self/maps', sys.argv[1])"
+_AHEAD = ("torch", "torch._dynamo", "pandas")  # most of the time that importing AITER takes
 
 
 def _hashed(*parts: object) -> str:
@@ -25,7 +27,7 @@ def _hashed(*parts: object) -> str:
 def inputs(site: Path) -> tuple[str, Callable[[str], str]]:
     """The key of what all modules share, and a function for the key of each one's own."""
     listed = (each.files or () for each in importlib.metadata.distributions(path=[str(site)]))
-    wheel = next(files for files in listed if Path("aiter/__init__.py") in map(Path, files))
+    wheel = next(files for files in listed if "aiter/__init__.py" in map(str, files))
     sources = (f for f in wheel if f.suffix != ".pyc" and ".dist-info/" not in str(f))
     hashes = {str(f): f.hash.value for f in sources if f.hash}
     python = sorted(
@@ -45,11 +47,22 @@ def inputs(site: Path) -> tuple[str, Callable[[str], str]]:
 def loaded_by_import() -> str | None:
     """The memory map of a process that has imported it; None if that failed."""
     with tempfile.NamedTemporaryFile("r") as maps:
-        done = subprocess.run([sys.executable, "-c", _IMPORT, maps.name], check=False)
-        return None if done.returncode else maps.read()
+        sys.stdout.flush()
+        if not (child := os.fork()):
+            try:
+                importlib.import_module("aiter")
+                shutil.copyfile("/proc/self/maps", maps.name)
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                sys.stdout.flush()
+                os._exit(0)
+        os.waitpid(child, 0)
+        return maps.read() or None
 
 
-def main(jit: Path) -> bool:
+def import_for(archs: str, jit: Path) -> bool:
+    os.environ["GPU_ARCHS"] = archs
     if not os.environ.get("KMATRIX_INPUTS"):
         return loaded_by_import() is not None
     shared, own = inputs(jit.parents[1])
@@ -75,5 +88,20 @@ def main(jit: Path) -> bool:
     return True
 
 
+def main() -> bool:
+    for name in _AHEAD:
+        with contextlib.suppress(Exception):  # AITER's own import will say it
+            importlib.import_module(name)
+    sys.stdin.read()  # it ends when the wheel is installed
+    importlib.invalidate_caches()
+    if not (spec := importlib.util.find_spec("aiter")) or not spec.origin:
+        return False
+    # For every arch, or AITER of 2026 compiles it again. Commits of mid-2025 take only one.
+    archs, jit = os.environ["KMATRIX_ARCHS"].split(), Path(spec.origin).with_name("jit")
+    return any(import_for(each, jit) for each in dict.fromkeys([";".join(archs), archs[0]]))
+
+
 if __name__ == "__main__":
-    sys.exit(not main(Path(sys.argv[1])))
+    status = not main()
+    sys.stdout.flush()
+    os._exit(status)  # torch takes a second to shut down

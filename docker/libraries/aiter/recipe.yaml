@@ -8,6 +8,13 @@ build_requires: [setuptools, setuptools_scm, vcs_versioning, wheel, packaging, p
                  jinja2, pyyaml]
 # A prebuild compiles with this commit's own pybind11 and flydsl, which are pinned only here.
 prebuild_requirements: requirements.txt
+# Nine tenths of its files. The last two are their places in an sdist.
+carried:
+  3rdparty: aiter_meta/3rdparty
+  hsa: aiter_meta/hsa
+  aiter_meta/3rdparty: aiter_meta/3rdparty
+  aiter_meta/hsa: aiter_meta/hsa
+warm_early: true
 # AITER compiles at run time with these, and does not declare them. Triton must be the base's.
 requires: [ninja, jinja2, packaging, setuptools]
 # Made on import, in ~/.aiter by default. `docker run --user` gives no home that can be written.
@@ -15,6 +22,7 @@ env: {AITER_ROOT_DIR: /var/tmp/aiter}
 memory: {build: 3, prebuild: 24}
 required: [identity, linkage, imports, compile, kernels-cpu]
 preload: [torch]
+ahead: [torch, torch._dynamo, pandas, triton]
 # What AITER has had from May 2025 on, and what engines start from.
 core:
   - aiter:ActivationType

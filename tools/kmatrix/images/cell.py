@@ -2,8 +2,10 @@
 
 import json
 import tomllib
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
@@ -11,6 +13,8 @@ from packaging.utils import parse_wheel_filename
 from kmatrix.errors import BuildError
 from kmatrix.images import probe
 from kmatrix.images.bases import BaseBuilder
+from kmatrix.images.carried import Carried
+from kmatrix.images.graft import graft
 from kmatrix.images.inventory import Inventory
 from kmatrix.images.labels import labels
 from kmatrix.images.plan import Plan
@@ -49,9 +53,25 @@ class CellBuilder:
         store = self.bases.shop.store
         if self.plan.cell.pin.warm:
             self._warm.gpus()  # a host with none finds out before anything is built
-        if not store.path("wheels", self.plan.wheel_key).is_dir() and not self.tree:
+        if (kept := store.path("wheels", self.plan.wheel_key)).is_dir():
+            return next(kept.glob("*.whl"))
+        if not self.tree:
             return releases.file(self.plan.cell.source, self.plan.source, self._suited(), store)
-        return next(store.ensure("wheels", self.plan.wheel_key, self._compile).glob("*.whl"))
+        carried = Carried(self.plan, self.tree, store)
+        made = store.ensure("wheels", self.plan.wheel_key, partial(self._make_wheel, carried))
+        carried.remember(wheel := next(made.glob("*.whl")))
+        return wheel
+
+    def _make_wheel(self, carried: Carried, output: Path) -> None:
+        if earlier := carried.earlier():
+            # Only a build of the whole source may say that the source does not build.
+            with suppress(BuildError, ValueError), self.bases.shop.store.scratch() as rest:
+                self._compile(rest, partial(carried.copy_the_rest, earlier))
+                wheel = next(rest.glob("*.whl"))
+                graft(wheel, earlier, whole := rest / "whole")
+                whole.rename(output / wheel.name)
+                return
+        self._compile(output)
 
     def image(self, wheel: Wheel, tag: str) -> None:
         shop = self.bases.shop
@@ -89,6 +109,7 @@ class CellBuilder:
         step = self._step("image", self.plan.cold_fingerprint, "building the image", env)
         added = self._wheels_for(requires)
         inputs = {"KMATRIX_INPUTS": self._inputs(env, added)}
+        inputs |= {"KMATRIX_WARM_EARLY": "1"} if spec.warm_early else {}
         step = replace(step, variables={**step.variables, **inputs})
         with shop.context() as context:
             self._fill(context, [*added, wheel.path])
@@ -103,7 +124,7 @@ class CellBuilder:
         wheels = sorted(map(file_digest, added))
         return digest([base, env, wheels, cell.base.archs, cell.recipe.build_files])[:24]
 
-    def _compile(self, output: Path) -> None:
+    def _compile(self, output: Path, copy_source: Callable[[Path], None] | None = None) -> None:
         cell, shop, tree = self.plan.cell, self.bases.shop, self.tree
         assert tree
         spec = cell.recipe.spec
@@ -114,7 +135,7 @@ class CellBuilder:
             wanted += _listed_requirements(tree.path / spec.prebuild_requirements)
         with shop.context() as context:
             self._fill(context, self._wheels_for(wanted))
-            tree.copy_to(context.path / "src")
+            (copy_source or tree.copy_to)(context.path / "src")
             shop.run(step, context, self.bases.activity, output=output)
 
     def _step(self, target: str, key: str, doing: str, env: dict[str, str]) -> Step:

@@ -47,6 +47,7 @@ class Library:
             "core": self.spec["core"] if check == "imports" else [],
             "timeout": self.spec["timeouts"].get(check, _SECONDS.get(check, 180.0)),
         }
+        job |= {"ahead": self.spec["ahead"]} if self.spec["ahead"] else {}
         return job | ({"caches": self.spec["caches"]} if check == "kernels-gpu" else {})
 
 

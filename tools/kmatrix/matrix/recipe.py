@@ -40,11 +40,14 @@ class RecipeFile(v.Model):
     arch_variable: v.Variable | None = None
     build_requires: v.Many[v.Requirement] = ()
     prebuild_requirements: v.Line | None = None
+    carried: dict[v.Inside, v.Inside] = {}
+    warm_early: bool = False
     requires: v.Many[v.Requirement] = ()
     env: v.Environment = {}
     memory: Memory = Memory()
     required: v.Many[Check] = ("identity", "linkage", "imports")
     preload: v.Many[v.Word] = ()
+    ahead: v.Many[v.Word] = ()
     core: v.Many[v.Word] = ()
     timeouts: dict[Check, PositiveFloat] = {}
     vendored: v.Many[v.Word] = ()

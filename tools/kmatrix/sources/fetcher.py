@@ -22,9 +22,11 @@ class Tree:
     notes: tuple[str, ...] = ()
     stored: bool = True  # False: it is the user's own folder
 
+    def names(self) -> list[str]:
+        return list(folder.walk(self.path)) if self.stored else folder.files(self.path)
+
     def copy_to(self, target: Path) -> None:
-        names = folder.walk(self.path) if self.stored else folder.files(self.path)
-        folder.copy(self.path, names, target, link=self.stored)
+        folder.copy(self.path, self.names(), target, link=self.stored)
 
 
 def source_key(source: Source, entry: Entry) -> str:

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
+from itertools import groupby
 
 from kmatrix.errors import BuildError, UnreachableError
 from kmatrix.host import gpus, probe
@@ -19,19 +20,21 @@ from kmatrix.verify.questions import Engine, Question, answers, asked_of, judged
 from kmatrix.verify.subject import Subject
 
 _Found = dict[str, Record | str]
-# Timings must have the machine to themselves.
-_TOGETHER = [
-    ("identity", "linkage"),
-    ("imports",),
-    ("compile", "contract", "kernels-cpu"),
-    (ON_DEVICE,),
-]
+# The contract is judged with what identity and imports saw, even where they failed.
+_AFTER = NEEDS | {"contract": ("identity", "imports")}
 
 
 def _with_needs(check: str) -> set[str]:
-    # The contract is judged with what identity and imports saw, even where they failed.
-    needs = ("identity", "imports") if check == "contract" else NEEDS.get(check, ())
-    return {check}.union(*map(_with_needs, needs))
+    return {check}.union(*map(_with_needs, _AFTER.get(check, ())))
+
+
+def _rungs(*, overlap: bool) -> list[list[str]]:
+    """The checks in turns. Timings must have the machine to themselves."""
+
+    def turn(check: str) -> object:
+        return _with_needs(check) - {check} if overlap and check != ON_DEVICE else check
+
+    return [list(checks) for _, checks in groupby(LADDER, turn)]
 
 
 def on_gpus(question: Question, at_hand: Sequence[gpus.Gpu]) -> list[Question]:
@@ -64,7 +67,7 @@ class Ladder:
                 for check, answer in stored.items()
                 if isinstance(answer, str) or check == ON_DEVICE or not again
             }
-            for rung in _TOGETHER if overlap else [(check,) for check in LADDER]:
+            for rung in _rungs(overlap=overlap):
                 due = [
                     question
                     for check in rung
