@@ -140,10 +140,10 @@ def doctor(workspace):
         ({"aliases": {"stable": "tiny-gone-b"}}, "no cell is 'tiny-gone-b'"),
     ],
 )
-def test_list_and_doctor_refuse_a_name_that_is_no_cells(workspace, doctor, more, said):
+def test_list_and_doctor_warn_of_a_name_that_is_no_cells(workspace, doctor, more, said):
     workspace.matrix({"a": {"path": "."}}, BASES, **more)
     ran, item = workspace.run("list"), doctor()["matrix"]
-    assert (ran.status, item["status"]) == (2, "missing")
+    assert (ran.status, item["status"]) == (0, "warning")
     assert said in ran.err and said in item["detail"]
 
 

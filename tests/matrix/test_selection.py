@@ -41,4 +41,4 @@ def test_selecting_nothing_is_an_error(read, selection, said):
 
 def test_a_default_that_matches_nothing_is_placed(read):
     with pytest.raises(InputError, match=r"yaml:2: default: no cell matches"):
-        read("bases:", "default: gone\nbases:")
+        Selection().apply(read("bases:", "default: gone\nbases:"))

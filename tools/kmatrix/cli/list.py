@@ -46,6 +46,8 @@ def run(args: argparse.Namespace, context: Context) -> int:
     if args.format != "github" and (args.per or args.runners or args.fitting):
         raise InputError("--for, --runners and --fitting go with --format github")
     project = context.project()
+    for mistake in project.mistakes():
+        context.say(f"warning: {mistake}")
     cells = Selection(args.cells, args.platform, everything=True).apply(project.matrix)
     if args.changed_since is not None:
         from kmatrix.pipeline.jobs import changes

@@ -70,7 +70,7 @@ def _repository(given: str | None, context: Context) -> str:
     from kmatrix.pipeline.project import repository_name
 
     name = repository_name(given, None)
-    if not name and (context.matrix.exists() or context.matrix != Context().matrix):
+    if not name and context.has_matrix:
         name = repository_name(None, Matrix.read(context.matrix))
     if not name:
         hint = "name it, as in `kmatrix pull ghcr.io/example/kernels`, or set KMATRIX_REPOSITORY"

@@ -60,12 +60,10 @@ class Matrix:
         cells = _unique(document, list(islice(_cross(document, file), MAX_CELLS + 1)))
         if len(cells) > MAX_CELLS:
             raise document.error(("libraries",), f"pins and bases make over {MAX_CELLS} cells")
-        names = [cell.id for cell in cells]
-        for key, globs in (("exclude", [r.cell for r in file.exclude]), ("default", file.default)):
-            for index, glob in enumerate(globs):
-                if not any(fnmatchcase(name, glob) for name in names):
-                    message = f"{key}: no cell matches {glob!r}"
-                    raise document.error((key, index), message, suggest(glob, names))
+        for index, rule in enumerate(file.exclude):
+            if not any(fnmatchcase(cell.id, rule.cell) for cell in cells):
+                hint = suggest(rule.cell, (cell.id for cell in cells))
+                raise document.error(("exclude", index), f"no cell matches {rule.cell!r}", hint)
         excluded = {
             cell.id: rule.reason
             for rule in reversed(file.exclude)

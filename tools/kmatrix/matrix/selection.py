@@ -31,7 +31,7 @@ class Selection:
         elif self.trials:
             chosen = [cell for cell in on_platform if cell.trial]
         else:
-            chosen = _matching(on_platform, matrix.file.default or ["*"])
+            chosen = _matching(on_platform, default_globs(matrix))
         if not chosen:
             which = f"{self.platform} cell" if self.platform else "cell"
             hint = "name cells, or pass --all" if on_platform else "add a base and a pin"
@@ -44,6 +44,15 @@ class Selection:
 
 def _matching(cells: Sequence[Cell], globs: Sequence[str]) -> list[Cell]:
     return [cell for cell in cells if any(fnmatchcase(cell.id, glob) for glob in globs)]
+
+
+def default_globs(matrix: Matrix) -> Sequence[str]:
+    names = [cell.id for cell in matrix.cells] + list(matrix.excluded)
+    for index, glob in enumerate(matrix.file.default):
+        if not any(fnmatchcase(name, glob) for name in names):
+            message = f"default: no cell matches {glob!r}"
+            raise matrix.document.error(("default", index), message, suggest(glob, names))
+    return matrix.file.default or ["*"]
 
 
 def _no_match(matrix: Matrix, glob: str, platform: str | None) -> InputError:

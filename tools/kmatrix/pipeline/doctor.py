@@ -58,11 +58,17 @@ def examine(store: Store, matrix: Path | None) -> Iterator[Item]:
     found = dict.fromkeys(f"{gpu.name} ({gpu.arch})" for gpu in gpus.detect())
     yield Item("gpu", "ok", ", ".join(found) or "none; cells can reach cpu-verified")
     if matrix:
-        yield _tried("matrix", lambda: _cells(Project.open(matrix, store)))
+        yield _matrix(matrix, store)
 
 
-def _cells(project: Project) -> str:
-    return f"{counted(len(project.matrix.cells), 'cell')} in {project.matrix.path}"
+def _matrix(path: Path, store: Store) -> Item:
+    try:
+        project = Project.open(path, store)
+    except KmatrixError as error:
+        return Item("matrix", "missing", error.message, error.hint)
+    for mistake in project.mistakes():
+        return Item("matrix", "warning", mistake.message, mistake.hint)
+    return Item("matrix", "ok", f"{counted(len(project.matrix.cells), 'cell')} in {path}")
 
 
 def _tried(name: str, describe: Callable[[], str]) -> Item:

@@ -1,18 +1,19 @@
 """One matrix with its lock and the store, and what they already know of a cell."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kmatrix.errors import KmatrixError, UnreachableError, suggest
+from kmatrix.errors import InputError, KmatrixError, UnreachableError
 from kmatrix.images import origin
 from kmatrix.images.origin import Root
 from kmatrix.images.plan import Plan
 from kmatrix.matrix.cells import Cell, Matrix
 from kmatrix.matrix.lock import Lock, Slot
+from kmatrix.matrix.selection import default_globs
 from kmatrix.matrix.source import Entry, Source
 from kmatrix.once import Once
 from kmatrix.sources import Fetcher, Tree, source_key
@@ -37,10 +38,7 @@ class Project:
 
     @classmethod
     def open(cls, path: Path, store: Store, *, packages_only: bool = False) -> "Project":
-        matrix = Matrix.read(path)
-        if matrix.file.aliases:
-            _check_aliases(matrix)
-        return cls(matrix, Lock.read(Lock.beside(path)), store, packages_only)
+        return cls(Matrix.read(path), Lock.read(Lock.beside(path)), store, packages_only)
 
     @property
     def lock_path(self) -> Path:
@@ -50,19 +48,18 @@ class Project:
     def fetcher(self) -> Fetcher:
         return Fetcher(self.store, self.packages_only)
 
+    def mistakes(self) -> Iterator[InputError]:
+        """Those in keys that only some commands use, and that therefore stop only those."""
+        checks: list[Callable[[Matrix], object]] = [default_globs]
+        if self.matrix.file.aliases:
+            from kmatrix.pipeline.publish import check_aliases
 
-def _check_aliases(matrix: Matrix) -> None:
-    from kmatrix.pipeline.publishing.tags import may_be_alias
-
-    names = {*(cell.id for cell in matrix.cells), *matrix.excluded}
-    for alias, cell in matrix.file.aliases.items():
-        place = ("aliases", alias)
-        if alias in names or not may_be_alias(alias):
-            message = f"the alias {alias!r} is a cell's name or a tag that kmatrix keeps for itself"
-            raise matrix.document.error(place, message, "choose another name")
-        if cell not in names:
-            hint = "an alias takes one cell's name" if {*cell} & {*"*?"} else suggest(cell, names)
-            raise matrix.document.error(place, f"no cell is {cell!r}", hint)
+            checks.append(check_aliases)
+        for check in checks:
+            try:
+                check(self.matrix)
+            except InputError as error:
+                yield error
 
 
 def repository_name(flag: str | None, matrix: Matrix | None) -> str | None:
