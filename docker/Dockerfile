@@ -4,6 +4,7 @@
 # BuildKit 0.8 sets the network for a whole build. Only system, base and resolved are online.
 # The context is mounted and never copied, so no layer keeps a checkout or a setting.
 # Where a stage says "kmatrix: settings", the matrix's `env` and `path` go in as ENV lines.
+# What is copied out lies two folders deep: BuildKit scans the whole folder above it.
 ARG PARENT=scratch
 
 # A Debian root from unpacked packages, for hosts that cannot pull one.
@@ -45,7 +46,7 @@ RUN --mount=type=bind,target=/kmatrix \
     ["/bin/sh", "/kmatrix/steps/online.sh", "resolve.sh"]
 
 FROM scratch AS resolved
-COPY --from=resolve /kmatrix-out/ /
+COPY --from=resolve /kmatrix-out/files/ /
 
 FROM ${PARENT} AS compile
 USER 0:0
@@ -56,7 +57,7 @@ RUN --mount=type=bind,target=/kmatrix \
     ["/bin/sh", "/kmatrix/steps/wheel.sh"]
 
 FROM scratch AS wheel
-COPY --from=compile /kmatrix-out/ /
+COPY --from=compile /kmatrix-out/files/ /
 
 FROM ${PARENT} AS image
 ARG PARENT_USER

@@ -1,7 +1,7 @@
 """Fetch the wheels that the base lacks for the next, offline stage of a bake.
 
 The host's own modules are lent, so that this decides as `kmatrix build` does. What it leaves in
-/kmatrix-more is laid over that stage's context.
+/kmatrix-out/more is laid over that stage's context.
 """
 
 import json
@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-JOB, MORE = Path("/kmatrix/job"), Path("/kmatrix-more")
+JOB, MORE = Path("/kmatrix/job"), Path("/kmatrix-out/more")
 
 
 def main() -> None:
@@ -34,7 +34,7 @@ def main() -> None:
         downloading = {**os.environ, "KMATRIX_DOWNLOAD": "1"}
         if subprocess.call(["sh", "/kmatrix/steps/resolve.sh"], env=downloading):
             sys.exit(1)
-        for wheel in Path("/kmatrix-out").glob("*.whl"):
+        for wheel in Path("/kmatrix-out/files").glob("*.whl"):
             shutil.move(wheel, MORE / "wheels")
     names = sorted(wheel.name.split("-")[:2] for wheel in (MORE / "wheels").iterdir())
     write_lines(MORE / "job" / "wheels.txt", ["==".join(each) for each in names])

@@ -1,16 +1,16 @@
 # Ask pip what it would add here. Wheels only: an sdist would run its own code while online.
 set -eu
-mkdir /kmatrix-out
+mkdir -p /kmatrix-out/files
 /kmatrix/steps/bin/pip install --dry-run --only-binary :all: --report /tmp/report.json \
     -r /kmatrix/job/requirements.txt -c /kmatrix/job/constraints.txt
-python3 - >/kmatrix-out/packages.txt <<'PYTHON'
+python3 - >/kmatrix-out/files/packages.txt <<'PYTHON'
 import json
 
 for item in json.load(open("/tmp/report.json"))["install"]:
     name, version = item["metadata"]["name"], item["metadata"]["version"]
     print(f"{name} @ {item['download_info']['url']}" if item["is_direct"] else f"{name}=={version}")
 PYTHON
-if [ "$KMATRIX_DOWNLOAD" = 1 ] && [ -s /kmatrix-out/packages.txt ]; then
+if [ "$KMATRIX_DOWNLOAD" = 1 ] && [ -s /kmatrix-out/files/packages.txt ]; then
     /kmatrix/steps/bin/pip download --no-deps --only-binary :all: \
-        --dest /kmatrix-out -r /kmatrix-out/packages.txt
+        --dest /kmatrix-out/files -r /kmatrix-out/packages.txt
 fi

@@ -2,7 +2,7 @@
 set -eu
 . /kmatrix/steps/install.sh
 add_wheels
-export KMATRIX_OUT=/kmatrix-out PIP_NO_INDEX=1
+export KMATRIX_OUT=/kmatrix-out/files PIP_NO_INDEX=1
 PATH=/kmatrix/steps/bin:$PATH
 # Copying thousands of headers is slow on an overlay. A prebuild writes too much for memory.
 tree=/kmatrix-memory/src

@@ -27,7 +27,12 @@ fi
 
 # pip would run setup.py twice, and each run copies Composable Kernel and compiles any prebuild.
 # Its warnings are hundreds of pages, one for each folder of data.
-python3 -W ignore setup.py --quiet bdist_wheel --dist-dir "$KMATRIX_OUT"
+setup() { python3 -W ignore "$@" --quiet bdist_wheel --dist-dir "$KMATRIX_OUT"; }
+# Loading torch is half of the time. Only a prebuild uses it, though old commits import it anyway.
+hidden='import runpy, sys; sys.modules["torch"] = None; runpy.run_path("setup.py", run_name="__main__")'
+if [ "$KMATRIX_PREBUILD" = 1 ] || ! setup -c "$hidden" >/dev/null 2>&1; then
+    setup setup.py
+fi
 
 # setup.py exits 0 when it leaves the prebuild out.
 if [ "$KMATRIX_PREBUILD" = 1 ]; then

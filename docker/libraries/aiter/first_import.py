@@ -5,8 +5,9 @@ that builds modules (`aiter/jit`, `aiter_meta`), and any other Python that names
 """
 
 import contextlib
+import csv
+import gc
 import hashlib
-import importlib.metadata
 import importlib.util
 import os
 import shutil
@@ -26,10 +27,12 @@ def _hashed(*parts: object) -> str:
 
 def inputs(site: Path) -> tuple[str, Callable[[str], str]]:
     """The key of what all modules share, and a function for the key of each one's own."""
-    listed = (each.files or () for each in importlib.metadata.distributions(path=[str(site)]))
-    wheel = next(files for files in listed if "aiter/__init__.py" in map(str, files))
-    sources = (f for f in wheel if f.suffix != ".pyc" and ".dist-info/" not in str(f))
-    hashes = {str(f): f.hash.value for f in sources if f.hash}
+    records = (path.read_text("utf-8") for path in site.glob("*.dist-info/RECORD"))
+    rows = csv.reader(
+        next(each for each in records if "\naiter/__init__.py," in f"\n{each}").splitlines()
+    )
+    sources = (row for row in rows if not row[0].endswith(".pyc") and ".dist-info/" not in row[0])
+    hashes = {name: hashed for name, hashed, _ in sources if hashed}
     python = sorted(
         name
         for name in hashes
@@ -89,6 +92,7 @@ def import_for(archs: str, jit: Path) -> bool:
 
 
 def main() -> bool:
+    gc.disable()  # it would search torch's objects again and again
     for name in _AHEAD:
         with contextlib.suppress(Exception):  # AITER's own import will say it
             importlib.import_module(name)

@@ -4,17 +4,20 @@ The build then runs on the rest of the source. For AITER that is a tenth of the 
 """
 
 import base64
+import hashlib
+import os
 import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from stat import S_ISLNK, S_ISREG
 
 from kmatrix.images.plan import Plan
 from kmatrix.matrix import keys
 from kmatrix.sources import Tree, folder
 from kmatrix.sources.wheels import Wheel
-from kmatrix.store import Store, digest, file_digest
+from kmatrix.store import Store, digest
 
 # They decide which of a folder's files are packed.
 _PACKAGING = ("setup.py", "setup.cfg", "pyproject.toml", "MANIFEST.in")
@@ -55,23 +58,29 @@ class Carried:
 
     def _state(self, name: str) -> _State:
         """A link counts as the file that it names, if that is the source's own."""
-        path = self.tree.path / name
-        if path.is_symlink() and not path.resolve().is_relative_to(self.tree.path.resolve()):
-            return "", False
-        if not path.is_file():
-            return "", False
-        hashed = base64.urlsafe_b64encode(bytes.fromhex(file_digest(path))).decode().rstrip("=")
-        return f"sha256={hashed}", bool(path.stat().st_mode & 0o100)
+        path, root = f"{self.tree.path}/{name}", self.tree.path  # a Path costs more than a hash
+        try:
+            if S_ISLNK(mode := os.lstat(path).st_mode):
+                is_own = Path(os.path.realpath(path)).is_relative_to(root.resolve())
+                mode = Path(path).stat().st_mode if is_own else 0
+            if S_ISREG(mode):
+                with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+                    hashed = base64.urlsafe_b64encode(hashlib.file_digest(file, "sha256").digest())
+                return f"sha256={hashed.decode().rstrip('=')}", bool(mode & 0o100)
+        except OSError:
+            pass  # the build will say it, if it matters
+        return "", False
 
+    @cached_property
     def earlier(self) -> dict[str, Path]:
         """A wheel that holds it, by each unchanged folder's place in the wheel."""
         named = {part.packed: self.store.read_json("carried", part.key) for part in self._parts}
         wheels = {packed: self.store.path(name) for packed, name in named.items() if name}
         return {packed: wheel for packed, wheel in wheels.items() if zipfile.is_zipfile(wheel)}
 
-    def copy_the_rest(self, earlier: Mapping[str, Path], target: Path) -> None:
+    def copy_the_rest(self, target: Path) -> None:
         """Each folder that is left out keeps its own folders, empty, for a build that looks."""
-        left_out = [part for part in self._parts if part.packed in earlier]
+        left_out = [part for part in self._parts if part.packed in self.earlier]
         prefixes = tuple(part.source for part in left_out)
         names = (name for name in self._names if not name.startswith(prefixes))
         folder.copy(self.tree.path, names, target, link=self.tree.stored)
@@ -81,8 +90,9 @@ class Carried:
 
     def remember(self, wheel: Path) -> None:
         """Only the folders of which the wheel holds nothing but unaltered files."""
-        held = Wheel.read(wheel).files if self._parts else {}
-        for part in self._parts:
+        new = [part for part in self._parts if part.packed not in self.earlier]
+        held = Wheel.read(wheel).files if new else {}
+        for part in new:
             hashes = {part.packed + name: state[0] for name, state in part.files.items()}
             packed = {name: sha for name, sha in held.items() if name.startswith(part.packed)}
             if packed and packed.items() <= hashes.items():

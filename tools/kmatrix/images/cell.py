@@ -63,12 +63,12 @@ class CellBuilder:
         return wheel
 
     def _make_wheel(self, carried: Carried, output: Path) -> None:
-        if earlier := carried.earlier():
+        if carried.earlier:
             # Only a build of the whole source may say that the source does not build.
             with suppress(BuildError, ValueError), self.bases.shop.store.scratch() as rest:
-                self._compile(rest, partial(carried.copy_the_rest, earlier))
+                self._compile(rest, carried.copy_the_rest)
                 wheel = next(rest.glob("*.whl"))
-                graft(wheel, earlier, whole := rest / "whole")
+                graft(wheel, carried.earlier, whole := rest / "whole")
                 whole.rename(output / wheel.name)
                 return
         self._compile(output)

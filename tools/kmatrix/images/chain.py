@@ -138,7 +138,7 @@ def _stages(step: Step, *, compiles: bool, isolate: bool) -> str:
     name = step.target
     if step.online:
         return _stage(step, name, name, f"source={name}")
-    library = "COPY --from=compile /kmatrix-out/ /library/\n" * (compiles and name == "image")
+    library = "COPY --from=compile /kmatrix-out/files/ /library/\n" * (compiles and name == "image")
     gather = _stage(step, "resolve", f"{name}-gather", f"from={name}-given,rw")
     ours = "compile" if name == "wheel" else name
     work = _stage(step, ours, ours, f"from={name}-whole")
@@ -147,7 +147,7 @@ def _stages(step: Step, *, compiles: bool, isolate: bool) -> str:
             f"FROM scratch AS {name}-given\nCOPY {name}/ /\n{library}",
             gather.replace('"resolve.sh"', '"gather.sh"'),
             f"FROM scratch AS {name}-whole\nCOPY {name}/ /",
-            f"COPY --from={name}-gather /kmatrix-more/ /\n",
+            f"COPY --from={name}-gather /kmatrix-out/more/ /\n",
             re.sub(r"(?m)^RUN ", "RUN --network=none ", work) if isolate else work,
         ]
     )

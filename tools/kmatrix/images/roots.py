@@ -27,11 +27,12 @@ def identify(shop: Workshop, base: Base, locked: str | None) -> Root:
         suite = debian_suite(base.image)
         if not suite:
             raise
-        if obstacle := bootstrap.obstacle():
+        root = Root("bootstrapped", keys.bootstrap_key(suite, base.cpu, base.epoch))
+        if not shop.daemon.image(tag_of(base, root)) and (obstacle := bootstrap.obstacle()):
             raise UnreachableError(
                 f"{error.message}; nor can it be bootstrapped: {obstacle}"
             ) from error
-        return Root("bootstrapped", keys.bootstrap_key(suite, base.cpu, base.epoch))
+        return root
 
 
 def _in_registry_or_here(shop: Workshop, base: Base, name: str, locked: str | None) -> Root:
