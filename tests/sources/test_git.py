@@ -1,16 +1,19 @@
 import hashlib
 import itertools
+import os
 import random
 import shutil
 from pathlib import Path
 
 import pytest
 
-from kmatrix.errors import BuildError, InputError, UnreachableError
+from kmatrix.errors import BuildError, InputError, MachineError, UnreachableError
 from kmatrix.matrix.source import Source
 from kmatrix.sources import Fetcher, folder, source_key
 from kmatrix.sources.checkout import relative_url
+from kmatrix.sources.history import History
 from kmatrix.store import Store
+from tests.support import conda
 from tests.support.git import Repo
 from tests.support.workspace import write_files
 
@@ -271,3 +274,80 @@ def test_a_tree_is_whole_although_the_last_one_lost_a_file(repo, pin, store):
         {"a": "1", "c": "1"},
         {"a": "1", "b": "1", "c": "2"},
     )
+
+
+def test_the_users_defaults_change_neither_the_store_nor_what_applies(
+    repo, pin, store, tmp_path, monkeypatch
+):
+    (settings := tmp_path / "gitconfig").write_text(
+        "[init]\ndefaultObjectFormat = sha256\ndefaultRefFormat = reftable\n"
+        "[protocol]\nversion = 0\n[apply]\nignoreWhitespace = change\n"
+    )
+    (patch := tmp_path / "p").write_text("--- a/a\n+++ b/a\n@@ -1,2 +1,2 @@\n x  y\n-1\n+2\n")
+    source = pin(commit=repo.commit({"a": "x y\n1\n"}))
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(settings))
+    assert contents(Fetcher(store).open(source)) == {"a": "x y\n1\n"}
+    assert not (Fetcher(store).repository(source).folder / "reftable").exists()
+    with pytest.raises(BuildError, match="does not apply"):
+        Fetcher(store).open(pin(commit=source.commit, patches=(patch,)))
+
+
+def test_a_hooks_variables_keep_us_out_of_its_repository(repo, store, tmp_path, monkeypatch):
+    repo.commit({"a": "1"})
+    theirs = Repo(tmp_path / "theirs").path / ".git"
+    before = sorted(theirs.rglob("*"))
+    for name in ("GIT_OBJECT_DIRECTORY", "GIT_QUARANTINE_PATH"):
+        monkeypatch.setenv(name, str(theirs / "objects"))
+    monkeypatch.setenv("GIT_COMMON_DIR", str(theirs))
+    monkeypatch.setenv("GIT_NAMESPACE", "theirs")
+    assert contents(Fetcher(store).open(Source.parse(f"git+{repo.path}@main"))) == {"a": "1"}
+    assert sorted(theirs.rglob("*")) == before
+
+
+def test_a_shallow_clone_is_read_as_far_as_it_goes(repo, store, tmp_path):
+    commits = [repo.commit({"a": str(number)}) for number in range(3)]
+    repo.git("clone", "--depth=2", f"file://{repo.path}", str(tmp_path / "shallow"))
+    source, fetcher = Source.parse(f"git+{tmp_path}/shallow@main"), Fetcher(store)
+    assert fetcher.resolve(source)["describe"] == f"0.0-2-g{commits[2][:9]}"
+    assert contents(fetcher.open(source)) == {"a": "2"}
+    repo.git("-C", str(tmp_path / "shallow"), "fetch", "--unshallow")
+    history = History(fetcher.repository(source))
+    assert history.first_parents(history.find("main~2").commit, commits[2]) == commits[1:]
+
+
+def test_a_tree_is_that_of_a_clone_and_not_of_an_archive(repo, pin, store):
+    files = {".gitattributes": "a export-ignore\nb export-subst\n", "a": "1", "b": "$Format:%H$"}
+    repo.commit(files, tag="v\u20281")  # a line ends there for Python, and not for git
+    assert contents(Fetcher(store).open(pin(ref="main"))) == files
+
+
+def test_a_sha256_repository_is_refused_and_its_folder_is_not(store, tmp_path, monkeypatch):
+    monkeypatch.setenv("GIT_DEFAULT_HASH", "sha256")
+    (repo := Repo(tmp_path / "lib")).commit({"a": "1"})
+    with pytest.raises(InputError, match="is a SHA-256 repository"):
+        Fetcher(store).resolve(Source.parse(f"git+file://{repo.path}@main"))
+    Fetcher(store).open(Source.parse(str(repo.path))).copy_to(tmp_path / "copy")
+    assert list(folder.walk(tmp_path / "copy")) == ["a"]
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="only root can give a folder away")
+def test_another_users_repository_needs_safe_directory(store, tmp_path, monkeypatch):
+    (repo := Repo(tmp_path / "lib")).commit({"a": "1"})
+    os.chown(repo.path / ".git", 54321, 54321)
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
+    source = Source.parse(f"git+file://{repo.path}@main")
+    with pytest.raises(InputError, match=r"(?s)git refuses.*safe\.directory"):
+        Fetcher(store).open(source)
+    (tmp_path / "gitconfig").write_text("[safe]\ndirectory = *\n")
+    assert contents(Fetcher(store).open(source)) == {"a": "1"}
+
+
+@pytest.mark.slow
+def test_a_git_that_is_too_old_is_blamed_for_what_it_cannot_do(repo, pin, store, monkeypatch):
+    old = Path(conda.program("git", "git=2.30", on_path=False)).parent
+    good, bad = repo.commit({"a": "1\n"}), repo.commit({"a": "2\n"})
+    monkeypatch.setenv("PATH", f"{old}:{os.environ['PATH']}")
+    assert contents(Fetcher(store).open(pin(commit=good))) == {"a": "1\n"}
+    with pytest.raises(MachineError, match=r"git version 2\.30.* is too old"):
+        Fetcher(store).open(pin(commit=bad, reverts=(bad,)))

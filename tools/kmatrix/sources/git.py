@@ -19,12 +19,22 @@ _TRANSFER_SECONDS = 3600
 _FORCED = "after a force-push, `kmatrix lock --update` takes what a branch points to now"
 # When each repository last hung. Its other pins would each wait as long again, one after another.
 _hung: dict[str, tuple[float, process.Finished]] = {}
+_OLDEST = (2, 32)  # the first whose `apply` takes --3way with --cached
 # We may be started by a git hook, whose variables point at the user's own repository.
+_OF_ANOTHER_REPOSITORY = (
+    *("GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX"),
+    *("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_QUARANTINE_PATH"),
+    *("GIT_NAMESPACE", "GIT_SHALLOW_FILE", "GIT_GRAFT_FILE"),
+)
 _ENV: dict[str, str | None] = {
-    **dict.fromkeys(("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")),
+    **dict.fromkeys(_OF_ANOTHER_REPOSITORY),
+    "GIT_ATTR_NOSYSTEM": "1",
+    "GIT_DEFAULT_HASH": "sha1",
+    "GIT_DEFAULT_REF_FORMAT": "files",
     "GIT_TERMINAL_PROMPT": "0",
     "LC_ALL": "C",
 }
+# The first is for a git that is too old to know the second.
 OFFLINE = {"GIT_ALLOW_PROTOCOL": "none", "GIT_NO_LAZY_FETCH": "1"}
 # The user's settings decide how a host is reached, but never what a tree holds.
 _SETTINGS = (
@@ -38,6 +48,8 @@ _SETTINGS = (
     "core.attributesFile=/dev/null",
     "submodule.recurse=false",
     "apply.whitespace=nowarn",
+    "apply.ignoreWhitespace=no",
+    "protocol.version=2",  # with an older one, few servers give out a file by its hash
     "gc.auto=0",
     "maintenance.auto=false",
     "http.lowSpeedLimit=1",
@@ -70,13 +82,34 @@ def git_in(
     is_unsaid = "writ" in done.stderr and machine.is_full(folder)
     if is_unsaid or re.search(f"{machine.FULL_DISK}|Out of diskspace", done.stderr):
         raise MachineError(f"{folder}: the disk is full", hint="`kmatrix clean` frees what we use")
+    if not done.ok and re.search("unknown option|cannot be used together", done.stderr):
+        require_version()
     return done
+
+
+def require_version() -> str:
+    """What `git --version` says. An older git does most things, so ask only once it has failed."""
+    said = process.run(["git", "--version"], timeout=_ANSWER_SECONDS).text
+    if (*map(int, re.findall(r"\d+", said)[:2]),) < _OLDEST:
+        raise MachineError(f"{said} is too old", hint="install git {}.{} or later".format(*_OLDEST))
+    return said
 
 
 def describe(git: Callable[..., process.Finished], commit: str) -> str:
     """What setuptools_scm would learn from a checkout. With no tag, it counts from 0.0."""
     tagged = git("describe", "--tags", "--long", "--abbrev=9", "--match", "*[0-9]*", commit)
     return tagged.text or f"0.0-{git('rev-list', '--count', commit).text}-g{commit[:9]}"
+
+
+def full_name(ref: str, refs: Collection[str]) -> str | None:
+    """As in git, a tag comes before a branch of its name."""
+    names = (f"refs/tags/{ref}", f"refs/heads/{ref}", ref, f"refs/{ref}")
+    return next((name for name in names if name in refs), None)
+
+
+def short_names(refs: Collection[str]) -> list[str]:
+    """Of the tags and the branches."""
+    return [ref.split("/", 2)[2] for ref in refs if ref.startswith(("refs/tags/", "refs/heads/"))]
 
 
 @dataclass(frozen=True)
@@ -129,6 +162,9 @@ class Repository:
         if re.search(r"not our ref|did not send all necessary|unadvertised object", done.stderr):
             message = f"{self.where}: {self.name} no longer has the files of this commit"
             return InputError(message, hint=_FORCED)
+        if re.search("dubious ownership|unsafe repository", done.stderr):
+            hint = "if you trust its owner, add it to `safe.directory` in your global git settings"
+            return InputError(f"{self.where}: git refuses {self.name}: {_last(done)}", hint=hint)
         if not is_remote(self.url):
             return InputError(
                 f"{self.where}: cannot read the repository {self.name}: {_last(done)}"
@@ -150,18 +186,19 @@ class Repository:
             _hung[self.url] = time.monotonic(), done
         if not done.ok:
             raise self.unreachable(done)
-        pairs = sorted(line.split("\t")[::-1] for line in done.text.splitlines())
+        pairs = sorted(line.split("\t")[::-1] for line in done.text.split("\n") if line)
+        if any(len(sha) != 40 for _, sha in pairs):
+            message = f"{self.where}: {self.name} is a SHA-256 repository, and only SHA-1 is read"
+            raise InputError(message, hint="clone it, and name the folder in its place")
         return {name.removesuffix("^{}"): sha for name, sha in pairs}
 
     def find_ref(self, ref: str) -> tuple[str, bool]:
         """The commit of a tag or a branch, and whether it is a tag."""
         refs = self.remote_refs()
-        for name in (f"refs/tags/{ref}", f"refs/heads/{ref}", ref, f"refs/{ref}"):
-            if name in refs:
-                return refs[name], name.startswith("refs/tags/")
-        known = [n.split("/", 2)[2] for n in refs if n.startswith(("refs/tags/", "refs/heads/"))]
+        if name := full_name(ref, refs):
+            return refs[name], name.startswith("refs/tags/")
         is_sha = re.fullmatch(r"[0-9a-fA-F]{7,40}", ref)
-        hint = "a SHA goes in `commit`" if is_sha else suggest(ref, known)
+        hint = "a SHA goes in `commit`" if is_sha else suggest(ref, short_names(refs))
         raise InputError(f"{self.where}: {self.name} has no tag or branch {ref!r}", hint=hint)
 
     def refresh(self, *, answers: bool = False) -> None:
@@ -184,7 +221,9 @@ class Repository:
             raise self.unreachable(done)
 
     def _fetch(self, *arguments: str) -> process.Finished:
-        return self.git("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", *arguments)
+        """A shallow remote lacks some parents. Fetched on demand, each starts a fetch of itself."""
+        options = ("--quiet", "--no-tags", "--no-recurse-submodules", "--update-shallow")
+        return self.git("fetch", *options, *arguments, env={"GIT_NO_LAZY_FETCH": "1"})
 
     def has(self, commit: str) -> bool:
         """True only once a fetch of it has finished: that is what writes this ref."""

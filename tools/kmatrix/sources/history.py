@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Literal
 
 from kmatrix.errors import InputError, UnreachableError, suggest
-from kmatrix.sources.git import OFFLINE, Repository
+from kmatrix.sources.git import OFFLINE, Repository, full_name, short_names
 
 
 @dataclass(frozen=True)
@@ -65,18 +65,16 @@ class History:
             if not (re.fullmatch(r"[0-9a-f]{40}", name) and repository.has(name)):
                 raise
             refs = {}
-        for ref in (f"refs/tags/{name}", f"refs/heads/{name}", name, f"refs/{name}"):
-            if ref in refs:
-                if ref.startswith(("refs/tags/", "refs/heads/")):
-                    _, space, short = ref.split("/", 2)
-                    return Revision(refs[ref], "tag" if space == "tags" else "branch", short)
-                return Revision(refs[ref], "commit", refs[ref][:12])
+        if ref := full_name(name, refs):
+            if ref.startswith(("refs/tags/", "refs/heads/")):
+                _, space, short = ref.split("/", 2)
+                return Revision(refs[ref], "tag" if space == "tags" else "branch", short)
+            return Revision(refs[ref], "commit", refs[ref][:12])
         if re.fullmatch(r"[0-9a-fA-F]{4,40}", name):
             commit = repository.expand(name.lower())
             return Revision(commit, "commit", commit[:12])
-        known = [n.split("/", 2)[2] for n in refs if n.startswith(("refs/tags/", "refs/heads/"))]
         message = f"{repository.where}: {repository.name} has no tag, branch or commit {name!r}"
-        raise InputError(message, hint=suggest(name, known))
+        raise InputError(message, hint=suggest(name, short_names(refs)))
 
     def holds(self, commit: str, ancestor: str) -> bool:
         return self.repository.git("merge-base", "--is-ancestor", ancestor, commit, env=OFFLINE).ok
