@@ -226,6 +226,11 @@ def test_a_release_moves_along_the_index_and_a_break_names_its_release(project, 
     assert project.has_pin("pypi: tiny==1.1")
     assert project.locked["files"][0]["name"].startswith("tiny-1.1-")
 
+    engine_that_pins(project, "https://example.invalid/them/tiny", "0" * 40)
+    write_files(project.workspace.folder, {"eng/requirements.txt": "tiny==1.0"})
+    project.workspace.run("bump", "tiny", "p", "--contract-only", "--from", "eng")
+    assert project.has_pin("pypi: tiny==1.0")
+
 
 def engine_that_pins(project, url, ref):
     dockerfile = (

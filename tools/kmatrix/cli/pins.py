@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = (
         "%(prog)s scan SOURCE [--engine SOURCE] [--library NAME]\n"
-        "       %(prog)s sync DIR [--pin NAME] [--check]"
+        "       %(prog)s sync DIR [--pin NAME] [--library NAME] [--check]"
     )
     add = parser.add_argument
     add("action", choices=("scan", "sync"), help="scan exits 1 if copies of a pin disagree")

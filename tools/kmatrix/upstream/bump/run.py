@@ -167,7 +167,8 @@ def _candidate(
         request.engine, project.store, matrix=matrix.path, packages_only=packages_only
     )
     archs = {arch for cell in cells for arch in cell.base.archs}
-    theirs = pins.scan(tree.path, pins.libraries(matrix)).choose(request.library, sorted(archs))
+    found = pins.scan(tree.path, pins.libraries(matrix))
+    theirs = found.choose(request.library, sorted(archs), pin.old.source.kind)
     name = without_credentials(request.engine)
     pin.notes.append(f"{name} pins {theirs.ref} in {theirs.place}")
     return pin.of_engine(theirs), [(name, tree)]

@@ -146,10 +146,10 @@ class Found:
             or not (pin.dedicated or (fitting and not any(map(pin.is_copy_of, fitting))))
         ]
 
-    def choose(self, library: str, archs: Iterable[str] = ()) -> Pin:
-        """The pin that the engine uses for these GPUs, in its most exact form."""
+    def choose(self, library: str, archs: Iterable[str] = (), kind: str = "git") -> Pin:
+        """The engine's pin for these GPUs, in its most exact form; of this kind, if it has one."""
         pins = [pin for pin in self.serving(library, archs) if pin.ref]
-        pins = [pin for pin in pins if pin.kind == "git"] or pins
+        pins = [pin for pin in pins if pin.kind == kind] or pins
         if not pins:
             hint = "`kmatrix pins scan` lists what it pins"
             raise InputError(f"the engine does not pin {library} for these GPUs", hint=hint)
