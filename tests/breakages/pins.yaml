@@ -58,3 +58,52 @@ reports:
         ARG DEEPGEMM_COMMIT='2222222222222222222222222222222222222222'
         RUN git clone --no-checkout https://github.com/deepseek-ai/DeepGEMM && \
             cd DeepGEMM && git checkout "${DEEPGEMM_COMMIT}"
+
+  https://github.com/llm-d/llm-d/pull/1367:
+    kind: pin
+    what: an image hands an old DeepGEMM tag to its build script, and vLLM's CMake has a later commit
+    check: pins scan --engine
+    options: [engine, images]
+    says: [the copies of the deepgemm pin disagree, docker/Dockerfile.cuda:3, deepgemm.cmake:3]
+    both:
+      engine/cmake/deepgemm.cmake: |
+        FetchContent_Declare(deepgemm
+          GIT_REPOSITORY https://github.com/deepseek-ai/DeepGEMM.git
+          GIT_TAG 2222222222222222222222222222222222222222)
+      images/docker/scripts/wheels.sh: &wheels |
+        git clone "${DEEPGEMM_REPO}" deepgemm
+        cd deepgemm
+        git checkout -q "${DEEPGEMM_VERSION}"
+      images/docker/Dockerfile.cuda: &image |
+        FROM base
+        ARG DEEPGEMM_REPO="https://github.com/deepseek-ai/DeepGEMM"
+    broken:
+      images/docker/Dockerfile.cuda: &tagged |
+        +ARG DEEPGEMM_VERSION="v2.1.1.post3"
+        COPY docker/scripts/wheels.sh /tmp/
+        RUN --mount=type=cache,target=/root/.cache chmod +x /tmp/wheels.sh && /tmp/wheels.sh
+    mended:
+      images/docker/Dockerfile.cuda: |
+        +# ARG DEEPGEMM_VERSION="v2.1.1.post3"
+        ARG DEEPGEMM_VERSION="2222222222222222222222222222222222222222"
+        COPY docker/scripts/wheels.sh /tmp/
+        RUN --mount=type=cache,target=/root/.cache chmod +x /tmp/wheels.sh && /tmp/wheels.sh
+
+  https://github.com/llm-d/llm-d/pull/297:
+    kind: pin
+    what: one of two Dockerfiles was moved to a DeepGEMM release (found in review)
+    check: pins scan
+    options: [images]
+    says: [the copies of the deepgemm pin disagree, docker/Dockerfile.aws:3, docker/Dockerfile.cuda:3]
+    both:
+      images/docker/scripts/wheels.sh: *wheels
+      images/docker/Dockerfile.cuda: *image
+      images/docker/Dockerfile.aws: *image
+    broken:
+      images/docker/Dockerfile.cuda: *tagged
+      images/docker/Dockerfile.aws: |
+        +ARG DEEPGEMM_VERSION="main"
+        RUN git clone "${DEEPGEMM_REPO}" deepgemm && cd deepgemm && git checkout "${DEEPGEMM_VERSION}"
+    mended:
+      images/docker/Dockerfile.cuda: *tagged
+      images/docker/Dockerfile.aws: *tagged

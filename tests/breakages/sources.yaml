@@ -371,6 +371,225 @@ reports:
     mended:
       library/deep_gemm/jit_kernels/utils.py: *alignment
 
+  https://github.com/sgl-project/sglang/pull/24799:
+    kind: API
+    what: "`fused_qk_rmsnorm` became private, and its successor has another home and signature"
+    check: missing-name
+    says: ["`aiter.ops.norm_rope` has no `fused_qk_rmsnorm`"]
+    both: &private
+      library/aiter/__init__.py: ""
+      library/aiter/ops/norm_rope.py: "def _fused_qk_rmsnorm(q_out, k_out, q, k, eps): ..."
+      library/aiter/ops/norm_quant.py: "def fused_qk_rmsnorm(*, q_out, k_out, q, k, eps): ..."
+    broken:
+      engine/sglang/__init__.py: |
+        if _use_aiter:
+            from aiter.ops.norm_rope import fused_qk_rmsnorm as norm
+        def prepare(q, k):
+            q, k = norm(q, k, 1e-6)
+    mended:
+      engine/sglang/__init__.py: |
+        if _use_aiter:
+            try:
+                from aiter.ops.norm_quant import fused_qk_rmsnorm as unified
+                def norm(q, k, eps):
+                    q_out, k_out = q.clone(), k.clone()
+                    unified(q_out=q_out, k_out=k_out, q=q, k=k, eps=eps)
+                    return q_out, k_out
+            except ImportError:
+                from aiter.ops.norm_rope import fused_qk_rmsnorm as norm
+        def prepare(q, k):
+            q, k = norm(q, k, 1e-6)
+
+  https://github.com/vllm-project/vllm/pull/42606:
+    kind: API
+    what: the same change, met inside one of vLLM's custom ops
+    check: missing-name
+    says: ["`aiter.ops.norm_rope` has no `fused_qk_rmsnorm`"]
+    both: *private
+    broken:
+      engine/vllm/__init__.py: |
+        def _dual_norm(q, k):
+            from aiter.ops.norm_rope import fused_qk_rmsnorm
+            return fused_qk_rmsnorm(q, k, 1e-6)
+        register_op("dual_norm", _dual_norm)
+    mended:
+      engine/vllm/__init__.py: |
+        def _dual_norm(q, k):
+            import aiter.ops.norm_rope as ops
+            if hasattr(ops, "_fused_qk_rmsnorm"):
+                return ops._fused_qk_rmsnorm(None, None, q, k, 1e-6)
+            if hasattr(ops, "fused_qk_rmsnorm"):
+                return ops.fused_qk_rmsnorm(q, k, 1e-6)
+            raise ImportError("AITER has neither")
+        register_op("dual_norm", _dual_norm)
+
+  https://github.com/sgl-project/sglang/pull/31421:
+    kind: API
+    what: SGLang's start-up imports a helper that an older AITER lacks
+    check: missing-name
+    says: ["`aiter.ops.shuffle` has no `shuffle_scale`"]
+    both:
+      library/aiter/__init__.py: ""
+      library/aiter/ops/shuffle.py: "def shuffle_weight(x): ..."
+      engine/sglang/__init__.py: from sglang import quark
+    broken:
+      engine/sglang/quark.py: |
+        if is_hip():
+            from aiter.ops.shuffle import shuffle_scale, shuffle_weight
+        def load(weight, scale):
+            return shuffle_weight(weight), shuffle_scale(scale)
+    mended:
+      engine/sglang/quark.py: |
+        def needs_aiter(*arguments):
+            raise RuntimeError("this scheme needs AITER")
+        if is_hip():
+            try:
+                from aiter.ops.shuffle import shuffle_scale, shuffle_weight
+            except ImportError:
+                shuffle_scale = shuffle_weight = needs_aiter
+        def load(weight, scale):
+            return shuffle_weight(weight), shuffle_scale(scale)
+
+  https://github.com/vllm-project/vllm/pull/29993:
+    kind: API
+    what: vLLM passes `is_nope_first` to a RoPE kernel that calls it otherwise
+    check: bad-keyword
+    says: ["takes no keyword `is_nope_first`"]
+    both:
+      library/aiter/__init__.py: ""
+      library/aiter/ops/triton/rope.py: "def rope_inplace(x, y, positions, nope_first): ..."
+      engine/vllm/__init__.py: |
+        class ops:
+            @staticmethod
+            def rotate(positions, query, key):
+                from aiter.ops.triton.rope import rope_inplace
+    broken:
+      engine/vllm/__init__.py: "+        rope_inplace(positions, query, key, is_nope_first=False)"
+    mended:
+      engine/vllm/__init__.py: "+        rope_inplace(query, key, positions, nope_first=False)"
+
+  https://github.com/vllm-project/vllm/issues/43873:
+    kind: API
+    what: vLLM passes seven arguments to a `topk_softmax` that takes five
+    check: bad-arity
+    says: ["`aiter.topk_softmax` takes at most 5 by position, and gets 7"]
+    both:
+      library/aiter/__init__.py: from .ops.moe_op import *
+      library/aiter/jit/core.py: *compile_ops
+      library/aiter/ops/moe_op.py: |
+        from ..jit.core import compile_ops
+        @compile_ops("module_moe_asm")
+        def topk_softmax(weights, indices, experts, gating, renormalize): ...
+      engine/vllm/__init__.py: |
+        def route(weights, indices, experts, gating, shared=0, scoring=""):
+            from aiter import topk_softmax
+    broken:
+      engine/vllm/__init__.py: "+    topk_softmax(weights, indices, experts, gating, True, shared, scoring)"
+    mended:
+      engine/vllm/__init__.py: "+    topk_softmax(weights, indices, experts, gating, True)"
+
+  https://github.com/vllm-project/vllm/pull/18338:
+    kind: API
+    what: "`mla_decode_fwd` gained two parameters, and one of vLLM's two backends followed"
+    check: bad-arity
+    says: ["`aiter.mla.mla_decode_fwd` gets no arguments `kv_indices`, `max_seqlen_q`"]
+    both:
+      library/aiter/__init__.py: ""
+      library/aiter/mla.py: |
+        def mla_decode_fwd(q, kv, o, qo_indptr, kv_indptr, kv_indices, max_seqlen_q, sm_scale=None): ...
+      engine/vllm/__init__.py: |
+        def decode(q, kv, o, meta):
+            from aiter.mla import mla_decode_fwd
+    broken:
+      engine/vllm/__init__.py: "+    mla_decode_fwd(q, kv, o, meta.pointers, meta.pages, sm_scale=1.0)"
+    mended:
+      engine/vllm/__init__.py: "+    mla_decode_fwd(q, kv, o, meta.starts, meta.pointers, meta.pages, 1)"
+
+  https://github.com/ROCm/ATOM/issues/1347:
+    kind: API
+    what: a kernel's `kv_cache` was split in two, and later arguments moved up
+    check: shifted-argument
+    says: ["argument 3, `index_cache`, lands on `kv_cache_v`"]
+    both:
+      library/aiter/__init__.py: |
+        def fused_qknorm(qkv, kv_cache_k=None, kv_cache_v=None, index_cache=None, block_size=0): ...
+      engine/atom/__init__.py: |
+        import aiter
+        def attend(self, qkv, index_cache):
+    broken:
+      engine/atom/__init__.py: "+    aiter.fused_qknorm(qkv, self.kv_cache, index_cache, 128)"
+    mended:
+      engine/atom/__init__.py: "+    aiter.fused_qknorm(qkv, self.keys, self.values, index_cache, 128)"
+
+  https://github.com/sgl-project/sglang/pull/14497:
+    kind: API
+    what: "`fused_rms_mxfp4_quant` came to return four values, and SGLang unpacks two"
+    check: bad-unpack
+    says: ["`aiter.ops.triton.quant.fused_rms_mxfp4_quant` returns 4 values, where 2 are unpacked"]
+    both:
+      library/aiter/__init__.py: ""
+      library/aiter/ops/triton/quant.py: |
+        def fused_rms_mxfp4_quant(x, weight, second=None, residual=None):
+            packed, scales, plain = launch(x, weight, second, residual)
+            return (packed, scales), plain, second, residual
+      engine/sglang/__init__.py: |
+        if _use_aiter:
+            from aiter.ops.triton.quant import fused_rms_mxfp4_quant
+        def prepare(hidden, weight, residual):
+    broken:
+      engine/sglang/__init__.py: "+    hidden, residual = fused_rms_mxfp4_quant(hidden, weight, None, residual)"
+    mended:
+      engine/sglang/__init__.py: "+    hidden, *_, residual = fused_rms_mxfp4_quant(hidden, weight, None, residual)"
+
+  https://github.com/vllm-project/recipes/pull/183:
+    kind: API
+    what: vLLM looks a DeepGEMM function up with a default, and raises when it comes to call it
+    check: missing-name
+    options: [--since, earlier/library]
+    caveat: >-
+      The thread does not say whether DeepGEMM was too old or absent; here it is too old. vLLM starts
+      all the same, so without `--since` the finding is listed as guarded.
+    says: ["`deep_gemm` has no `fp8_paged_mqa_logits`", "has nothing else to call"]
+    both:
+      library/deep_gemm/__init__.py: "def fp8_paged_mqa_logits(q, kv): ..."
+      engine/vllm/__init__.py: ""
+      engine/vllm/indexer.py: |
+        from vllm.utils import paged_logits
+        def index(q, kv):
+            return paged_logits(q, kv)
+      engine/vllm/utils.py: |
+        import importlib
+        _paged = None
+        def _missing():
+            raise RuntimeError("DeepGEMM is absent or too old")
+        def _load():
+            global _paged
+            if _paged is not None or not has_deep_gemm():
+                return
+            _paged = getattr(importlib.import_module("deep_gemm"), "fp8_paged_mqa_logits", None)
+        def paged_logits(*args, **kwargs):
+            _load()
+            if _paged is None:
+                return _missing()
+            return _paged(*args, **kwargs)
+    broken:
+      library/deep_gemm/__init__.py: ""
+
+  https://github.com/vllm-project/vllm/pull/29157:
+    kind: API
+    what: vLLM passes a bool where the installed `grouped_topk` takes a string
+    check: null
+    caveat: The call binds, and the types of arguments are not checked.
+    both:
+      library/aiter/__init__.py: 'def grouped_topk(gating, scoring_func: str = "softmax"): ...'
+      engine/vllm/__init__.py: |
+        def route(gating, scoring_func):
+            from aiter import grouped_topk
+    broken:
+      engine/vllm/__init__.py: '+    grouped_topk(gating, scoring_func == "softmax")'
+    mended:
+      engine/vllm/__init__.py: "+    grouped_topk(gating, scoring_func)"
+
   https://github.com/vllm-project/vllm/pull/43735:
     kind: platform
     what: a function that ROCm reaches imports a CUTLASS kernel

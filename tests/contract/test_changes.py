@@ -208,3 +208,32 @@ def test_the_names_of_arguments_say_nothing_where_the_callee_may_be_anothers(fai
             norm(x, out)
     """
     assert failures(engine, "def norm(x, residual, out=None): ...") == []
+
+
+LOOKUP = "import lib\nf = getattr(lib, 'f', None)\ndef missing():\n raise RuntimeError\n"
+TRIED = "try:\n from lib import f\nexcept ImportError:\n"
+
+
+@pytest.mark.parametrize(
+    ("engine", "survives"),
+    [
+        (f"{LOOKUP}def go():\n f()", False),
+        (f"{LOOKUP}def go():\n if f is None:\n  raise RuntimeError\n f()", False),
+        (f"{LOOKUP}def go():\n if f is None:\n  return missing()\n f()", False),
+        (f"{TRIED} f = None\ndef go():\n f()", False),
+        (f"{LOOKUP}def go():\n if f is None:\n  return slowly()\n f()", True),
+        (f"{LOOKUP}def go():\n if f:\n  f()", True),
+        (f"{LOOKUP}def go():\n try:\n  f()\n except Exception:\n  pass", True),
+        (f"{LOOKUP}def go():\n (f or lib.new)()", True),
+        (f"{LOOKUP}def go():\n (f or slowly)()", True),
+        (f"{LOOKUP}def inner():\n f()\ndef go():\n if f is not None:\n  inner()", True),
+        (f"{LOOKUP}def go():\n f()\ndef has_it():\n return f is not None", True),
+        (f"{TRIED} from lib import new as f\ndef go():\n f()", True),
+        (f"{TRIED} def f(): ...\ndef go():\n f()", True),
+    ],
+)
+def test_a_function_that_went_fails_unless_its_call_has_a_fallback(engine, survives, failures):
+    library = "def new(): ..."
+    assert failures(engine, library) == failures(engine, library, since=library) == []
+    found = failures(engine, library, since="def f(): ...")
+    assert found == ([] if survives else [("missing-name", "lib.f")])

@@ -64,12 +64,21 @@ def test_a_file_name_stays_text(command):
     assert command(engine)[1].startswith("eng/a,b:%\\n::error \\x1b[31m.py:1: missing-name")
 
 
-def test_accepting_from_a_file(command):
-    Path("accept.yaml").write_text("- {symbol: lib.g, reason: known}\n- {symbol: x, reason: old}")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_accepting_from_a_file(encoding, command):
+    text = "- {symbol: lib.g, reason: known}\n- {symbol: x, reason: old}"
+    Path("accept.yaml").write_text(text, encoding)
     status, out, _ = command("from lib import g", "--accept", "accept.yaml", "--verbose")
     assert status == 0
     assert "    accepted: known\n" in out
     assert "warning: the acceptance of `x` matches no finding" in out
+
+
+@pytest.mark.parametrize("content", [b"[" * 2000, b"- {symbol: \xff}"])
+def test_an_accept_file_that_cannot_be_read_is_bad_input(content, command):
+    Path("accept.yaml").write_bytes(content)
+    status, _, err = command("import lib", "--accept", "accept.yaml")
+    assert (status, "accept.yaml: " in err) == (2, True)
 
 
 def test_nothing_to_check_and_a_file_that_does_not_parse_are_warned_of(command):

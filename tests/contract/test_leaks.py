@@ -22,6 +22,7 @@ def leaks(run):
         f"if not is_cuda():\n  return\n {IMPORT}",
         f"if is_rocm():\n  pass\n elif is_xpu():\n  pass\n else:\n  {IMPORT}",
         f"if TYPE_CHECKING or is_cuda():\n  {IMPORT}",
+        f"if torch.version.cuda != None:\n  {IMPORT}",
         f"if has_cutedsl():\n  {IMPORT}",
         f"if find_spec('cutlass') is not None:\n  {IMPORT}",
         f"on_nv = is_cuda()\n if on_nv:\n  {IMPORT}",

@@ -69,6 +69,15 @@ LACKS = {
 }
 
 
+@pytest.mark.parametrize(
+    "library", ["if (f := load()):\n pass", "x = [f := n for n in y]", "for f in y:\n pass"]
+)
+def test_a_name_that_an_expression_or_a_loop_binds(library, failures):
+    engine = "from lib import f, local"
+    library += "\ndef g():\n return (local := 1)"
+    assert failures(engine, library) == [("missing-name", "lib.local")]
+
+
 @pytest.mark.parametrize("library", LACKS.values(), ids=LACKS)
 def test_a_function_is_not_there(library, failures):
     assert failures("import lib\nlib.f(1)", library) == [("missing-name", "lib.f")]

@@ -20,10 +20,12 @@ def read_acceptances(path: Path) -> list[Acceptance]:
     import yaml
 
     try:
-        text = path.read_text(encoding="utf-8")
+        text = path.read_bytes()  # PyYAML knows UTF-16 by its mark
         root, entries = yaml.compose(text, yaml.SafeLoader), yaml.load(text, yaml.BaseLoader)
-    except (OSError, UnicodeError) as error:
-        raise InputError(f"{path}: cannot be read: {getattr(error, 'strerror', error)}") from error
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from error
+    except RecursionError:
+        raise InputError(f"{path}: nested too deeply to be read", hint=_HINT) from None
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         place = f"{path}:{mark.line + 1}" if mark else path

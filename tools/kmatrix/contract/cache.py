@@ -16,7 +16,7 @@ _SPARE = 2000
 @cache
 def code_version() -> str:
     """A hash of this package, so that a change to it never meets an older version's results."""
-    files = sorted(Path(__file__).parent.rglob("*.py"))
+    files = sorted(f for f in Path(__file__).parent.rglob("*") if f.suffix in (".py", ".toml"))
     return content_key(b"".join(file.read_bytes() for file in files))
 
 

@@ -7,7 +7,7 @@ from itertools import takewhile
 from kmatrix.contract.judge import Judge
 from kmatrix.contract.library.signature import Signature
 from kmatrix.contract.model import Finding, Place
-from kmatrix.contract.uses import Shape, Use, symbol
+from kmatrix.contract.uses import Shape, Use, exists, symbol
 
 
 def only_new(
@@ -38,7 +38,8 @@ def _covers(old: Finding, new: Finding) -> bool:
 
 
 def silent_changes(uses: list[Use], before: Judge, after: Judge) -> Iterator[Finding]:
-    """Calls that bind in both libraries, and mean something else in the later one."""
+    """What only the two libraries together show: mostly, calls that bind and mean another thing."""
+    yield from _losses(uses, before, after)
     for use in after.applicable(uses):
         if use.shape is None:
             continue
@@ -56,6 +57,31 @@ def silent_changes(uses: list[Use], before: Judge, after: Judge) -> Iterator[Fin
                 yield Finding(
                     kind, name, use.file, use.line, guarded, message, new[1], details=(*changes,)
                 )
+
+
+def _losses(uses: list[Use], before: Judge, after: Judge) -> Iterator[Finding]:
+    """Functions that went, where the engine's guard only puts the failure off until their call."""
+    calls = [use for use in uses if use.shape and use.shape.sole]
+    served = {(u.file, u.line) for u in calls if _is_there(u, after)}
+    stranded = {
+        symbol(use.path): use
+        for use in calls
+        if (use.file, use.line) not in served
+        and _is_there(use, before)
+        and after.holds(use.when)
+        and not after.holds(use.rescued.get("call", False))
+    }
+    for name, call in stranded.items():
+        lookups = [use for use in uses if symbol(use.path) == name and not use.shape]
+        found = after.judge(lookups).findings
+        if found and all(finding.guarded for finding in found):
+            first = min(found, key=lambda finding: finding.file != call.file)
+            message = f"{first.message}, and {call.file}:{call.line} has nothing else to call"
+            yield first._replace(guarded=False, message=message)
+
+
+def _is_there(use: Use, judge: Judge) -> bool:
+    return judge.holds(use.given) and judge.holds(exists(use.path))
 
 
 def misplaced(uses: list[Use], judge: Judge) -> Iterator[Finding]:

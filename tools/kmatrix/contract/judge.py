@@ -161,7 +161,9 @@ class Judge:
             )
             outcome = self._call(use, shape._replace(keywords=certain), things)
             return outcome or f"it {mismatch.message}, which the engine passes only at times"
-        guarded, message = self.is_guarded(use, "call"), f"`{name}` {mismatch.message}"
+        is_value = mismatch.kind == "bad-unpack" and found[0][0].results != (0,)
+        guarded = self.is_guarded(use, "value" if is_value else "call")
+        message = f"`{name}` {mismatch.message}"
         return Finding(
             mismatch.kind, name, use.file, use.line, guarded, message, place, details=mismatch.names
         )

@@ -9,6 +9,7 @@ KINDS = (
     "missing-name",
     "bad-keyword",
     "bad-arity",
+    "bad-unpack",
     "enum-mismatch",
     "shifted-argument",
     "changed-default",

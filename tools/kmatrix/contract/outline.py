@@ -182,6 +182,14 @@ def imported_module(node: ast.ImportFrom, package: str) -> str:
     return ".".join([*base, node.module] if node.module else base)
 
 
+def blocks(node: ast.stmt) -> list[list[ast.stmt]]:
+    """The lists of statements directly inside one."""
+    if not hasattr(node, "body") and not isinstance(node, ast.Match):
+        return []
+    parts = (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ()))
+    return [getattr(part, field, []) for part in parts for field in ("body", "orelse", "finalbody")]
+
+
 def _parse(text: str) -> ast.Module:
     try:
         return ast.parse(text)
@@ -195,10 +203,9 @@ def _definitions(body: list[ast.stmt]) -> Iterator[Definition]:
     for node in body:
         if isinstance(node, Definition):
             yield node
-        elif hasattr(node, "body") or isinstance(node, ast.Match):
-            for part in (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())):
-                for field in ("body", "orelse", "finalbody"):
-                    yield from _definitions(getattr(part, field, []))
+        else:
+            for block in blocks(node):
+                yield from _definitions(block)
 
 
 def _cut(text: str, *, in_class: bool) -> Iterator[tuple[int, int, str, str, str]]:

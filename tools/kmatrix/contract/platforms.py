@@ -13,6 +13,7 @@ from kmatrix.errors import InputError
 _ASKS = re.compile(
     r"(^|_)(has|have|is|use|on|enabled?|supports?)_|_(available|supported|enabled|installed)$"
 )
+_DIFFERS = (ast.IsNot, ast.NotEq)
 _CATCHES = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
 
 
@@ -160,7 +161,7 @@ class ImportReader:
             return decisive if decisive in answers else None if None in answers else not decisive
         if isinstance(node, ast.Compare) and ast.unparse(node.comparators[0]) == "None":
             answer = self._test(node.left, depth)
-            return answer if answer is None or type(node.ops[0]) is ast.IsNot else not answer
+            return answer if answer is None or type(node.ops[0]) in _DIFFERS else not answer
         if isinstance(node, ast.Call):
             return self._call(node, depth)
         name = dotted(node)

@@ -23,6 +23,8 @@ class Shape(NamedTuple):
     inherited: tuple[str, ...] = ()  # keywords that a wrapper adds, reported at the wrapper
     optional: tuple[str, ...] = ()  # keywords that a branch adds, which may be for another callee
     deferred: bool = False  # a `partial`, which fails later, outside any `try` around it
+    unpacked: int = 0  # how many names its result is assigned to; negative: at least so many
+    sole: bool = False  # the callee is the library's or `None`, so the engine has no fallback
 
 
 class Use(NamedTuple):
@@ -34,7 +36,7 @@ class Use(NamedTuple):
     line: int
     when: Cond  # the line is reached
     given: Cond  # the expression is this path, and not another
-    rescued: dict[str, Cond]  # by fault (module, name, attribute, call): the engine carries on
+    rescued: dict[str, Cond]  # by fault (see `LIBRARY_FAULTS`): the engine carries on
     shared: bool = False  # on other paths the same name means something else
     shape: Shape | None = None
     in_branch: bool = False  # under an `if` in a function
@@ -69,16 +71,8 @@ class Usage(NamedTuple):
 def _use(kind: str, path: str, file: str, line: int, *rest: Any) -> Use:
     when, given, rescued, shared, shape, in_branch = rest
     if shape:
-        keywords = tuple((name, from_json(cond)) for name, cond in shape[1])
-        shape = Shape(
-            tuple(shape[0]),
-            keywords,
-            shape[2],
-            shape[3],
-            tuple(shape[4]),
-            tuple(shape[5]),
-            shape[6],
-        )
+        fields = [shape[0], [(name, from_json(cond)) for name, cond in shape[1]], *shape[2:]]
+        shape = Shape._make(tuple(each) if type(each) is list else each for each in fields)
     rescued = {fault: from_json(cond) for fault, cond in rescued.items()}
     return Use(
         kind, path, file, line, from_json(when), from_json(given), rescued, shared, shape, in_branch

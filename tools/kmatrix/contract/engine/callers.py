@@ -8,7 +8,7 @@ from typing import NamedTuple
 from kmatrix.contract.conditions import Cond, both, either
 from kmatrix.contract.engine.index import Index
 from kmatrix.contract.engine.program import FAULTS, Catch, Program
-from kmatrix.contract.outline import Unit, UnreadableError, has_word
+from kmatrix.contract.outline import Definition, Unit, UnreadableError, has_word
 
 _PLAIN_IMPORT = re.compile(r"import (\((?:\s*\w+,)*\s*\w*\s*\)|\w+(, \w+)*\n)")
 _DEEPEST = 4
@@ -170,6 +170,12 @@ def _merged(a: Reach, b: Reach) -> Reach:
     return Reach(either(a.when, b.when), rescued)
 
 
+def _may_be_on(node: ast.AST, lines: list[int]) -> bool:
+    if not isinstance(node, ast.stmt) or isinstance(node, Definition):
+        return True
+    return any(node.lineno <= line <= (node.end_lineno or line) for line in lines)
+
+
 def _escapes(unit: Unit, name: str) -> bool:
     """Whether the function is renamed or passed on, so that its calls cannot all be seen."""
     rest = unit.own_text.replace(f"{name}(", "(")
@@ -178,9 +184,12 @@ def _escapes(unit: Unit, name: str) -> bool:
     if unit.kind == "module" and not has_word(_PLAIN_IMPORT.sub("", rest), name):
         return False
     try:
-        nodes = list(ast.walk(unit.node))
+        nodes: list[ast.AST] = [unit.node]
     except UnreadableError:
         return True
+    lines = [n for n, line in enumerate(unit.own_text.split("\n"), unit.line) if name in line]
+    for node in nodes:  # it grows meanwhile
+        nodes += [child for child in ast.iter_child_nodes(node) if _may_be_on(child, lines)]
     called = {node.func for node in nodes if isinstance(node, ast.Call)}
     return any(
         name in (getattr(node, "id", None), getattr(node, "attr", None))

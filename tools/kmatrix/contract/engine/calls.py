@@ -75,7 +75,8 @@ class Calls(Reflection):
         for atom, cond in callee.items():
             if type(atom) is Ref:
                 ref = atom._replace(shared=atom.shared or v.is_shared(callee))
-                result = self._call_library(ref, cond, arguments, node)
+                sole = all(other is None or type(other) is Ref for other in callee)
+                result = self._call_library(ref, cond, arguments, node, sole=sole)
             elif type(atom) is v.Partial:
                 result = self._call_library(atom.ref, cond, _after(atom, arguments), node, atom)
             elif type(atom) is v.Named:
@@ -122,6 +123,8 @@ class Calls(Reflection):
         arguments: Arguments,
         node: ast.Call,
         partial: v.Partial | None = None,
+        *,
+        sole: bool = False,
     ) -> Value:
         site, inherited = self.at(node), tuple(partial.arguments.keywords) if partial else ()
         if arguments.forwarded and self.forwarding_for:
@@ -132,7 +135,8 @@ class Calls(Reflection):
             self.give_up(site, ref.path, "some of its arguments are known only at run time")
         if ref.path.endswith(_CONSTRUCTOR):
             ref = ref._replace(path=ref.path.removesuffix(_CONSTRUCTOR))
-        self.record_call(ref, site, cond, arguments, inherited)
+        unpacked = self.unpacking[1] if self.unpacking[0] is node else 0
+        self.record_call(ref, site, cond, arguments, inherited, unpacked=unpacked, sole=sole)
         if _CLASS_NAME.search(ref.path):
             return {ref._replace(path=step(ref.path, INSTANCE)): True}
         return UNKNOWN

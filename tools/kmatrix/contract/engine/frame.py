@@ -35,6 +35,7 @@ class Frame(ABC):
         self.passed: Cond = True  # the uses so far in the `try` around us have held
         self.flags: frozenset[str] = frozenset()
         self.forwarding_for: Place | None = None  # the call whose arguments we pass on
+        self.unpacking: tuple[ast.expr | None, int] = None, 0  # a value, and its `Shape.unpacked`
 
     @abstractmethod
     def evaluate(self, node: ast.expr) -> Value: ...

@@ -20,8 +20,8 @@ from kmatrix.contract.uses import Use
 
 RESULT = "return"
 # What a use can raise, and then what a handler may turn that into.
-LIBRARY_FAULTS = ("module", "name", "attribute", "call")
-FAULTS = (*LIBRARY_FAULTS, "runtime", "value", "unnamed")
+LIBRARY_FAULTS = ("module", "name", "attribute", "call", "value")
+FAULTS = (*LIBRARY_FAULTS, "runtime", "unnamed")
 # What a value carries: nothing, the outcome of a probe, an object of the engine that shows a part
 # of the library, or such a part itself. The more it carries, the further it is followed.
 NOTHING, OUTCOME, HOLDER, DIRECT = range(4)

@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Callable, Iterator
 
+from kmatrix.contract.conditions import facts
 from kmatrix.contract.engine.callers import ALWAYS, Callers, Reach, within
 from kmatrix.contract.engine.index import Index
 from kmatrix.contract.engine.program import LIBRARY_FAULTS, Program, Walked
@@ -26,10 +27,13 @@ def read_engine(engine: Package, library: str) -> Usage:
     program.settle()
     reaches = _reaches(program, index)
     patched = {symbol(path) for walked in program.walked.values() for path in walked.patched}
+    answered = set(_answered(program))
     uses: dict[str, Use] = {}
     for unit, walked in program.walked.items():
         for use in _finished(walked, reaches.get(unit, ALWAYS)):
             name = symbol(use.path)
+            if use.shape and name in answered:
+                use = use._replace(shape=use.shape._replace(sole=False))  # noqa: PLW2901
             reads_original = use.line < walked.patched.get(use.path, 0)
             if use.kind == "import" or reads_original or name not in patched:
                 uses[repr(use)] = use
@@ -85,6 +89,13 @@ def _seed(program: Program, index: Index) -> None:
             for unit in (unit for test in tests for unit in program.matching(module, test)):
                 if unit not in program.walked:
                     program.wake(unit)
+
+
+def _answered(program: Program) -> Iterator[str]:
+    """Names whose presence a flag or a function tells, by which any code may choose a fallback."""
+    for walked in program.walked.values():
+        for value in walked.writes.values():
+            yield from (symbol(fact[1:]) for fact in facts(value.get(True, False)))
 
 
 def _reaches(program: Program, index: Index) -> dict[Unit, Reach]:

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Iterator
+from typing import Any
 
 from kmatrix.contract.conditions import Cond, any_of, both, negated
 from kmatrix.contract.engine import values as v
@@ -72,8 +73,7 @@ class Reflection(Expressions):
         cond: Cond,
         arguments: Arguments,
         inherited: tuple[str, ...] = (),
-        *,
-        deferred: bool = False,
+        **traits: Any,
     ) -> None:
         shape = Shape(
             tuple(entry.name for entry in arguments.positional),
@@ -84,7 +84,7 @@ class Reflection(Expressions):
             tuple(
                 n for n, entry in arguments.keywords.items() if entry.branch not in self.branches
             ),
-            deferred,
+            **traits,
         )
         if site.file:
             self.record("call", ref, site, cond, shape)

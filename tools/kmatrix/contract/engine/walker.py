@@ -229,6 +229,12 @@ class Walker(Flow):
         if type(node.value) is ast.Call and self._never_returns(node.value.func):
             self.ended = "raised"
 
+    def on_Return(self, node: ast.Return) -> None:
+        if type(node.value) is ast.Call and self._never_returns(node.value.func):
+            self.on_Raise(ast.Raise(node.value))
+        else:
+            super().on_Return(node)
+
     def _never_returns(self, function: ast.expr) -> bool:
         if type(function) is not ast.Name or function.id == "exit":
             return dotted(function) in ("sys.exit", "exit")
@@ -241,6 +247,9 @@ class Walker(Flow):
             self.ended = "raised"
 
     def on_Assign(self, node: ast.Assign) -> None:
+        if isinstance(first := node.targets[0], ast.Tuple | ast.List):
+            count, is_open = len(first.elts), ast.Starred in map(type, first.elts)
+            self.unpacking = node.value, 1 - count if is_open else count
         value = self.evaluate(node.value)
         for target in node.targets:
             self.assign(target, value)

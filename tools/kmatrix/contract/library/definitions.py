@@ -37,7 +37,8 @@ class Definitions:
         if details is None or any(self._reshapes(file, name) for name in details["decorators"]):
             return None
         rows = [(n, kind, self._default(file, text)) for n, kind, text in details["parameters"]]
-        return Signature.of(rows).bound() if bound else Signature.of(rows)
+        signature = Signature.of(rows)._replace(results=tuple(details["results"]))
+        return signature.bound() if bound else signature
 
     def _default(self, file: File, text: str | None) -> str | None:
         """A constant's value in place of its name: a change to it shows, a new spelling not."""
@@ -134,4 +135,5 @@ class _PythonClass:
         found = self.member("__init__", True)
         if not found:
             return None if bases or self._details["open"] else Signature(())
-        return found[0].signature() if isinstance(found[0], Function) else None
+        signature = found[0].signature() if isinstance(found[0], Function) else None
+        return signature and signature._replace(results=())

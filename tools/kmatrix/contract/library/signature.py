@@ -24,6 +24,7 @@ class Mismatch(NamedTuple):
 
 class Signature(NamedTuple):
     parameters: tuple[Parameter, ...]
+    results: tuple[int, ...] = ()  # how many values each `return` gives, if all of them show that
 
     @classmethod
     def of(cls, rows: Iterable[Any]) -> "Signature":
@@ -38,7 +39,7 @@ class Signature(NamedTuple):
 
     def bound(self) -> "Signature":
         """Without `self`."""
-        return Signature(self.parameters[1:]) if self.positional else self
+        return self._replace(parameters=self.parameters[1:]) if self.positional else self
 
     def unfilled(self, shape: Shape) -> list[Parameter]:
         """The parameters that a call certainly leaves out."""
@@ -63,7 +64,15 @@ class Signature(NamedTuple):
             return Mismatch("bad-arity", f"gets two values for {listed('parameter', twice)}", twice)
         if lacking := tuple(p.name for p in self.unfilled(shape) if p.default is None):
             return Mismatch("bad-arity", f"gets no {listed('argument', lacking)}", lacking)
-        return None
+        return self._misfit(shape.unpacked) if shape.unpacked and self.results else None
+
+    def _misfit(self, names: int) -> Mismatch | None:
+        if names in self.results or (names < 0 and max(self.results) >= -names):
+            return None
+        given = " or ".join(map(str, self.results))
+        given = "nothing" if given == "0" else f"{given} values"
+        taken = f"at least {-names}" if names < 0 else names
+        return Mismatch("bad-unpack", f"returns {given}, where {taken} are unpacked")
 
 
 def listed(noun: str, names: tuple[str, ...]) -> str:

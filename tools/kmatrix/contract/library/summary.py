@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from kmatrix.contract.library.dynamic import literal_text, read_dynamic
 from kmatrix.contract.library.signature import KEYWORD, Parameter, from_python, source
-from kmatrix.contract.outline import Definition, Unit, dotted, first_line, imported_module
+from kmatrix.contract.outline import Definition, Unit, blocks, dotted, first_line, imported_module
 
 _NEVER_RUN = re.compile(r"__name__ == '__main__'")
 _GLOBAL = re.compile(r"global (\w+(?:, *\w+)*)")
@@ -51,6 +51,7 @@ def describe(unit: Unit) -> dict[str, Any]:
             "decorators": [dotted(getattr(d, "func", d)) for d in node.decorator_list],
             "tensor_first": bool(takes_tensor),
             "reshapes": _reshapes(node, unit.text),
+            "results": _results(node, unit.text),
         }
     assert isinstance(node, ast.ClassDef)
     return {
@@ -81,6 +82,33 @@ def _reshapes(node: ast.FunctionDef | ast.AsyncFunctionDef, text: str) -> bool:
     return any(supplies) or bool(wrapped and re.search(r"kwargs(\.pop\(|\[[^]]*] *=[^=])", text))
 
 
+def _results(node: ast.FunctionDef | ast.AsyncFunctionDef, text: str) -> list[int]:
+    """The length of each tuple that a function returns, and 0 for `None`. Empty if not known."""
+    if "yield" in text or isinstance(node, ast.AsyncFunctionDef):
+        return []
+    sizes = set()
+    for value in _returned(node.body):
+        if isinstance(value, ast.Tuple) and ast.Starred not in map(type, value.elts):
+            sizes.add(len(value.elts))
+        elif value and getattr(value, "value", ...) is not None:
+            return []
+    if sizes:
+        return sorted(sizes)
+    # The body may stand for code that a decorator, a subclass or a binary supplies.
+    last = node.body[-1]
+    is_stub = isinstance(getattr(last, "value", last), ast.Constant | ast.Pass | ast.Raise)
+    return [] if is_stub or node.decorator_list else [0]
+
+
+def _returned(body: list[ast.stmt]) -> Iterator[ast.expr | None]:
+    for node in body:
+        if isinstance(node, ast.Return):
+            yield node.value
+        elif not isinstance(node, Definition):
+            for block in blocks(node):
+                yield from _returned(block)
+
+
 def _fields(node: ast.ClassDef, keyword_only: bool) -> Iterator[Parameter]:
     for statement in node.body:
         if isinstance(statement, ast.AnnAssign) and "ClassVar" not in source(statement.annotation):
@@ -108,9 +136,13 @@ class _Binder:
         self._unit = unit
         self._package = package
         self._is_lazy = is_lazy
+        self._has_walrus = ":=" in unit.own_text
 
     def block(self, body: list[ast.stmt], *, sure: bool) -> Iterator[Binding]:
         for node in body:
+            if self._has_walrus and not isinstance(node, Definition):
+                for target in _walrus_targets(node):
+                    yield from _assigned(target, None, sure=False)
             if isinstance(node, Definition):
                 unit = self._unit.children[first_line(node)]
                 is_last = not {"overload", "setter", "deleter"}.intersection(unit.decorators)
@@ -134,11 +166,11 @@ class _Binder:
                 yield from self.block(node.orelse, sure=sure)
                 return
         targets = [item.optional_vars for item in getattr(node, "items", [])]
-        for target in filter(None, [getattr(node, "target", None), *targets]):
+        targets += [getattr(node, "target", None), getattr(node, "name", None)]  # `type X = ...`
+        for target in filter(None, targets):
             yield from _assigned(target, None, sure=False)
-        for part in (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())):
-            for field in ("body", "orelse", "finalbody"):
-                yield from self.block(getattr(part, field, []), sure=False)
+        for block in blocks(node):
+            yield from self.block(block, sure=False)
 
     def _imported(self, node: ast.Import | ast.ImportFrom, sure: bool) -> Iterator[Binding]:
         for alias in node.names:
@@ -152,6 +184,15 @@ class _Binder:
             else:
                 path = f"{module}:{alias.name}"
                 yield Binding(alias.asname or alias.name, "from", node.lineno, sure, path)
+
+
+def _walrus_targets(node: ast.AST) -> Iterator[ast.expr]:
+    """In one statement, without those inside it."""
+    for child in ast.iter_child_nodes(node):
+        if isinstance(child, ast.NamedExpr):
+            yield child.target
+        if not isinstance(child, ast.stmt | ast.Lambda):
+            yield from _walrus_targets(child)
 
 
 def _assigned(target: ast.expr, value: ast.expr | None, sure: bool) -> Iterator[Binding]:
