@@ -2,7 +2,7 @@
 
 import pytest
 
-from kmatrix.contract import Loaded
+from kmatrix.contract import Loaded, is_silent
 
 MIRROR = """
     from enum import IntEnum
@@ -237,3 +237,10 @@ def test_a_function_that_went_fails_unless_its_call_has_a_fallback(engine, survi
     assert failures(engine, library) == failures(engine, library, since=library) == []
     found = failures(engine, library, since="def f(): ...")
     assert found == ([] if survives else [("missing-name", "lib.f")])
+
+
+def test_a_comparison_of_two_cells_adds_only_what_one_library_does_not_show(run):
+    engine = f"{LOOKUP}def go():\n f()\n lib.g()\n lib.lost"
+    found = run(engine, "def g(a=2): ...", since="lost = 1\ndef f(): ...\ndef g(a=1): ...").failures
+    silent = {finding.symbol: is_silent(finding) for finding in found}
+    assert silent == {"lib.f": True, "lib.g": True, "lib.lost": False}

@@ -30,7 +30,7 @@ def command(tree, capsys):
 
 
 def test_all_is_well_in_one_line(command):
-    assert command("import lib\nlib.f(1)") == (0, "2 uses of lib in eng: no failing\n", "")
+    assert command("import lib\nlib.f(1)") == (0, "2 uses of lib in eng: none failing\n", "")
 
 
 def test_a_failure_shows_both_places(command):

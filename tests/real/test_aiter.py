@@ -1,5 +1,6 @@
 import difflib
 import shutil
+import zipfile
 
 import pytest
 
@@ -121,3 +122,17 @@ def test_two_commits_replace_the_aiter_in_a_base_from_a_registry(
             == workspace.lock["images"]["trial"]["digest"]
         )
         assert docker.shell(image, "pip freeze | grep -i aiter") == f"amd-aiter=={version}"
+
+
+@pytest.mark.slow
+def test_the_wheel_is_the_one_that_plain_setup_py_makes(shipped, sdist):
+    """build.sh hides torch from it."""
+    script = (
+        "cp -R /sdist /src && cd /src && mv aiter_meta/* . && BUILD_TARGET=rocm "
+        "python -B setup.py --quiet bdist_wheel >/dev/null 2>&1 && "
+        "python -m zipfile -e dist/*.whl out && cat out/*.dist-info/RECORD"
+    )
+    plain = docker.shell(f"kmatrix:{CELL}", script, f"--volume={sdist}:/sdist:ro")
+    with zipfile.ZipFile(shipped[1].cells[CELL]["wheel"]) as wheel:
+        ours = wheel.read(next(name for name in wheel.namelist() if name.endswith("info/RECORD")))
+    assert sorted(plain.splitlines()) == sorted(ours.decode().splitlines())

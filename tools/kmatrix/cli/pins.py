@@ -44,7 +44,7 @@ def _scan(args: argparse.Namespace, context: Context) -> int:
     from kmatrix.matrix.cells import Matrix
     from kmatrix.upstream import pins
 
-    matrix = Matrix.read(context.matrix) if "file" in args or context.matrix.exists() else None
+    matrix = Matrix.read(context.matrix) if context.has_matrix else None
     libraries = _only(args.library, pins.libraries(matrix))
 
     def pins_of(source: str) -> "pins.Found":

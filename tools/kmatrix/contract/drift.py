@@ -9,6 +9,13 @@ from kmatrix.contract.library.signature import Signature
 from kmatrix.contract.model import Finding, Place
 from kmatrix.contract.uses import Shape, Use, exists, symbol
 
+_STRANDED = ("stranded",)
+
+
+def is_silent(finding: Finding) -> bool:
+    """Whether a check of the later library alone may pass it."""
+    return finding.kind in ("shifted-argument", "changed-default") or finding.details == _STRANDED
+
 
 def only_new(
     findings: list[Finding], baseline: list[Finding], *, same_engine: bool
@@ -77,7 +84,7 @@ def _losses(uses: list[Use], before: Judge, after: Judge) -> Iterator[Finding]:
         if found and all(finding.guarded for finding in found):
             first = min(found, key=lambda finding: finding.file != call.file)
             message = f"{first.message}, and {call.file}:{call.line} has nothing else to call"
-            yield first._replace(guarded=False, message=message)
+            yield first._replace(guarded=False, message=message, details=_STRANDED)
 
 
 def _is_there(use: Use, judge: Judge) -> bool:

@@ -22,8 +22,6 @@ from kmatrix.store import Store
 from kmatrix.verify.rounds import alternate
 from kmatrix.verify.subject import Subject
 
-_SILENT = ("shifted-argument", "changed-default")
-
 
 @dataclass(frozen=True)
 class Side:
@@ -87,7 +85,7 @@ def compare(old: Side, new: Side, *, store: Store, watcher: Watcher) -> Comparis
 def _silent_changes(
     resolver: Resolver, old: Cell, new: Cell, notes: list[str]
 ) -> Iterator[ApiChange]:
-    """Calls that still bind, and now mean something else."""
+    """What the ladder, which reads one library, cannot see."""
     project, module = resolver.project, new.recipe.spec.module
     for engine in resolver.engines(new) if old.recipe.spec.module == module else ():
         try:
@@ -108,7 +106,7 @@ def _silent_changes(
         except KmatrixError as error:
             notes.append(f"{engine.name} was not read against both sources: {error.message}")
             continue
-        for each in (finding for finding in findings if finding.kind in _SILENT):
+        for each in filter(contract.is_silent, findings):
             case = Case(each.symbol, "failed")
             excused = any(e.covers("contract", case) for e in Subject.of(new).excuses)
             message = f"{engine.name}, {each.file}:{each.line}: {each.message}"

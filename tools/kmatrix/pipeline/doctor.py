@@ -1,26 +1,24 @@
 """`kmatrix doctor`: what this host has, what it lacks, and how to get that."""
 
-import re
 import shutil
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from kmatrix.daemon import Daemon
 from kmatrix.daemon.build import docker_command
 from kmatrix.errors import KmatrixError, MachineError
-from kmatrix.host import gpus, process
+from kmatrix.host import gpus
 from kmatrix.host.machine import GB, free_disk
 from kmatrix.images import bootstrap
 from kmatrix.pipeline.preflight import FLOOR
 from kmatrix.pipeline.project import Project
 from kmatrix.report.grid.wording import counted
-from kmatrix.sources import index
+from kmatrix.sources import git, index
 from kmatrix.store import Store
 
 _COMFORTABLE = 15 * GB
-_GIT = (2, 32)
 
 
 @dataclass(frozen=True)
@@ -79,12 +77,10 @@ def _tried(name: str, describe: Callable[[], str]) -> Item:
 
 
 def _git() -> Item:
-    hint = f"install git {_GIT[0]}.{_GIT[1]} or later"
     if not shutil.which("git"):
-        return Item("git", "missing", "there is no git command", hint)
-    said = process.run(["git", "--version"], timeout=30).text
-    is_old = tuple(map(int, re.findall(r"\d+", said))) < _GIT
-    return Item("git", "warning", said, hint) if is_old else Item("git", "ok", said)
+        return Item("git", "missing", "there is no git command", "install git")
+    item = _tried("git", git.require_version)
+    return item if item.status == "ok" else replace(item, status="warning")
 
 
 def _disk(name: str, path: Path) -> Item:

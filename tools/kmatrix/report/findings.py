@@ -48,7 +48,7 @@ def annotations(result: Result) -> Iterator[str]:
 
 def summary(result: Result) -> str:
     states = Counter(_state(finding) for finding in result.findings)
-    counts = [f"{states[''] or 'no'} failing"]
+    counts = [f"{states[''] or 'none'} failing"]
     counts += [f"{states[state]} {state}" for state in ("guarded", "accepted") if states[state]]
     counts += [f"{len(result.unresolved)} unresolved"] if result.unresolved else []
     uses = f"{result.uses} use{'s' * (result.uses != 1)}"
