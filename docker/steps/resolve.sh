@@ -12,5 +12,5 @@ for item in json.load(open("/tmp/report.json"))["install"]:
 PYTHON
 if [ "$KMATRIX_DOWNLOAD" = 1 ] && [ -s /kmatrix-out/files/packages.txt ]; then
     /kmatrix/steps/bin/pip download --no-deps --only-binary :all: \
-        --dest /kmatrix-out/files -r /kmatrix-out/packages.txt
+        --dest /kmatrix-out/files -r /kmatrix-out/files/packages.txt
 fi

@@ -153,7 +153,8 @@ def test_doctor_counts_cells_and_warns_of_an_old_git(workspace, doctor, tmp_path
     workspace.env["PATH"] = f"{tmp_path / 'bin'}:{os.environ['PATH']}"
     found = doctor()
     assert found["matrix"]["detail"] == "1 cell in matrix.yaml"
-    assert (found["git"]["status"], found["git"]["detail"]) == ("warning", "git version 2.9.5")
+    assert found["git"]["status"] == "warning"
+    assert found["git"]["detail"] == "git version 2.9.5 is too old"
 
 
 @pytest.mark.parametrize("command", ["doctor", "compare a:1 b:1", "verify --image=a:1"])
