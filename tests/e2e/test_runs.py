@@ -1,7 +1,10 @@
 """What a run does and does not do again, and how it ends."""
 
+import http.server
 import signal
 import subprocess
+import threading
+import uuid
 
 import pytest
 
@@ -173,3 +176,32 @@ def test_clean_removes_what_this_store_made_and_nothing_else(workspace, base):
     assert {cell["status"] for cell in workspace.run("list", "--json").cells.values()} == {
         "unbuilt"
     }
+
+
+def test_the_last_cell_runs_its_checks_side_by_side(workspace, base):
+    away = base | {"image": "registry.invalid/vendor:1"}
+    workspace.matrix({"last": workspace.source("a")}, {"away": away, "b": base})
+    ran = workspace.build("--packages-only", "--jobs=2")
+    assert [cell["status"] for cell in ran.cells.values()] == ["skipped", "cpu-verified"]
+    assert "waiting for identity" in ran.err or "waiting for linkage" in ran.err
+
+
+def test_two_bases_are_built_at_once(workspace, base):
+    """Each one's command ends only when it has met the other's, at a server."""
+    meeting = threading.Barrier(2)
+
+    class Meet(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            meeting.wait(120)
+            self.send_response(204)
+            self.end_headers()
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", servers.free_port()), Meet) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/{uuid.uuid4()}"
+        ask = "python3 -c 'import sys, urllib.request as r; r.urlopen(sys.argv[1])'"
+        bases = {name: base | {"run": [f"{ask} {url}/{name}"]} for name in "ab"}
+        workspace.matrix({"meet": workspace.source("a")}, bases)
+        ran = workspace.build("--jobs=2")
+        server.shutdown()
+    assert [cell["status"] for cell in ran.cells.values()] == ["cpu-verified"] * 2

@@ -2,7 +2,8 @@
 
 import threading
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar, cast
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 _T = TypeVar("_T")
 
@@ -38,3 +39,16 @@ class Once:
 
     def is_running(self, key: Hashable) -> bool:
         return key in self._outcomes and not self._outcomes[key].known.is_set()
+
+
+if TYPE_CHECKING:
+    slow_property = cached_property
+else:
+
+    class slow_property(cached_property):
+        """In Python 3.11 one lock serves every instance, so each cell would wait for the others."""
+
+        def __get__(self, instance: Any, owner: Any = None) -> Any:
+            if instance is None:
+                return self
+            return vars(instance).setdefault(self.attrname, self.func(instance))

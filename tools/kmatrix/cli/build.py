@@ -167,6 +167,7 @@ def _announce(
         return
     free, needed = forecast.free / 1e9, forecast.disk / 1e9
     cells = counted(forecast.to_build, "cell")
+    jobs = min(jobs, forecast.to_build)
     work = f": {cells} to build, up to {jobs} at a time" if is_of_cells else ""
     context.say(f"Docker {version}, {free:.0f} GB free{work}")
     if forecast.downloads:

@@ -9,12 +9,12 @@ import os
 import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from stat import S_ISLNK, S_ISREG
 
 from kmatrix.images.plan import Plan
 from kmatrix.matrix import keys
+from kmatrix.once import slow_property
 from kmatrix.sources import Tree, folder
 from kmatrix.sources.wheels import Wheel
 from kmatrix.store import Store, digest
@@ -38,11 +38,11 @@ class Carried:
     tree: Tree
     store: Store
 
-    @cached_property
+    @slow_property
     def _names(self) -> list[str]:
         return self.tree.names()
 
-    @cached_property
+    @slow_property
     def _parts(self) -> list[Part]:
         cell, parts = self.plan.cell, []
         packaging = {name: self._state(name) for name in _PACKAGING}
@@ -71,7 +71,7 @@ class Carried:
             pass  # the build will say it, if it matters
         return "", False
 
-    @cached_property
+    @slow_property
     def earlier(self) -> dict[str, Path]:
         """A wheel that holds it, by each unchanged folder's place in the wheel."""
         named = {part.packed: self.store.read_json("carried", part.key) for part in self._parts}

@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 
 from packaging.utils import parse_wheel_filename
@@ -20,6 +20,7 @@ from kmatrix.images.labels import labels
 from kmatrix.images.plan import Plan
 from kmatrix.images.warm import WarmLayer
 from kmatrix.images.workshop import BASES, Context, Step
+from kmatrix.once import slow_property
 from kmatrix.resources import list_files
 from kmatrix.sources import Fetcher, Tree, releases
 from kmatrix.sources.fetcher import is_prebuilt
@@ -33,15 +34,15 @@ class CellBuilder:
     bases: BaseBuilder
     fetcher: Fetcher
 
-    @cached_property
+    @slow_property
     def base(self) -> str:
         return self.bases.finished(self.plan.base_packages)
 
-    @cached_property
+    @slow_property
     def inventory(self) -> Inventory:
         return probe.inventory(self.bases.shop, self.base, self.bases.activity)
 
-    @cached_property
+    @slow_property
     def tree(self) -> Tree | None:
         """None where the source is a wheel already."""
         if is_prebuilt(self.plan.source) and not self.plan.cell.source.patches:

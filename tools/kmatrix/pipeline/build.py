@@ -1,7 +1,7 @@
 """Build cells side by side, verify each, and move the tags that its verdict allows."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -42,7 +42,7 @@ class Run:
     needs_wheels: bool = False
     upto: str | None = None  # run only this check and those that it needs
     pulls: bool = False  # have the image here, also if it is published with current records
-    overlap: bool = False  # one cell at a time leaves cores for its checks to run side by side
+    is_alone: Callable[[], bool] = lambda: False  # which leaves cores for its checks to overlap
 
     @property
     def shop(self) -> Workshop:
@@ -53,10 +53,17 @@ class Run:
         return Ledger(self.shop.store)
 
     def all(self, cells: Sequence[Cell], jobs: int) -> list[CellResult]:
-        run = replace(self, overlap=jobs == 1 < self.shop.threads)
+        done: list[Cell] = []
+        run = replace(self, is_alone=lambda: min(jobs, len(cells) - len(done)) == 1)
+
+        def one(cell: Cell) -> CellResult:
+            result = run.one(cell)
+            done.append(cell)
+            return result
+
         with ThreadPoolExecutor(jobs) as pool:
             try:
-                return list(pool.map(run.one, cells))
+                return list(pool.map(one, cells))
             except BaseException:
                 process.interrupt()
                 raise
@@ -90,7 +97,8 @@ class Run:
             rungs = ladder(shop, Subject.of(cell, fingerprint), image, engines, activity)
             self.ledger.note_built(fingerprint, built)
             cards.note_labels(shop.store, built.config, image.labels)
-            verdict = rungs.climb(again=self.verify_only, upto=self.upto, overlap=self.overlap)
+            overlap = self.is_alone() and shop.threads > 1
+            verdict = rungs.climb(again=self.verify_only, upto=self.upto, overlap=overlap)
             self._move_alias(cell, image, verdict)
             built = replace(built, tags=sorted(shop.daemon.require(image.id).tags))
             self.ledger.note_built(fingerprint, built)
