@@ -11,7 +11,9 @@ sys.path[0] = str(Path(__file__).resolve().parents[1])
 
 if sys.argv[1:] == ["--rounds"]:
     from probe.gpu.rounds import main as rounds
+    from probe.greeting import await_host
 
+    await_host()
     rounds()
 elif sys.argv[1:2] == ["--ahead"]:
     from probe.ahead import serve
@@ -24,6 +26,8 @@ elif len(sys.argv) > 1:
 
     child(Path(sys.argv.pop()))
 else:
+    from probe.greeting import await_host
     from probe.supervisor import main
 
+    await_host()
     main()

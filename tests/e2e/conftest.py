@@ -19,5 +19,5 @@ def registry(tmp_path_factory):
 
 @pytest.fixture
 def log(tmp_path):
-    with (tmp_path / "log").open("w") as file:
+    with (tmp_path / "log").open("w", buffering=1) as file:
         yield Log(tmp_path / "log", file, "test", SimpleNamespace(line=print))

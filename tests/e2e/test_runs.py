@@ -8,6 +8,11 @@ import uuid
 
 import pytest
 
+from kmatrix.daemon import Daemon, container
+from kmatrix.errors import MachineError
+from kmatrix.host.probe import ask
+from kmatrix.images import probe
+from kmatrix.images.workshop import Workshop
 from tests.support import docker, servers
 from tests.support.git import Repo
 from tests.support.workspace import tiny_source, write_files
@@ -205,3 +210,19 @@ def test_two_bases_are_built_at_once(workspace, base):
         ran = workspace.build("--jobs=2")
         server.shutdown()
     assert [cell["status"] for cell in ran.cells.values()] == ["cpu-verified"] * 2
+
+
+def test_a_container_whose_input_stays_open_ends_unless_it_is_greeted(
+    base, store, log, monkeypatch
+):
+    """As when a client is killed during the start, and Docker loses the close of the input."""
+    shop = Workshop(Daemon.connect(), store, packages_only=True)
+    site = probe.Container(shop, shop.daemon.require(base["image"]))
+    job = {"check": "inventory", "archs": [], "owns": [], "timeout": 300}
+    assert ask(site, job, None, log)["cases"][0]["status"] == "passed"
+
+    monkeypatch.setattr(container.Running, "send", lambda *_: None)
+    monkeypatch.setattr(probe, "GREETING_SECONDS", 1)
+    with pytest.raises(MachineError, match="stopped from outside"):
+        ask(site, job, None, log)
+    assert "no word from the host within 1 s" in log.path.read_text()

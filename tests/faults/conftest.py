@@ -7,6 +7,8 @@ import pytest
 
 from tests.faults.parts import OwnDaemon, small_disk
 
+pytest.register_assert_rewrite("tests.faults.scene")
+
 
 @pytest.fixture(scope="package")
 def own(base):

@@ -9,6 +9,7 @@ import uuid
 import zipfile
 from urllib.parse import urlsplit
 
+from kmatrix.images.probe import GREETING_SECONDS
 from kmatrix.pipeline import status
 from kmatrix.pipeline.project import Known, Project
 from kmatrix.sources import folder
@@ -179,12 +180,16 @@ class Scene(contextlib.ExitStack):
         return found
 
     def assert_ended(self):
-        def left():
-            return self.pauses(), self.children(), self.containers()
+        """It keeps what it saw last: by another look, a start that was under way may be over."""
+        left = []
+
+        def has_ended():
+            left[:] = self.pauses(), self.children(), self.containers()
+            return not any(left)
 
         with contextlib.suppress(AssertionError):
-            servers.wait_until(lambda: not any(left()), "all of the run to end", 60)
-        assert left() == ({}, [], "")
+            servers.wait_until(has_ended, "all of the run to end", GREETING_SECONDS + 60)
+        assert left == [{}, [], ""]
 
     def assert_sound(self):
         store, work = self.store, self.workspace

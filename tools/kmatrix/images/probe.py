@@ -15,6 +15,8 @@ from kmatrix.images.workshop import Workshop
 from kmatrix.resources import DOCKER, hash_files
 from kmatrix.store import digest
 
+GREETING_SECONDS = 60  # see docker/probe/greeting.py
+
 
 def local_gpus(daemon: Daemon) -> list[gpus.Gpu]:
     if not daemon.data_folder:
@@ -31,7 +33,7 @@ class Container:
     @property
     def traits(self) -> dict[str, Any]:
         facts = {"jobs": self.shop.threads, "workdir": self.image.workdir}
-        return facts | {"ours": self.ours, "disposable": True}
+        return facts | {"ours": self.ours, "disposable": True, "greeting": GREETING_SECONDS}
 
     def gpus(self) -> list[gpus.Gpu]:
         return local_gpus(self.shop.daemon)
@@ -44,6 +46,7 @@ class Container:
         with container.run(
             daemon, image, command, files, log, launch.timeout, launch.gpu
         ) as running:
+            running.send(b"")
             yield running
 
     def copy_out(self, paths: Sequence[str], target: Path, wanted: probe.Wanted) -> None:
