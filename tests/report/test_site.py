@@ -1,5 +1,7 @@
 """The site in a real browser, opened from files with no server."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -79,7 +81,8 @@ def test_statuses_differ_in_words_and_in_shape_with_no_colour(browser, index):
 
 def test_a_failure_opens_to_its_findings_and_log_at_an_address_to_share(browser, page, index):
     page.get_by_role("link", name="tiny old with vllm-0.9").click()
-    assert page.url == f"{(index.parent / 'cells/tiny-old-rocm7.html').as_uri()}#engine-vllm-0.9"
+    cell = index.parent / "cells/tiny-old-rocm7.html"
+    expect(page).to_have_url(f"{cell.as_uri()}#engine-vllm-0.9")
     with visiting(browser, page.url, java_script_enabled=False) as shared:
         expect(shared.locator(":target")).to_contain_text("vllm/ops.py:41 bad-keyword")
         expect(shared.get_by_role("group", name="The contract log")).to_be_visible()
@@ -142,6 +145,7 @@ def test_a_filter_narrows_both_grids_and_is_kept_in_the_address(browser, page):
     page.get_by_role("button", name="Failed").click()
     assert showing(page) == ["tiny-old-rocm7", "tiny-old-rocm6"]
     page.get_by_role("searchbox").fill("ROCM6")
+    expect(page).to_have_url(re.compile("q=ROCM6"))  # page.url lags behind the page's own
     with visiting(browser, page.url) as shared:
         assert showing(shared) == ["tiny-old-rocm6"]
         expect(shared.get_by_role("rowheader", name="old")).to_have_count(2)
