@@ -17,7 +17,9 @@ from pathlib import Path
 
 IDLE_SECONDS = 30
 TOTAL_SECONDS = 900
-_MACHINE = re.compile(rb"No space left on device|Disk quota exceeded|Cannot allocate memory")
+_MACHINE = re.compile(
+    rb"(?i:no space left on device|dis[ck] quota exceeded)|Cannot allocate memory"
+)
 
 
 def ticks() -> int:

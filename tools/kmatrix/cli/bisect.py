@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace, context: Context) -> int:
     from kmatrix.report.progress import watching
-    from kmatrix.report.text import plain
+    from kmatrix.report.text import counted, plain
     from kmatrix.upstream.bisect import text
     from kmatrix.upstream.bisect.run import NothingToFind
 
@@ -49,7 +49,8 @@ def run(args: argparse.Namespace, context: Context) -> int:
         context.show("", {"first_bad": None, "candidates": [], "steps": 2, "error": said})
         return error.exit_status
     resumed = f", after {found.resumed} of an earlier run" if found.resumed else ""
-    cost = f"{found.steps} steps{resumed}, over {len(found.trail.points) - 1} commits"
+    span = counted(len(found.trail.points) - 1, "commit")
+    cost = f"{counted(found.steps, 'step')}{resumed}, over {span}"
     lines = [*text.lines(found), f"newest good commit: {found.trail.titles([found.good])[0]}", cost]
     context.show(plain("\n".join(lines)), found.to_json())
     return 0

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any
 from kmatrix.cli import options
 from kmatrix.cli.context import Context
 from kmatrix.errors import DeniedError, DownError, InputError
-from kmatrix.report.grid.wording import counted
-from kmatrix.report.text import plain, table
+from kmatrix.report.text import counted, plain, table
 
 if TYPE_CHECKING:
     from kmatrix.matrix.cells import Cell

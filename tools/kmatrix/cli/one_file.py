@@ -13,10 +13,7 @@ def main(prog: str, argv: Sequence[str]) -> int:
         return cli.main(["verify", "--here", *argv], prog=prog)
     parser = argparse.ArgumentParser(prog, description="run kmatrix's checks in this Python")
     verify.add_subject(parser, parser)
-    parser.add_argument("--strict", action="store_true", help="exit 3 if any library is skipped")
-    parser.add_argument(
-        "--require-gpu", action="store_true", help="exit 3 unless the kernels ran on a GPU"
-    )
+    options.add_demands(parser, "library")
     options.add_json(parser)
     parser.print_help()
     return 0

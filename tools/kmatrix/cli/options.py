@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Sequence
+from functools import partial
 
 
 def add_cells(parser: argparse.ArgumentParser, absent: str) -> None:
@@ -21,10 +22,13 @@ def add_running(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-j", "--jobs", type=_count, help="cells at once; default: what memory allows"
     )
-    parser.add_argument("--strict", action="store_true", help="exit 3 if any cell is skipped")
-    parser.add_argument(
-        "--require-gpu", action="store_true", help="exit 3 unless each cell's kernels ran on a GPU"
-    )
+    add_demands(parser, "cell")
+
+
+def add_demands(parser: argparse.ArgumentParser, subject: str) -> None:
+    add = partial(parser.add_argument, action="store_true")
+    add("--strict", help=f"exit 3 if any {subject} is skipped")
+    add("--require-gpu", help=f"exit 3 unless each {subject}'s kernels ran on a GPU")
 
 
 def add_json(parser: argparse._ActionsContainer) -> None:

@@ -15,7 +15,7 @@ from stat import S_ISLNK, S_ISREG
 from kmatrix.images.plan import Plan
 from kmatrix.matrix import keys
 from kmatrix.once import slow_property
-from kmatrix.sources import Tree, folder
+from kmatrix.sources import Tree
 from kmatrix.sources.wheels import Wheel
 from kmatrix.store import Store, digest
 
@@ -45,9 +45,10 @@ class Carried:
     @slow_property
     def _parts(self) -> list[Part]:
         cell, parts = self.plan.cell, []
+        if cell.pin.prebuild or not cell.recipe.spec.carried:  # a prebuild compiles with them
+            return []
         packaging = {name: self._state(name) for name in _PACKAGING}
-        # A prebuild compiles with these folders.
-        for places in () if cell.pin.prebuild else cell.recipe.spec.carried.items():
+        for places in cell.recipe.spec.carried.items():
             source, packed = (f"{Path(place)}/" for place in places)
             inside = (name for name in self._names if name.startswith(source))
             if files := {name.removeprefix(source): self._state(name) for name in inside}:
@@ -82,8 +83,7 @@ class Carried:
         """Each folder that is left out keeps its own folders, empty, for a build that looks."""
         left_out = [part for part in self._parts if part.packed in self.earlier]
         prefixes = tuple(part.source for part in left_out)
-        names = (name for name in self._names if not name.startswith(prefixes))
-        folder.copy(self.tree.path, names, target, link=self.tree.stored)
+        self.tree.copy_to(target, [name for name in self._names if not name.startswith(prefixes)])
         for part in left_out:
             for top in {name.partition("/")[0] if "/" in name else "" for name in part.files}:
                 (target / part.source / top).mkdir(parents=True, exist_ok=True)

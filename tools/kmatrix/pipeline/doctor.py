@@ -14,7 +14,7 @@ from kmatrix.host.machine import GB, free_disk
 from kmatrix.images import bootstrap
 from kmatrix.pipeline.preflight import FLOOR
 from kmatrix.pipeline.project import Project
-from kmatrix.report.grid.wording import counted
+from kmatrix.report.text import counted
 from kmatrix.sources import git, index
 from kmatrix.store import Store
 

@@ -6,8 +6,7 @@ from typing import Any, TextIO
 
 from kmatrix.records.comparison import Comparison
 from kmatrix.report.grid.markdown import code as escaped
-from kmatrix.report.grid.wording import counted
-from kmatrix.report.text import plain, table
+from kmatrix.report.text import counted, plain, table
 
 _MOST = 40  # rows of a section; the JSON has all
 

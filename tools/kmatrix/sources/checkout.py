@@ -9,11 +9,10 @@ from pathlib import Path
 from kmatrix.errors import BuildError, InputError
 from kmatrix.host.process import Finished
 from kmatrix.sources import folder
-from kmatrix.sources.git import Repository, git_in, is_local
+from kmatrix.sources.git import SUBMODULE, Repository, git_in, is_local
 from kmatrix.sources.patches import is_held, write_log
 
 MAX_DEPTH = 8
-_SUBMODULE = "160000"
 _Entries = dict[str, tuple[str, str]]  # each path's mode and object
 
 
@@ -47,7 +46,7 @@ def export(
             repository.store.write_json(*_last_export(repository), value=last)
     declared = _submodules(target)
     for path, (mode, sha) in entries.items():
-        if mode == _SUBMODULE and (url := declared.get(path)):
+        if mode == SUBMODULE and (url := declared.get(path)):
             child = replace(repository, url=_child_url(repository, url), submodule=True)
             export(child, sha, (), target / path, depth + 1, kept_at=kept_at and kept_at / path)
     return notes
@@ -82,10 +81,10 @@ def _write_changes(
     same = {path: mode for path, (mode, _) in entries.items() if path not in changed}
     _read_tree(repository, env, old_tree)
     _read_tree(repository, env, "-m", "-u", old_tree, tree)
-    for path in (path for path, mode in same.items() if mode == _SUBMODULE):
+    for path in (path for path, mode in same.items() if mode == SUBMODULE):
         (target / path).mkdir(parents=True, exist_ok=True)
     try:
-        folder.copy(old, (path for path, mode in same.items() if mode != _SUBMODULE), target)
+        folder.copy(old, (path for path, mode in same.items() if mode != SUBMODULE), target)
     except FileNotFoundError:
         return False
     return True

@@ -25,8 +25,8 @@ class Tree:
     def names(self) -> list[str]:
         return list(folder.walk(self.path)) if self.stored else folder.files(self.path)
 
-    def copy_to(self, target: Path) -> None:
-        folder.copy(self.path, self.names(), target, link=self.stored)
+    def copy_to(self, target: Path, only: list[str] | None = None) -> None:
+        folder.copy(self.path, self.names() if only is None else only, target, link=self.stored)
 
 
 def source_key(source: Source, entry: Entry) -> str:

@@ -13,6 +13,7 @@ from kmatrix.host import machine, process
 from kmatrix.matrix.source import is_remote, without_credentials
 from kmatrix.store import Store, digest
 
+SUBMODULE = "160000"  # its mode in a tree
 _ANSWER_SECONDS = 60
 _IDLE_SECONDS = 120
 _TRANSFER_SECONDS = 3600

@@ -6,10 +6,10 @@ import posixpath
 from collections.abc import Collection, Iterable
 from functools import cached_property
 
-from kmatrix.sources.git import OFFLINE, Repository
+from kmatrix.sources.git import OFFLINE, SUBMODULE, Repository
 
 _EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
-_FILES, _LINK, _SUBMODULE = ("100644", "100755", "100664"), "120000", "160000"
+_FILES, _LINK = ("100644", "100755", "100664"), "120000"
 
 
 class Snapshot:
@@ -66,7 +66,7 @@ class Snapshots:
             target = posixpath.join(posixpath.dirname(path), os.fsdecode(self.loaded[blob]))
             if linked := blobs.get(posixpath.normpath(target)):
                 blobs[path] = linked
-        snapshot = Snapshot(self, blobs, any(mode == _SUBMODULE for _, (mode, _) in entries))
+        snapshot = Snapshot(self, blobs, any(mode == SUBMODULE for _, (mode, _) in entries))
         snapshot.load(self._last.asked if self._last else ())
         self._last = snapshot
         return snapshot

@@ -7,7 +7,7 @@ from typing import Literal
 
 from kmatrix.records import Case
 from kmatrix.records.card import Card, Engine, Fit
-from kmatrix.report.grid.wording import counted
+from kmatrix.report.text import counted
 
 State = Literal["fits", "breaks", "mixed", "unproven", "unused", "untested"]
 _PLACED = re.compile(r"(?P<file>[^\n]*?):(?P<line>\d{1,9}): (?P<message>.*)", re.DOTALL)

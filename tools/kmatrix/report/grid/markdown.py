@@ -7,7 +7,8 @@ from kmatrix.records.card import Card
 from kmatrix.report.grid import details
 from kmatrix.report.grid.engines import Match, trials
 from kmatrix.report.grid.sheet import Grid, Row, Sheet, revision
-from kmatrix.report.grid.wording import counted, inert, line
+from kmatrix.report.grid.wording import inert, line
+from kmatrix.report.text import counted
 
 MAX_BYTES = 1_000_000  # GitHub drops a job summary above 1 MiB
 _FINDINGS = 10

@@ -9,7 +9,7 @@ from functools import cached_property
 from kmatrix.records import Status
 from kmatrix.records.card import Card
 from kmatrix.report.grid.engines import Column, Match, Trial, trials
-from kmatrix.report.grid.wording import counted
+from kmatrix.report.text import counted
 
 BEST_FIRST: tuple[Status, ...] = ("gpu-verified", "cpu-verified", "failed", "skipped", "unbuilt")
 

@@ -16,8 +16,8 @@ from kmatrix.records.card import Card
 from kmatrix.report.grid import details, speeds
 from kmatrix.report.grid.engines import trials
 from kmatrix.report.grid.sheet import Sheet, commit, revision
-from kmatrix.report.grid.wording import counted, inert, line
-from kmatrix.report.text import duration
+from kmatrix.report.grid.wording import inert, line
+from kmatrix.report.text import counted, duration
 
 INDEX = "index.html"
 CELLS = "cells"

@@ -1,4 +1,4 @@
-"""What every format does to other people's text, and the phrases that they share."""
+"""What every format does to other people's text."""
 
 import re
 
@@ -18,7 +18,3 @@ def line(text: str, width: int = 300) -> str:
     """As one line that is no longer than `width`."""
     joined = " ".join(inert(text).split())
     return joined if len(joined) <= width else joined[: width - 3] + "..."
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

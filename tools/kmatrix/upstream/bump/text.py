@@ -9,7 +9,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from kmatrix.report.comparison import markdown as compared
-from kmatrix.report.text import plain
+from kmatrix.report.text import counted, plain
 from kmatrix.upstream.bisect import text as search
 from kmatrix.upstream.bump.assess import Assessment
 from kmatrix.upstream.bump.run import Outcome
@@ -99,8 +99,9 @@ def _evidence(found: Assessment) -> Iterator[str]:
         yield "No engine's contract was checked."
     for each in found.contracts:
         role = "served" if each.served else "not served, so only reported"
-        count = f"{len(each.breaks) or 'no'} new break{'s' * (len(each.breaks) != 1)}"
-        said = f"Contract with {_code(each.engine)} ({role}): {count} in {each.result.uses} uses."
+        count = counted(len(each.breaks), "new break") if each.breaks else "no new breaks"
+        uses = counted(each.result.uses, "use")
+        said = f"Contract with {_code(each.engine)} ({role}): {count} in {uses}."
         details = [*([] if each.served else each.breaks), *each.unread]
         yield f"{said}\n\n{_block(details)}" if details else said
     if not found.cells:
