@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import docker
 import pytest
 
-from kmatrix.daemon import Daemon, client
+from kmatrix.daemon import Daemon, build_cache, client
 from kmatrix.errors import MachineError
 from kmatrix.images import roots
 from kmatrix.images.origin import Root
@@ -39,7 +39,7 @@ def said(monkeypatch, tmp_path):
 
 
 def test_docker_29_still_lists_its_build_cache(said):
-    assert Daemon.connect().prune_build_cache(dry_run=True) == 7
+    assert build_cache.prune(Daemon.connect(), dry_run=True) == 7
 
 
 @pytest.mark.parametrize(

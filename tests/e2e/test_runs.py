@@ -1,6 +1,7 @@
 """What a run does and does not do again, and how it ends."""
 
 import http.server
+import re
 import signal
 import subprocess
 import threading
@@ -159,6 +160,13 @@ def test_a_stopped_run_leaves_no_container_and_no_verdict(workspace, base, numbe
     assert workspace.run("list", "--json").cell["status"] == "skipped"
 
 
+def cached_wheel_steps():
+    """With their contexts, and the copies that were made from them."""
+    entries = Daemon.connect().api.df()["BuildCache"] or []
+    ours = re.compile("wheel.sh|kmatrix-out|local source")
+    return {e["ID"] for e in entries if ours.search(e["Description"]) and not e["InUse"]}
+
+
 def test_clean_removes_what_this_store_made_and_nothing_else(workspace, base):
     workspace.matrix(
         {"kept": workspace.source("a"), "bad": workspace.source("b", WRONG)}, {"b": base}
@@ -170,8 +178,11 @@ def test_clean_removes_what_this_store_made_and_nothing_else(workspace, base):
 
     assert good | bad <= set(workspace.run("clean", "--dry-run", "--json").json["images"])
     assert docker.tags() == before
+    cached = cached_wheel_steps()
+    assert cached
     workspace.run("clean", "--keep-verified")
     assert before - docker.tags() == bad
+    assert not cached & cached_wheel_steps()
     workspace.run("clean")
     assert {
         tag for tag in before - docker.tags() if not tag.startswith("kmatrix-base:")

@@ -205,23 +205,6 @@ class Daemon:
                     return "sha256:" + Path(json.load(file)[0]["Config"]).stem
         raise MachineError(f"Docker exported {image.id} with no manifest")
 
-    def prune_build_cache(self, *, dry_run: bool) -> int:
-        """Drop what BuildKit keeps of our builds, which holds layers even once images are gone."""
-        with talking("prune its build cache"):
-            entries = self.api.df().get("BuildCache") or []
-            ours = [
-                entry
-                for entry in entries
-                if "kmatrix" in entry["Description"] or entry["Type"] == "source.local"
-            ]
-            if dry_run:
-                return sum(entry["Size"] for entry in ours if not entry["InUse"])
-            if not ours:
-                return 0
-            # BuildKit matches this filter as a regular expression, and takes only one.
-            wanted: Any = {"id": "|".join(entry["ID"] for entry in ours)}
-            return int(self.api.prune_builds(filters=wanted, all=True)["SpaceReclaimed"])
-
 
 def read_tar(chunks: Iterable[bytes]) -> tarfile.TarFile:
     return tarfile.open(fileobj=io.BufferedReader(_Chunks(iter(chunks))), mode="r|")

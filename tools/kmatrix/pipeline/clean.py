@@ -5,7 +5,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kmatrix.daemon import Daemon, Image, container
+from kmatrix.daemon import Daemon, Image, build_cache, container
 from kmatrix.images.labels import FINGERPRINT
 from kmatrix.matrix.cells import REPOSITORY
 from kmatrix.store import Store, remove_folder
@@ -46,7 +46,7 @@ def clean(store: Store, daemon: Daemon | None, *, keep_verified: bool, dry_run: 
             if not dry_run:
                 container.sweep(daemon)
             _remove_images(store, daemon, cleaned, keep_verified=keep_verified, dry_run=dry_run)
-            cleaned.build_cache_bytes = daemon.prune_build_cache(dry_run=dry_run)
+            cleaned.build_cache_bytes = build_cache.prune(daemon, dry_run=dry_run)
     return cleaned
 
 
