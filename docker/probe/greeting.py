@@ -1,7 +1,7 @@
 """Wait for the host's first word.
 
-The probe ends when its input closes. Docker can lose that close, if the client is killed while the
-container starts. So the host speaks once the start is over, and a probe that hears nothing ends.
+The probe ends when its input closes. Rarely, a container whose client was killed around its start
+never sees that close. So the host speaks once the start is over, and silence ends the probe.
 """
 
 import json
