@@ -1,0 +1,104 @@
+# yaml-language-server: $schema=matrix.schema.json
+# A cell is a pin on a base, named LIBRARY-PIN-BASE. docs/matrix.md describes every key.
+version: 1
+
+# For each platform: the Debian cells, which need only package mirrors, and one vendor cell.
+default: ["*-debian", aiter-sglang-rocm7.2.4, deepgemm-vllm-cuda13.2]
+
+bases:
+  # SGLang starts from this image. It then upgrades torch; this base does not.
+  rocm7.2.4:
+    platform: rocm
+    image: rocm/pytorch:rocm7.2.4_ubuntu24.04_py3.12_pytorch_release_2.10.0
+    archs: [gfx942, gfx950]
+
+  vllm0.35-rocm:
+    platform: rocm
+    image: vllm/vllm-openai-rocm:v0.35.0
+    archs: [gfx942, gfx950]
+
+  # Mid-2025. AITER of that time takes one arch.
+  vllm0.9-rocm6.4:
+    platform: rocm
+    image: rocm/vllm:rocm6.4.1_vllm_0.9.1_20250702
+    archs: [gfx942]
+
+  # Debian has HIP and no ROCm build of torch: this base compiles kernels and cannot run them.
+  rocm6.4-debian:
+    platform: rocm
+    image: debian:forky-slim
+    toolchain: true
+    archs: [gfx942]
+    apt: [hipcc, g++, make, git, python3-dev, python3-torch, libssl-dev, libfmt-dev]
+    pip: [triton==3.9.0, pybind11, pandas, einops, psutil, ninja, jinja2, pyyaml, packaging,
+          setuptools, setuptools_scm, wheel]
+    run:
+      # AITER resolves this link and then runs the wrong program.
+      - rm /usr/bin/hipconfig && cp /usr/bin/hipcc /usr/bin/hipconfig
+      - ln -s /usr /opt/rocm
+
+  cuda13.2:
+    platform: cuda
+    image: nvidia/cuda:13.2.1-devel-ubuntu24.04
+    archs: [sm_90a, sm_100f]
+    apt: [g++, ccache, libdw-dev, python3-dev]
+    pip: [torch==2.14.0+cu132, numpy]
+    index: https://download.pytorch.org/whl/cu132
+
+  vllm0.35-cuda:
+    platform: cuda
+    image: vllm/vllm-openai:v0.35.0
+    archs: [sm_90a, sm_100f]
+    apt: [ccache, libdw-dev, libcusparse-dev-13-2, libcusolver-dev-13-2]
+
+  cuda12.8:
+    platform: cuda
+    image: nvidia/cuda:12.8.1-devel-ubuntu22.04
+    archs: [sm_90a]
+    apt: [g++, ccache, python3-dev]
+    pip: [torch==2.8.0+cu128, numpy]
+    index: https://download.pytorch.org/whl/cu128
+
+  cuda13.0-debian:
+    platform: cuda
+    image: debian:trixie-slim
+    archs: [sm_90a]
+    apt: [g++, ccache, libdw-dev, python3-dev]
+    pip: [torch==2.11.0, "cuda-toolkit[nvcc,cccl,crt,nvvm]==13.0.2", nvidia-cuda-cuobjdump==13.2.51,
+          numpy, ninja, packaging, setuptools, wheel]
+    env: {CUDA_HOME: /usr/local/cuda}
+    path: [/usr/local/cuda/bin]
+    run:
+      - ln -s /usr/local/lib/python3*/site-packages/nvidia/cu13 /usr/local/cuda
+      - ln -s libcudart.so.13 /usr/local/cuda/lib/libcudart.so
+
+libraries:
+  aiter:
+    git: https://github.com/ROCm/aiter
+    pins:
+      # SGLang's pin since 2026-09-17.
+      sglang: {commit: acf8fdf9307431ece8ee275971c41cb3d1a7020b, bases: [rocm7.2.4]}
+      # vLLM 0.35's pin, prebuilt as vLLM builds it.
+      vllm: {ref: v0.1.30.post2, bases: [vllm0.35-rocm], serves: [vllm-0.35], prebuild: true}
+      # vLLM 0.9.2's pin.
+      "6487649": {commit: 648764942e552a8bb5fe16026703716a81f05374, bases: [vllm0.9-rocm6.4]}
+      0.1.7: {pypi: amd-aiter==0.1.7.post2.dev18, bases: [rocm6.4-debian]}
+
+  deepgemm:
+    git: https://github.com/deepseek-ai/DeepGEMM
+    pins:
+      # vLLM 0.35's pin, in vLLM's fork.
+      vllm:
+        git: https://github.com/vllm-project/DeepGEMM
+        commit: 44cba7d28066182852005c59052f035ebc18e211
+        bases: [cuda13.2, vllm0.35-cuda]
+        serves: [vllm-0.35]
+      # vLLM 0.10.2's pin.
+      ea9c5d9: {commit: ea9c5d9270226c5dd7a577c212e9ea385f6ef048, bases: [cuda12.8]}
+      # A third party's copy of upstream 2.8.2, with its submodules' headers. It is not DeepSeek's upload.
+      2.8.2: {pypi: deepinfer-gemm==2.8.2, bases: [cuda13.0-debian]}
+      # SGLang 0.5.12's pin, a wheel of SGLang's fork.
+      sgl0.1.0: {pypi: sgl-deep-gemm==0.1.0, bases: [cuda13.0-debian]}
+
+engines:
+  vllm-0.35: {pypi: vllm==0.35.0}
