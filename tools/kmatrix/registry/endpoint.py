@@ -4,7 +4,6 @@ import contextlib
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from urllib.parse import urljoin
 
 import requests
@@ -13,7 +12,7 @@ from kmatrix.errors import DownError
 from kmatrix.registry import trust
 from kmatrix.registry.reference import HUB
 from kmatrix.registry.retry import PassingError, asked_wait
-from kmatrix.registry.wire import NotTlsError, UntrustedError, Wire, chunks, origin
+from kmatrix.registry.wire import Body, NotTlsError, UntrustedError, Wire, chunks, origin
 
 _REDIRECTS = 10
 
@@ -23,7 +22,7 @@ class Request:
     method: str
     url: str
     headers: Mapping[str, str] = field(default_factory=dict)
-    body: bytes | Path = field(default=b"", repr=False)
+    body: Body = field(default=b"", repr=False)
     authorization: str = field(default="", repr=False)
     is_private: bool = False  # the body holds a credential
 

@@ -4,7 +4,7 @@ import hashlib
 import io
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -23,7 +23,8 @@ from kmatrix.registry.manifest import (
 )
 from kmatrix.registry.reference import DIGEST, TAG, Reference
 from kmatrix.registry.retry import retrying
-from kmatrix.registry.session import Session, with_query
+from kmatrix.registry.session import Session
+from kmatrix.registry.upload import ChunkLimit, Upload
 from kmatrix.registry.wire import chunks
 
 _ACCEPT = {"Accept": ", ".join(MANIFESTS)}
@@ -37,6 +38,7 @@ _PAGE = 1000
 class Repository:
     reference: Reference
     session: Session
+    chunk_limit: ChunkLimit = field(default_factory=ChunkLimit, kw_only=True)
 
     @classmethod
     def open(cls, name: str, *, push: bool = False) -> "Repository":
@@ -168,28 +170,19 @@ class Repository:
     def put_blob(self, content: bytes | Path, media_type: str) -> Descriptor:
         """Uploaded only if the repository lacks it."""
         blob = Descriptor.of(content, media_type)
-        self._ensure(blob.digest, content)
+        self._ensure(blob, content)
         return blob
 
-    def _ensure(self, digest: str, content: bytes | Path) -> None:
-        # A broken upload starts anew, since the registry may have kept a part of it.
-        if not self.has_blob(digest):
-            retrying(lambda: self._upload(digest, content))
-
-    def _upload(self, digest: str, content: bytes | Path) -> None:
-        opened = self._write(Request("POST", f"/v2/{self.reference.path}/blobs/uploads/"))
-        if not (location := opened.headers.get("Location")):
-            raise MachineError(f"the registry did not say where to upload to {self.name}")
-        url = with_query(self.session.endpoint.resolve(opened, location), [("digest", digest)])
-        request = Request("PUT", url, {"Content-Type": "application/octet-stream"}, content)
-        self._check_stored(self._write(request), digest)
+    def _ensure(self, blob: Descriptor, content: bytes | Path) -> None:
+        if not self.has_blob(blob.digest):
+            Upload(self.session, self.reference, self.chunk_limit, blob, content).run()
 
     def put_artifact(self, artifact: Artifact, tag: str) -> bool:
         """False if the tag has just this already."""
         if (there := self.head(tag)) and there.digest == artifact.manifest.digest:
             return False
         for layer in (EMPTY, *artifact.layers):
-            self._ensure(layer.descriptor.digest, layer.content)
+            self._ensure(layer.descriptor, layer.content)
         self.put_manifest(artifact.manifest, tag)
         return True
 

@@ -2,7 +2,8 @@
 
 import ssl
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from kmatrix.registry import trust
 from kmatrix.registry.retry import PassingError
 
 _SECONDS = (15, 120)  # to connect, and for each read
+_BLOCK = 1 << 18
 _FAULTS = (requests.RequestException, urllib3.exceptions.HTTPError)
 
 
@@ -26,6 +28,28 @@ class UntrustedError(DownError):
 
 class NotTlsError(DownError):
     """The other side speaks plain HTTP."""
+
+
+@dataclass(frozen=True)
+class FilePart:
+    """A request's body that is read from a file as it is sent, and can be sent again."""
+
+    path: Path
+    start: int
+    size: int
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __iter__(self) -> Iterator[bytes]:
+        with self.path.open("rb") as file:
+            file.seek(self.start)
+            for done in range(0, self.size, _BLOCK):
+                process.check_interrupt()
+                yield file.read(min(_BLOCK, self.size - done))
+
+
+Body = bytes | FilePart
 
 
 def origin(url: str) -> tuple[str, str]:
@@ -59,17 +83,15 @@ class Wire:
         self._adapters = Once()
 
     def send(
-        self, method: str, url: str, headers: Mapping[str, str], body: bytes | Path = b""
+        self, method: str, url: str, headers: Mapping[str, str], body: Body = b""
     ) -> requests.Response:
         process.check_interrupt()
         scheme, host = origin(url)
         is_own = origin(f"{scheme}://{self._registry}") == (scheme, host)
         adapter = self._adapters((scheme, is_own), lambda: self._adapter(scheme, is_own))
         headers = {"User-Agent": "kmatrix", "Accept-Encoding": "identity", **headers}
-        with ExitStack() as stack, faults(host):
-            is_file = isinstance(body, Path) and body.stat().st_size
-            data = stack.enter_context(body.open("rb")) if isinstance(body, Path) else body
-            data = data if is_file or isinstance(body, bytes) else b""
+        with faults(host):
+            data = body or b""  # an empty stream would be sent with no Content-Length
             # With an `auth`, a user and password in the URL are not made into a header.
             request = requests.Request(method, url, headers, data=data, auth=lambda each: each)
             proxies = {} if trust.is_loopback(host) else requests.utils.get_environ_proxies(url)
@@ -85,7 +107,7 @@ class Wire:
 def chunks(response: requests.Response, limit: int) -> Iterator[bytes]:
     host, size = origin(response.url)[1], 0
     with response, faults(host):
-        for chunk in response.iter_content(1 << 18):
+        for chunk in response.iter_content(_BLOCK):
             process.check_interrupt()
             if (size := size + len(chunk)) > limit:
                 raise DownError(f"{host} sent more than the {limit} bytes that were expected")
