@@ -2,16 +2,15 @@
 
 import csv
 import io
-import os
 import re
-import shutil
 from collections import deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 
-from kmatrix.daemon import dial, transfer
+from kmatrix.daemon import transfer
+from kmatrix.daemon.client import Daemon
+from kmatrix.daemon.command import build_env, docker_command
 from kmatrix.errors import (
     AbsentError,
     BuildError,
@@ -24,9 +23,9 @@ from kmatrix.host import process
 from kmatrix.host.log import Log
 from kmatrix.host.machine import FULL_DISK, is_full
 
+__all__ = ["Build", "csv_fields", "docker_command", "failure", "pull"]
+
 _SECONDS = 12 * 3600
-# Attestations would make an index.
-_ENV = {"DOCKER_BUILDKIT": "1", "BUILDX_NO_DEFAULT_ATTESTATIONS": "1", "BUILDX_GIT_INFO": "0"}
 _MACHINE = {
     FULL_DISK: "the disk is full",
     r"Killed signal terminated|exit code: 137|Cannot allocate memory": "it ran out of memory",
@@ -44,27 +43,6 @@ _COMPLAINT = re.compile(
     r"(?i:\b(error|fatal)\b ?:)|^\w*(Error|Exception|Exit)\b|^E: |: not found$"
     r"|undefined reference|cannot find -l|Check failed|what\(\):|^(Aborted|Segmentation fault)"
 )
-
-
-def docker_command() -> str:
-    return _find_client(os.environ.get("PATH", os.defpath))
-
-
-@cache
-def _find_client(path: str) -> str:
-    """The first `docker` that can drive BuildKit: by itself before 23, or through buildx."""
-    found = [
-        each for folder in path.split(os.pathsep) if (each := shutil.which("docker", path=folder))
-    ]
-    for client in found:
-        banner = process.run([client, "--version"], timeout=30).text
-        version = re.match(r"Docker version (\d+)\.", banner)
-        if version and (
-            20 <= int(version[1]) < 23 or process.run([client, "buildx", "version"], timeout=30).ok
-        ):
-            return client
-    problem = f"{found[0]} has no buildx plugin" if found else "there is no docker command"
-    raise MachineError(problem, hint="install Docker's CLI with docker-buildx")
 
 
 @dataclass(frozen=True)
@@ -90,9 +68,7 @@ class Build:
             tail.append(line)
             log.write(line)
 
-        # Only the daemon's own builder sees local images, and the user may have selected another.
-        env = _ENV | {"BUILDX_BUILDER": dial.context_name()}
-        if process.stream(self._command(), on_line, timeout=_SECONDS, env=env) != 0:
+        if process.stream(self._command(), on_line, timeout=_SECONDS, env=build_env()) != 0:
             if self.output and is_full(self.output):  # Docker says only that it was cancelled
                 message = f"the build stopped because the disk is full at {self.output}"
                 raise MachineError(message, hint="`kmatrix clean` frees what we use")
@@ -176,7 +152,7 @@ def failure(
 def pull(name: str, cpu: str, log: Log) -> None:
     """A base's image, by the digest that the lock has."""
     try:
-        transfer.fetch(name, cpu, log.write)
+        transfer.pull(Daemon.connect(), name, cpu, log.write)
     except AbsentError as error:
         hint = "`kmatrix lock --update` takes what its tag points to now"
         raise UnreachableError(f"the registry no longer has {name}", hint=hint) from error

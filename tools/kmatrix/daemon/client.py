@@ -1,12 +1,10 @@
 """The daemon: what it is, and the images and tags that it holds."""
 
-import io
-import json
 import os
 import re
 import tarfile
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -20,7 +18,7 @@ import urllib3.exceptions
 from docker.utils.socket import SocketError
 from packaging.version import Version
 
-from kmatrix.daemon import dial
+from kmatrix.daemon import content, dial
 from kmatrix.errors import InputError, MachineError, UnreachableError
 from kmatrix.host import process
 
@@ -44,6 +42,16 @@ class Image:
     digests: tuple[str, ...]  # NAME@sha256:HEX
     layers: tuple[str, ...]
     is_config: bool  # the id is the config's digest; in the containerd store it is a manifest's
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether the daemon has every layer's blob, which it needs to build on or save the image.
+
+        A pull into the containerd store skips the blob of a layer that is already unpacked, for
+        example from an image that compressed it differently (moby/moby#49473). The image runs,
+        but Docker then reports no architecture, layers, labels or user for it.
+        """
+        return self.is_config or bool(self.cpu or self.layers)
 
 
 # How a call fails, and how a stream does when the daemon goes away in the middle of it.
@@ -151,8 +159,16 @@ class Daemon:
         )
 
     def require(self, name: str) -> Image:
+        """Return an image that must be there, with all its layers."""
         if not (image := self.image(name)):
             raise MachineError(f"the image {name} was removed while we used it", hint="run again")
+        if not image.is_complete:
+            names = " ".join(image.tags) if name == image.id and image.tags else name
+            raise MachineError(
+                f"Docker's containerd store lacks layer blobs of {names}, "
+                "since a pull skips the layers that another image has unpacked",
+                hint=f"`docker rmi {names}` and run again: kmatrix's own pull fetches those too",
+            )
         return image
 
     def tags(self, pattern: str) -> list[str]:
@@ -195,30 +211,8 @@ class Daemon:
             raise UnreachableError(f"{name} cannot be reached: {error}") from error
 
     def config_digest(self, image: Image) -> str:
-        """Unlike its id, this is the same in every image store. It may read the whole image."""
+        """Return the digest of the image's config. Unlike its id, it is the same in every store."""
         if image.is_config:
             return image.id
-        with talking(f"export {image.id}"), read_tar(self.api.get_image(image.id)) as archive:
-            for member in archive:
-                process.check_interrupt()
-                if member.name == "manifest.json" and (file := archive.extractfile(member)):
-                    return "sha256:" + Path(json.load(file)[0]["Config"]).stem
-        raise MachineError(f"Docker exported {image.id} with no manifest")
-
-
-def read_tar(chunks: Iterable[bytes]) -> tarfile.TarFile:
-    return tarfile.open(fileobj=io.BufferedReader(_Chunks(iter(chunks))), mode="r|")
-
-
-class _Chunks(io.RawIOBase):
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks, self._rest = chunks, memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        self._rest = self._rest or memoryview(next(self._chunks, b""))
-        size = min(len(buffer), len(self._rest))
-        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
-        return size
+        with talking(f"read the manifest of {image.id}"):
+            return content.config_digest(self.api, image.id, image.cpu)

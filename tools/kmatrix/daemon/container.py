@@ -18,7 +18,8 @@ import requests
 from docker.types import DeviceRequest
 from docker.utils.socket import STDOUT, frames_iter
 
-from kmatrix.daemon.client import Daemon, read_tar, talking
+from kmatrix.daemon.client import Daemon, talking
+from kmatrix.daemon.tars import read_tar
 from kmatrix.errors import BuildError, MachineError, UnreachableError
 from kmatrix.host import process
 from kmatrix.host.gpus import AMD_DEVICES, Gpu, amd_groups

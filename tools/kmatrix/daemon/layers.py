@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Literal
 
-from kmatrix.daemon.client import Daemon, Image, read_tar, talking
+from kmatrix.daemon.client import Daemon, Image, talking
+from kmatrix.daemon.tars import read_tar
 from kmatrix.errors import MachineError
 from kmatrix.store import file_digest
 
@@ -34,6 +35,9 @@ def save(
     Layers are by the digest of their uncompressed bytes. Those in `known`, which gives their
     compressed digests, are left out.
     """
+    # Without this, `docker save` of an image that lacks a blob succeeds and leaves its layers out.
+    for image in images.values():
+        daemon.require(image.id)
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".") as name:
         unwanted = {each.removeprefix("sha256:") for each in (*known, *known.values())}

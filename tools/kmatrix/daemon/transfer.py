@@ -1,10 +1,14 @@
 """Images to and from registries, through the docker command, which has the logins."""
 
+import os
 import re
+import tempfile
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 from kmatrix.daemon.client import ABSENT, Daemon, Image
+from kmatrix.daemon.command import build_env, docker_command
 from kmatrix.errors import (
     AbsentError,
     DeniedError,
@@ -26,6 +30,8 @@ _DENIED = re.compile(
     r"|not allowed to|not authorized|token has expired"  # the containerd store gives no error code
 )
 _FELL_BACK = re.compile(r"connection reset by peer|HTTP request to an HTTPS server")
+# The classic store tries a layer five times, and waits 5 s longer after each failure.
+_SECOND_FAILURE = re.compile(r"(\w+): Retrying in 10 seconds")
 _NO_CPU = re.compile(r"no matching manifest|no match for platform|the specified platform")
 
 
@@ -33,14 +39,23 @@ def push(daemon: Daemon, image: Image, name: str, say: Say) -> str:
     """Push to REPOSITORY:TAG and return its digest, which may be that of an index."""
     was_tagged = (before := daemon.image(name)) and before.id == image.id
     daemon.tag(daemon.require(image.id), name)
+
+    def on_line(line: str) -> None:
+        say(line)
+        # Each try may last until the registry's time limit, and the caller has another way.
+        retried = _SECOND_FAILURE.match(line)
+        if retried:
+            raise DownError(f"{name} cannot be pushed: the layer {retried[1]} failed twice")
+
     try:
-        ok, lines = _docker(["push", name], say)
+        ok, lines = _run(["docker", "push", name], on_line)
     finally:
         # An image's last tag takes the image with it.
         if not was_tagged and len(daemon.require(image.id).tags) > 1:
             daemon.untag(name)
-        if before and not was_tagged and daemon.image(before.id):
-            daemon.tag(daemon.require(before.id), name)
+        displaced = daemon.image(before.id) if before and not was_tagged else None
+        if displaced:
+            daemon.tag(displaced, name)
     digests = re.findall(r"(?m)^\S+: digest: (sha256:[0-9a-f]{64}) ", "\n".join(lines))
     if not (ok and digests):
         raise failure(name, "pushed", lines[-1])
@@ -48,16 +63,41 @@ def push(daemon: Daemon, image: Image, name: str, say: Say) -> str:
 
 
 def pull(daemon: Daemon, name: str, cpu: str, say: Say) -> Image:
-    fetch(name, cpu, say)
-    return daemon.require(name)
+    """Pull an image, and then any layer blobs that the containerd store has skipped.
 
-
-def fetch(name: str, cpu: str, say: Say) -> None:
-    ok, lines = _docker(["pull", f"--platform=linux/{cpu}", name], say)
+    If those cannot be had the image still runs, so it is returned. `Daemon.require` refuses it.
+    """
+    ok, lines = _run(["docker", "pull", f"--platform=linux/{cpu}", name], say)
     if not ok and _NO_CPU.search(lines[-1]):
         raise InputError(f"{name} has no image for {cpu}")
     if not ok:
         raise failure(name, "pulled", lines[-1])
+    image = daemon.image(name)
+    if image and not image.is_complete:
+        say("Docker skipped layers that it had unpacked before; fetching their blobs")
+        try:
+            _fetch_skipped_blobs(daemon, f"{name.partition('@')[0]}@{image.id}", cpu, say)
+        except MachineError as error:
+            say(error.message)
+        image = daemon.image(name)
+    return image or daemon.require(name)
+
+
+def _fetch_skipped_blobs(daemon: Daemon, name: str, cpu: str, say: Say) -> None:
+    """Build an image that is only `FROM name`, and remove it.
+
+    A second pull would skip the same blobs. BuildKit shares the daemon's store, and downloads just
+    the blobs that it lacks from the registry in `name`. They then stay with the pulled image.
+    """
+    tag = f"kmatrix-fetch:{os.urandom(6).hex()}"
+    command = [docker_command(), "build", "--progress=plain", f"--platform=linux/{cpu}"]
+    with tempfile.TemporaryDirectory(prefix="kmatrix-") as context:
+        Path(context, "Dockerfile").write_text(f"FROM {name}\n", encoding="utf-8")
+        try:
+            # Offline, in case the image has ONBUILD steps.
+            _run([*command, "--network=none", f"--tag={tag}", context], say, build_env())
+        finally:
+            daemon.untag(tag)
 
 
 def failure(name: str, done: str, line: str) -> KmatrixError:
@@ -75,7 +115,10 @@ def failure(name: str, done: str, line: str) -> KmatrixError:
     return DownError(message, hint=hint if _FELL_BACK.search(cause) else "")
 
 
-def _docker(arguments: Sequence[str], say: Say) -> tuple[bool, list[str]]:
+def _run(
+    command: Sequence[str], say: Say, env: Mapping[str, str] | None = None
+) -> tuple[bool, list[str]]:
+    """Run a docker command, and return whether it succeeded and its last lines."""
     lines: deque[str] = deque([""], maxlen=1000)
 
     def on_line(line: str) -> None:
@@ -84,4 +127,4 @@ def _docker(arguments: Sequence[str], say: Say) -> tuple[bool, list[str]]:
             lines.append(line)
             say(line)
 
-    return process.stream(["docker", *arguments], on_line, timeout=_SECONDS) == 0, list(lines)
+    return process.stream(command, on_line, timeout=_SECONDS, env=env) == 0, list(lines)
