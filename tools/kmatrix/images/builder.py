@@ -4,11 +4,13 @@ import re
 from dataclasses import dataclass, field
 
 from kmatrix.daemon import Daemon, Image, dial, transfer
-from kmatrix.daemon.build import docker_command
+from kmatrix.daemon.command import docker_command
 from kmatrix.errors import InputError, MachineError, UnreachableError
 from kmatrix.host import process
 from kmatrix.once import Once
 from kmatrix.registry import Repository
+from kmatrix.registry.images import push_image
+from kmatrix.store import Store
 
 _RUNNING = ("Status", "running")
 
@@ -45,7 +47,9 @@ class Builder:
         cpus = frozenset(re.findall(r"linux/(\w+)", platforms))
         return cls(name, Repository.open(repository, push=True), cpus, at_once)
 
-    def share(self, daemon: Daemon, image: Image, config: str, say: transfer.Say) -> str:
+    def share(
+        self, daemon: Daemon, image: Image, config: str, store: Store, say: transfer.Say
+    ) -> str:
         """Have an image in the repository, and return its name there, by digest."""
         if image.cpu not in self.cpus:
             raise UnreachableError(f"the builder {self.name!r} does not build for {image.cpu}")
@@ -55,7 +59,7 @@ class Builder:
             there = repository.find(tag)
             if there and repository.image(there, image.cpu).config.digest == config:
                 return repository.at(there.digest)
-            return repository.at(transfer.push(daemon, image, repository.at(tag), say))
+            return repository.at(push_image(daemon, image, repository, tag, {}, store, say))
 
         return self.once(config, unless_there)
 

@@ -1,4 +1,4 @@
-"""A client of the OCI distribution API. Image layers are left to the daemon."""
+"""A client of the OCI distribution API. The daemon moves image layers where it can."""
 
 from kmatrix.registry.manifest import Artifact, Descriptor, Layer, Manifest, digest_of
 from kmatrix.registry.reference import Reference

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,10 @@ OCI_MANIFEST = "application/vnd.oci.image.manifest.v1+json"
 OCI_INDEX = "application/vnd.oci.image.index.v1+json"
 INDEXES = (OCI_INDEX, "application/vnd.docker.distribution.manifest.list.v2+json")
 MANIFESTS = (OCI_MANIFEST, "application/vnd.docker.distribution.manifest.v2+json", *INDEXES)
+IMAGE_CONFIG = "application/vnd.oci.image.config.v1+json"
+GZIP = "application/vnd.oci.image.layer.v1.tar+gzip"
+LAYER_TYPES = {"gzip": GZIP, "zstd": "application/vnd.oci.image.layer.v1.tar+zstd"}
+_AS_OCI = {"application/vnd.docker.image.rootfs.diff.tar.gzip": GZIP}
 TITLE = "org.opencontainers.image.title"
 
 
@@ -169,6 +173,19 @@ class Artifact:
             "annotations": dict(self.annotations),
         }
         return Manifest.from_json({key: each for key, each in value.items() if each})
+
+
+def image_manifest(config: Descriptor, layers: Sequence[Descriptor]) -> Manifest:
+    """Return the OCI manifest of an image with this config and these layers."""
+    plain = (Descriptor(_AS_OCI.get(e.media_type, e.media_type), e.digest, e.size) for e in layers)
+    return Manifest.from_json(
+        {
+            "schemaVersion": 2,
+            "mediaType": OCI_MANIFEST,
+            "config": replace(config, media_type=IMAGE_CONFIG).to_json(),
+            "layers": [layer.to_json() for layer in plain],
+        }
+    )
 
 
 def json_object(raw: bytes, what: str) -> dict[str, Any]:

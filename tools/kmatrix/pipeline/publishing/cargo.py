@@ -8,24 +8,21 @@ import gzip
 import hashlib
 import json
 import zlib
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kmatrix.daemon import Daemon, Image, transfer
+from kmatrix.daemon import Daemon, Image
 from kmatrix.errors import InputError, MachineError
 from kmatrix.images.labels import FINGERPRINT
 from kmatrix.pipeline.publishing.artifacts import decoded
 from kmatrix.pipeline.publishing.rehearsal import Rehearsal
 from kmatrix.pipeline.publishing.shelf import diff_ids
 from kmatrix.registry import Descriptor, Manifest, Repository, digest_of
-from kmatrix.registry.manifest import OCI_MANIFEST
-
-GZIP = "application/vnd.oci.image.layer.v1.tar+gzip"
-ZSTD = "application/vnd.oci.image.layer.v1.tar+zstd"
-_CONFIG = "application/vnd.oci.image.config.v1+json"
-_AS_OCI = {"application/vnd.docker.image.rootfs.diff.tar.gzip": GZIP}
+from kmatrix.registry.images import push_image
+from kmatrix.registry.manifest import GZIP, IMAGE_CONFIG, image_manifest
+from kmatrix.store import Store
 
 Layers = Mapping[str, Descriptor]  # by the digest of their uncompressed bytes
 Say = Callable[[str], None]
@@ -36,11 +33,12 @@ class InDaemon:
     daemon: Daemon
     image: Image
     config: str
+    store: Store  # has room for the layers if `docker push` fails
 
     def upload(self, repo: Repository, tag: str, shared: Layers, say: Say) -> Manifest:
         if isinstance(repo, Rehearsal):
             return self._pretend(repo, tag)
-        digest = transfer.push(self.daemon, self.image, repo.at(tag), say)
+        digest = push_image(self.daemon, self.image, repo, tag, shared, self.store, say)
         pushed = repo.image(digest, self.image.cpu)
         if pushed.config.digest != self.config:
             found = pushed.config.digest
@@ -48,14 +46,16 @@ class InDaemon:
         pairs = zip(self.image.layers, pushed.layers, strict=True)
         layers = [shared.get(diff_id, own) for diff_id, own in pairs]
         if [each.digest for each in layers] != [each.digest for each in pushed.layers]:
-            pushed = _manifest(pushed.config, layers)
+            pushed = image_manifest(pushed.config, layers)
         if pushed.digest != digest:
             repo.put_manifest(pushed, tag)
         return pushed
 
     def _pretend(self, repo: Rehearsal, tag: str) -> Manifest:
         repo.blobs[self.config] = json.dumps({"config": {"Labels": self.image.labels}}).encode()
-        repo.put_manifest(manifest := _manifest(Descriptor(_CONFIG, self.config, 0), ()), tag)
+        repo.put_manifest(
+            manifest := image_manifest(Descriptor(IMAGE_CONFIG, self.config, 0), ()), tag
+        )
         return manifest
 
 
@@ -76,7 +76,7 @@ class InFolder:
     def upload(self, repo: Repository, tag: str, shared: Layers, say: Say) -> Manifest:
         raw, settings = self._settings()
         layers = [shared.get(each) or self._send(repo, each, say) for each in diff_ids(settings)]
-        manifest = _manifest(repo.put_blob(raw, _CONFIG), layers)
+        manifest = image_manifest(repo.put_blob(raw, IMAGE_CONFIG), layers)
         repo.put_manifest(manifest, tag)
         return manifest
 
@@ -107,18 +107,6 @@ class InFolder:
 
 
 Cargo = InDaemon | InFolder
-
-
-def _manifest(config: Descriptor, layers: Sequence[Descriptor]) -> Manifest:
-    plain = (Descriptor(_AS_OCI.get(e.media_type, e.media_type), e.digest, e.size) for e in layers)
-    return Manifest.from_json(
-        {
-            "schemaVersion": 2,
-            "mediaType": OCI_MANIFEST,
-            "config": replace(config, media_type=_CONFIG).to_json(),
-            "layers": [layer.to_json() for layer in plain],
-        }
-    )
 
 
 def _unpacked_digest(path: Path) -> str:

@@ -13,11 +13,12 @@ from kmatrix.daemon import layers
 from kmatrix.errors import InputError, MachineError
 from kmatrix.pipeline.publishing import tags
 from kmatrix.pipeline.publishing.artifacts import Logged, decoded
-from kmatrix.pipeline.publishing.cargo import GZIP, ZSTD, InDaemon, InFolder
+from kmatrix.pipeline.publishing.cargo import InDaemon, InFolder
 from kmatrix.pipeline.publishing.parcel import Loader, Parcel
 from kmatrix.pipeline.publishing.shelf import Shelf
 from kmatrix.records.card import Card, read_record
 from kmatrix.registry import Descriptor
+from kmatrix.registry.manifest import LAYER_TYPES
 from kmatrix.store import write_atomic
 
 FORMAT = 1
@@ -147,6 +148,8 @@ def _parcel(path: Path) -> Parcel:
 
 
 def _loader(folder: Path, config: str | None, file: _File) -> Loader:
-    kinds = {"gzip": GZIP, "zstd": ZSTD}
-    own = {k: Descriptor(kinds[e.compression], e.digest, e.size) for k, e in file.layers.items()}
+    own = {
+        diff_id: Descriptor(LAYER_TYPES[layer.compression], layer.digest, layer.size)
+        for diff_id, layer in file.layers.items()
+    }
     return lambda: InFolder(folder / "blobs", config, own) if config else None

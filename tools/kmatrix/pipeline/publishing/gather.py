@@ -70,7 +70,7 @@ def _image(resolver: Resolver, plan: Plan, config: str) -> InDaemon | None:
     shop = resolver.shop
     for image in (find_image(shop, plan), shop.daemon.image(config)):
         if image and shop.config_digest(image) == config:
-            return InDaemon(shop.daemon, image, config)
+            return InDaemon(shop.daemon, image, config, shop.store)
     return None
 
 
@@ -79,14 +79,14 @@ def _base_of(resolver: Resolver, plan: Plan, config: str) -> InDaemon | None:
     shop, top = resolver.shop, _image(resolver, plan, config)
     for image in _candidates(shop, plan.cell, plan.root, plan.base_packages):
         if top and top.image.layers[: len(image.layers)] == image.layers:
-            return InDaemon(shop.daemon, image, shop.config_digest(image))
+            return InDaemon(shop.daemon, image, shop.config_digest(image), shop.store)
     return None
 
 
 def _base(resolver: Resolver, cell: Cell, root: Root, packages: Sequence[str]) -> InDaemon | None:
     shop = resolver.shop
     image = next(_candidates(shop, cell, root, packages), None)
-    return InDaemon(shop.daemon, image, shop.config_digest(image)) if image else None
+    return InDaemon(shop.daemon, image, shop.config_digest(image), shop.store) if image else None
 
 
 def _candidates(shop: Workshop, cell: Cell, root: Root, packages: Sequence[str]) -> Iterator[Image]:

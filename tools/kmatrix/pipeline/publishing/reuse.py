@@ -77,7 +77,7 @@ def take_base(shelf: Shelf, shop: Workshop, activity: Activity, key: str, tag: s
     if tags.base(key) not in shelf.tags or not (base := shelf.base(key)):
         return False
     own = shop.daemon.image(tag)
-    if not own or shop.config_digest(own) != base.id:
+    if not own or not own.is_complete or shop.config_digest(own) != base.id:
         pull(shelf, shop, activity, base, tag, "pulling the published base")
     return True
 
