@@ -134,7 +134,7 @@ class Workshop:
         config = self.config_digest(image)
         path = self.log_path(f"push-{config[7:19]}-{digest(activity.name)[:6]}")
         with activity.logged(f"sharing its base through {builder.repository.name}", path) as log:
-            return builder.share(self.daemon, image, config, log.write)
+            return builder.share(self.daemon, image, config, self.store, log.write)
 
     def build(self, build: Build, doing: str, name: str, activity: Activity) -> None:
         if build.tag:
