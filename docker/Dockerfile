@@ -1,7 +1,8 @@
 # root -> system -> base -> wheel -> image, the same for every library.
 #
 # Each target is a build of its own, on the image that the one before made (PARENT), because
-# BuildKit 0.8 sets the network for a whole build. Only system, base and resolved are online.
+# BuildKit 0.8 sets the network for a whole build. Only system, suites, base and resolved
+# are online.
 # The context is mounted and never copied, so no layer keeps a checkout or a setting.
 # Where a stage says "kmatrix: settings", the matrix's `env` and `path` go in as ENV lines.
 # What is copied out lies two folders deep: BuildKit scans the whole folder above it.
@@ -26,6 +27,17 @@ RUN --mount=type=bind,target=/kmatrix \
     --mount=type=secret,id=network,target=/run/kmatrix.tar.gz \
     --mount=type=tmpfs,target=/run/kmatrix \
     ["/bin/sh", "/kmatrix/steps/online.sh", "system.sh"]
+USER ${PARENT_USER}
+
+# The same, for a base with `apt_suites`.
+FROM ${PARENT} AS suites
+ARG PARENT_USER
+USER 0:0
+# kmatrix: settings
+RUN --mount=type=bind,target=/kmatrix \
+    --mount=type=secret,id=network,target=/run/kmatrix.tar.gz \
+    --mount=type=tmpfs,target=/run/kmatrix \
+    ["/bin/sh", "/kmatrix/steps/online.sh", "suites.sh"]
 USER ${PARENT_USER}
 
 FROM ${PARENT} AS base

@@ -29,6 +29,8 @@ def changed(before, after):
         ("[gfx942]", "[gfx942]\n    toolchain: true", 2),
         ("[gfx942]", "[gfx950]", 1),
         ("0123456}", "0123456, prebuild: true}", 1),
+        ("0123456}", "0123456, prebuild: []}", 3),
+        ("0123456}", "0123456, prebuild: [module_a]}", 1),
         ("0123456}", "0123456, env: {A: b}}", 1),
         ("0123456}", "0123456, pip: x}", 1),
         ("[gfx942]", "[gfx942]\n    epoch: 1", 0),
@@ -40,6 +42,21 @@ def changed(before, after):
 )
 def test_an_edit_changes_the_keys_of_what_it_affects(read, old, new, first):
     assert changed(keys(read()), keys(read(old, new))) == list(KEYS[first:])
+
+
+@pytest.mark.parametrize(
+    ("old", "before", "after", "first"),
+    [
+        ("[gfx942]", "\n    apt: x", "\n    apt: x\n    apt_suites: experimental", 0),
+        ("0123456", ", prebuild: true", ", prebuild: [module_a]", 1),
+        ("0123456", ", prebuild: [module_a]", ", prebuild: [module_b]", 1),
+        ("0123456", ", prebuild: [module_a, module_b]", ", prebuild: [module_b, module_a]", 3),
+    ],
+)
+def test_a_key_that_goes_with_another_counts_too(read, old, before, after, first):
+    assert changed(keys(read(old, old + before)), keys(read(old, old + after))) == list(
+        KEYS[first:]
+    )
 
 
 def test_what_was_resolved_is_in_the_keys(read):

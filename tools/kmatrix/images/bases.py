@@ -26,7 +26,7 @@ def base_tag(base: Base, root: str, packages: Sequence[str]) -> str:
 def finished_tags(base: Base, root: Root, packages: Sequence[str]) -> list[str]:
     """Where a finished base may be. One with no pip and no run is an earlier stage."""
     own = base_tag(base, root.identity, packages)
-    if base.pip or base.run:
+    if base.pip or base.commands:
         return [own]
     has_system = base.apt or base.env or base.path
     return [own, system_tag(base, root.identity) if has_system else tag_of(base, root)]
@@ -45,16 +45,20 @@ class BaseBuilder:
     def system(self) -> str:
         """The image that the base's pip packages are resolved in."""
         base = self.base
-        if not (base.apt or base.pip or base.env or base.path):
+        if not (base.apt or base.pip or base.all_env or base.all_path):
             return self.provide_root()
 
         def build(tag: str) -> None:
             key = keys.system_key(base, self.root)
             extended = {"KMATRIX_EXTENDED": str(int(bool(base.apt or base.pip)))}
             doing = "installing the base's apt packages" if base.apt else "preparing the base"
-            step = Step("system", key, doing, self.provide_root(), extended, base.env, base.path)
+            target = "suites" if base.apt_suites else "system"
+            root = self.provide_root()
+            step = Step(target, key, doing, root, extended, base.all_env, base.all_path)
             with self.shop.context() as context:
                 context.write_lines("job/apt.txt", base.apt)
+                if base.apt_suites:
+                    context.write_lines("job/suites.txt", base.apt_suites)
                 self.shop.run(step, context, self.activity, tag=tag)
 
         return self._shared(system_tag(base, self.root), build)
@@ -69,7 +73,7 @@ class BaseBuilder:
 
         if self.once(("adopted", tag), adopt):
             return tag
-        if not (base.pip or base.run):
+        if not (base.pip or base.commands):
             return self.system()
 
         def build(tag: str) -> None:
@@ -80,7 +84,7 @@ class BaseBuilder:
             with self.shop.context() as context:
                 context.write_lines("job/requirements.txt", base.pip)
                 context.write_lines("job/constraints.txt", _versions(packages))
-                for number, command in enumerate(base.run):
+                for number, command in enumerate(base.commands):
                     context.write(f"job/run/{number:04}", command + "\n")
                 self.shop.run(step, context, self.activity, tag=tag)
 

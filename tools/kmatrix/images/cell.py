@@ -22,7 +22,7 @@ from kmatrix.images.warm import WarmLayer
 from kmatrix.images.workshop import BASES, Context, Step
 from kmatrix.once import slow_property
 from kmatrix.resources import list_files
-from kmatrix.sources import Fetcher, Tree, releases
+from kmatrix.sources import Fetcher, Tree
 from kmatrix.sources.fetcher import is_prebuilt
 from kmatrix.sources.wheels import Wheel, best_wheel
 from kmatrix.store import digest, file_digest
@@ -57,7 +57,7 @@ class CellBuilder:
         if (kept := store.path("wheels", self.plan.wheel_key)).is_dir():
             return next(kept.glob("*.whl"))
         if not self.tree:
-            return releases.file(self.plan.cell.source, self.plan.source, self._suited(), store)
+            return self.fetcher.file(self.plan.cell.source, self.plan.source, self._suited())
         carried = Carried(self.plan, self.tree, store)
         made = store.ensure("wheels", self.plan.wheel_key, partial(self._make_wheel, carried))
         carried.remember(wheel := next(made.glob("*.whl")))
@@ -91,7 +91,7 @@ class CellBuilder:
     def _cold(self, wheel: Wheel, tag: str) -> None:
         cell, shop = self.plan.cell, self.bases.shop
         spec = cell.recipe.spec
-        env = {k: v for k, v in spec.env.items() if k not in cell.base.env} | cell.pin.env
+        env = {k: v for k, v in spec.env.items() if k not in cell.base.all_env} | cell.pin.env
         # With several archs the library must ask the GPU: given a list, AITER takes the last.
         if spec.arch_variable and len(cell.base.archs) == 1:
             env.setdefault(spec.arch_variable, cell.base.archs[0])
@@ -103,6 +103,7 @@ class CellBuilder:
             "toolchain": cell.base.toolchain,
             "distribution": wheel.name,
             "version": wheel.version,
+            "prebuild": cell.pin.prebuild_modules or cell.pin.prebuild,
             "requires": requires,
             "base": self.inventory.versions,
             "files": wheel.files,
@@ -145,7 +146,8 @@ class CellBuilder:
             "KMATRIX_OWNS": " ".join(cell.recipe.modules),
             "KMATRIX_ARCHS": " ".join(cell.base.archs),
             "KMATRIX_ARCH": cell.base.archs[0],
-            "KMATRIX_PREBUILD": str(int(cell.pin.prebuild)),
+            "KMATRIX_PREBUILD": str(int(bool(cell.pin.prebuild))),
+            "KMATRIX_PREBUILD_MODULES": " ".join(cell.pin.prebuild_modules),
             "KMATRIX_JOBS": str(self.bases.shop.threads),
             "KMATRIX_COMMIT": source.get("commit", ""),
             "KMATRIX_DESCRIBE": source.get("describe", ""),

@@ -23,9 +23,10 @@ from kmatrix.images.inventory import Inventory
 from kmatrix.images.plan import Plan
 from kmatrix.images.workshop import Context, Step, Workshop
 from kmatrix.matrix import dockerfile
+from kmatrix.matrix.schema import Base
 from kmatrix.once import Once
 from kmatrix.resources import DOCKER, list_files
-from kmatrix.sources import Fetcher, releases
+from kmatrix.sources import Fetcher
 from kmatrix.sources.wheels import Wheel
 
 _MOUNT = "--mount=type=bind,target=/kmatrix"
@@ -101,7 +102,7 @@ class _Cell(CellBuilder):
             pattern = rf"(-any|linux\w*_{_MACHINES[cell.base.cpu]}[\w.]*)\.whl$"
             names = [each["name"] for each in source["files"] if re.search(pattern, each["name"])]
             names = names or [source["files"][0]["name"]]  # the build says why it does not suit
-            wheels = (releases.file(cell.source, source, name, shop.store) for name in names)
+            wheels = (self.fetcher.file(cell.source, source, name) for name in names)
             Context(shop.folder / "image").add_files("library", wheels)
 
 
@@ -125,7 +126,7 @@ def write(
     shop = _Recorder(cast(Daemon, None), fetcher.store, fetcher.packages_only, folder=folder)
     base, identity = plan.cell.base, plan.root.identity
     if start.is_finished:
-        base = base.model_copy(update={"apt": [], "pip": [], "run": [], "env": {}, "path": []})
+        base = Base(platform=base.platform, image="finished", archs=base.archs, cpu=base.cpu)
     bases = _Bases(shop, base, identity, lambda: start.name, activity, Once(), lambda *_: False)
     _Cell(plan, bases, fetcher).record()
     compiles = any(step.target == "wheel" for step in shop.steps)

@@ -22,7 +22,7 @@ from kmatrix.store import Store, digest
 BASES = "kmatrix-base"
 _SCRIPTS = {"system": "online.sh system.sh", "base": "online.sh base.sh"}
 _SCRIPTS |= {"resolved": "online.sh resolve.sh", "wheel": "wheel.sh", "image": "image.sh"}
-_SCRIPTS |= {"warm": "warm.sh"}
+_SCRIPTS |= {"warm": "warm.sh", "suites": "online.sh suites.sh"}
 
 
 @dataclass(frozen=True)

@@ -116,12 +116,16 @@ def _check_names(
 def _source(document: Document, place: Place, origin: Origin, default_git: str | None) -> Source:
     folder, where = document.path.parent.resolve(), document.where(*place)
     patches = tuple(folder / name for name in origin.patches)
+    vendored = (origin.vendored or "") if isinstance(origin, Pin) else ""
     if origin.pypi:
-        kind = origin.format or ("sdist" if patches else "")
+        kind = origin.format or ("sdist" if patches else "wheel" if vendored else "")
         release = origin.pypi.replace(" ", "")
-        return Source("pypi", release, folder, where, patches=patches, format=kind)
+        return Source(
+            "pypi", release, folder, where, patches=patches, format=kind, vendored=vendored
+        )
     if origin.wheel:
-        return Source("wheel", origin.wheel, folder, where, sha256=origin.sha256 or "")
+        sha256 = origin.sha256 or ""
+        return Source("wheel", origin.wheel, folder, where, sha256=sha256, vendored=vendored)
     if origin.path:
         return Source("path", origin.path, folder, where, patches=patches)
     if not (url := origin.git or default_git):

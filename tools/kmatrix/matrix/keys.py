@@ -21,7 +21,9 @@ _OFFLINE = ("install.sh", "replace.py", "bin/pip")
 _BUILD_FILES = {
     "bootstrap": (("unpacked", "bootstrap"), ("bootstrap.sh",)),
     "system": (("system",), ("online.sh", "system.sh", "wants_venv.py", "bin/pip")),
+    "suites": (("suites",), ("suites.sh",)),
     "base": (("base",), ("online.sh", "base.sh", "bin/pip")),
+    "pip-toolkit": ((), ("pip_toolkit.py",)),
     "wheel": (("compile", "wheel"), ("wheel.sh", *_OFFLINE)),
     "image": (("image",), ("image.sh", "watch.py", *_OFFLINE)),
     "warm": (("warm",), ("warm.sh", "caches.py")),
@@ -45,18 +47,22 @@ def bootstrap_key(suite: str, cpu: str, epoch: int) -> str:
 def system_key(base: Base, root: str) -> str:
     """`root` identifies the root image: a digest, or the key of what stands in for one."""
     extended = bool(base.apt or base.pip)
-    return _key("system", root, base.cpu, base.epoch, base.apt, base.env, base.path, extended)
+    settings = (base.all_env, base.all_path)
+    key = _key("system", root, base.cpu, base.epoch, base.apt, *settings, extended)
+    # A key that a base does not use must not move the keys of what users have built.
+    return _key("suites", key, base.apt_suites) if base.apt_suites else key
 
 
 def base_key(base: Base, root: str, packages: Sequence[str]) -> str:
     index = without_credentials(base.index or "")
-    return _key("base", system_key(base, root), base.pip, packages, index, base.run)
+    key = _key("base", system_key(base, root), base.pip, packages, index, base.commands)
+    return _key("pip-toolkit", key) if base.pip_toolkit else key
 
 
 def wheel_key(cell: Cell, base: str, source: str, packages: Sequence[str]) -> str:
     recipe, pin = cell.recipe, cell.pin
     declared = recipe.spec.model_dump(include=_WHEEL_KEYS, exclude_defaults=True)
-    options = [pin.env, pin.pip, packages, pin.prebuild, cell.base.archs]
+    options = [pin.env, pin.pip, packages, pin.prebuild_modules or pin.prebuild, cell.base.archs]
     files = {name: sha for name, sha in recipe.build_files.items() if name != "warm.sh"}
     return _key("wheel", base, source, declared, files, options)
 

@@ -48,7 +48,13 @@ class Library:
             "timeout": self.spec["timeouts"].get(check, _SECONDS.get(check, 180.0)),
         }
         job |= {"ahead": self.spec["ahead"]} if self.spec["ahead"] else {}
-        return job | ({"caches": self.spec["caches"]} if check == "kernels-gpu" else {})
+        if check == "identity":
+            job["scratch"] = self.spec["scratch"]
+        if check == "imports":
+            job["copies"] = self.spec["vendored"]
+        if check in ("imports", "kernels-gpu"):
+            job["caches"] = self.spec["caches"]
+        return job
 
 
 def is_arch(platform: str, text: str) -> bool:

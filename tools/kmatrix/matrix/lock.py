@@ -47,7 +47,7 @@ class Slot:
 
 
 def _pip_spec(base: Base) -> dict[str, Any]:
-    keys = {"image", "dockerfile", "apt", "pip", "index", "cpu"}
+    keys = {"image", "dockerfile", "apt", "apt_suites", "pip", "index", "cpu"}
     spec = base.model_dump(mode="json", include=keys, exclude_defaults=True)
     return spec | ({"index": without_credentials(base.index)} if base.index else {})
 

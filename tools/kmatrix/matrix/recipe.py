@@ -42,6 +42,7 @@ class RecipeFile(v.Model):
     prebuild_requirements: v.Line | None = None
     carried: dict[v.Inside, v.Inside] = {}
     warm_early: bool = False
+    scratch: v.Many[v.Inside] = ()
     requires: v.Many[v.Requirement] = ()
     env: v.Environment = {}
     memory: Memory = Memory()

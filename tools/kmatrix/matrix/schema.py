@@ -10,6 +10,7 @@ from kmatrix.matrix.library import ARCHS, is_arch
 from kmatrix.records import LADDER
 
 Platform = Literal["rocm", "cuda"]
+CUDA_HOME = "/usr/local/cuda"
 
 
 def _version(number: int) -> int:
@@ -46,7 +47,9 @@ class Base(v.Model, defer_build=False):
     dockerfile: Dockerfile | None = _key("A stage of your own Dockerfile, as the root.", None)
     archs: v.Many[v.Word] = _key("GPU targets, such as gfx942 or sm_90a.")
     apt: v.Many[v.Word] = _key("Packages to add with apt.", ())
+    apt_suites: v.Many[v.Suite] = _key("More suites of the image's mirror, for NAME/SUITE.", ())
     pip: v.Many[v.Requirement] = _key("Requirements to add with pip.", ())
+    pip_toolkit: bool = _key("Lay out pip's CUDA toolkit at /usr/local/cuda.", False)
     index: v.Url | None = _key("An index for `pip`, searched beside your own.", None)
     env: v.Environment = _key("Variables to set, exactly as typed.", {})
     path: v.Many[v.Line] = _key("Folders to put in front of PATH.", ())
@@ -65,7 +68,30 @@ class Base(v.Model, defer_build=False):
         for arch in self.archs:
             if not is_arch(self.platform, arch):
                 raise ValueError(f"{arch!r} is not a {self.platform} arch\nfor example [{example}]")
+        if self.apt_suites and not self.apt:
+            raise ValueError("`apt_suites` needs `apt`\nname each package there as NAME/SUITE")
+        if self.pip_toolkit and self.platform != "cuda":
+            raise ValueError("`pip_toolkit` lays out a CUDA toolkit, and this is a rocm base")
         return self
+
+    @property
+    def all_env(self) -> dict[str, str]:
+        """Return `env` together with the variables that other keys imply."""
+        return {"CUDA_HOME": CUDA_HOME, **self.env} if self.pip_toolkit else self.env
+
+    @property
+    def all_path(self) -> tuple[str, ...]:
+        """Return `path` together with the folders that other keys imply."""
+        return (*self.path, f"{CUDA_HOME}/bin") if self.pip_toolkit else self.path
+
+    @property
+    def commands(self) -> tuple[str, ...]:
+        """Return the shell commands that follow pip: `run`, and those that other keys imply."""
+        if not self.pip_toolkit:
+            return self.run
+        lay_out = f"python3 -B /kmatrix/steps/pip_toolkit.py {CUDA_HOME}"
+        # `run` may use the toolkit, and it may also replace some of its wheels.
+        return (lay_out, *self.run, lay_out) if self.run else (lay_out,)
 
 
 class Origin(v.Model):
@@ -123,14 +149,28 @@ class Warm(v.Model):
 
 
 class Pin(Origin, defer_build=False):
+    vendored: v.Dotted | None = _key("The package inside that wheel which is the library.", None)
     bases: v.Many[v.Line] = _key("Names or globs; all bases of the platform if absent.", ())
     env: v.Environment = _key("Variables for the build and the image.", {})
     pip: v.Many[v.Requirement] = _key("Requirements for the build and the image.", ())
-    prebuild: bool = _key("Compile the library's kernels into the wheel.", False)
+    prebuild: v.AllOrSome = _key("Compile all kernels into the wheel, or these modules.", False)
     serves: v.Many[v.Line] = _key("The engines that this pin must work with.", ())
     follow: v.Line | None = _key("What `bump` tries: a branch, or a glob of tags.", None)
     warm: Warm | None = _key("Compiled kernels to ship in a top layer.", None)
     excuses: v.Many[Excuse] = _key("Known failures that do not fail the cell.", ())
+
+    @model_validator(mode="after")
+    def _vendored_in_a_wheel(self) -> Self:
+        is_wheel = (self.pypi or self.wheel) and self.format != "sdist" and not self.patches
+        if self.vendored and not is_wheel:
+            hint = "use it with `pypi` or `wheel`, and without `patches` or `format: sdist`"
+            raise ValueError(f"`vendored` takes a package out of a wheel\n{hint}")
+        return self
+
+    @property
+    def prebuild_modules(self) -> list[str]:
+        """Return the modules that `prebuild` lists. There are none if it is only true or false."""
+        return [] if isinstance(self.prebuild, bool) else sorted(set(self.prebuild))
 
 
 class Library(v.Model):

@@ -1,5 +1,6 @@
 """Which cells a command line means."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -65,6 +66,14 @@ def _no_match(matrix: Matrix, glob: str, platform: str | None) -> InputError:
     return InputError(f"no cell of {matrix.path} matches {glob!r}", hint=hint)
 
 
+def _distribution(source: Source) -> str:
+    """Return the project that a release or a wheel belongs to, spelt as in a wheel's name."""
+    if source.kind == "pypi":
+        return re.sub(r"[-_.]+", "_", source.location.partition("==")[0]).lower()
+    name = re.split(r"[?#]", source.location)[0].rpartition("/")[2]
+    return name.partition("-")[0].lower() if name.endswith(".whl") else ""
+
+
 def _try_source(cells: list[Cell], trial: str) -> list[Cell]:
     name, _, text = trial.partition("=")
     if not text or text.startswith("="):
@@ -82,6 +91,9 @@ def _try_source(cells: list[Cell], trial: str) -> list[Cell]:
         reverts = cell.source.reverts if source.kind == "git" else ()
         kind = "sdist" if cell.source.patches and source.kind == "pypi" else ""
         patched = replace(source, patches=cell.source.patches, reverts=reverts, format=kind)
+        if cell.source.vendored and _distribution(source) == _distribution(cell.source):
+            kind = "wheel" if source.kind == "pypi" else ""
+            patched = replace(source, vendored=cell.source.vendored, format=kind)
         return replace(cell, source=patched, trial=True)
 
     return [tried(cell) if cell.source_name in named else cell for cell in cells]

@@ -32,6 +32,7 @@ class Source:
     patches: tuple[Path, ...] = ()
     format: str = ""
     sha256: str = ""
+    vendored: str = ""  # the import name of the package to take out of the wheel
 
     @classmethod
     def parse(cls, text: str) -> "Source":

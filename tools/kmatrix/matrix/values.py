@@ -4,6 +4,7 @@ A complaint's first line is the cause, and its second the hint.
 """
 
 import re
+from contextlib import suppress
 from typing import Annotated, Any, TypeVar
 
 from pydantic import (
@@ -12,6 +13,8 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     GetJsonSchemaHandler,
+    PlainValidator,
+    TypeAdapter,
     WithJsonSchema,
     model_validator,
 )
@@ -81,6 +84,19 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _all_or_some(value: Any) -> bool | tuple[str, ...]:
+    """Read a switch that may also list names. One message serves, where a union would give two."""
+    with suppress(ValueError):
+        return TypeAdapter(bool).validate_python(value)
+    names = _listed(value)
+    # A lone word without an underscore is more likely a misspelt switch than a module.
+    is_word = names is not value and "_" not in str(value)
+    if is_word or not all(isinstance(name, str) and name.isidentifier() for name in names):
+        hint = "a list is written as [module_rmsnorm, module_quant]"
+        raise ValueError(f"expected true or false, or a list of modules, not {value!r}\n{hint}")
+    return tuple(names) or False
+
+
 class _OrOne:
     """Tells editors that one value stands for a list of one."""
 
@@ -146,4 +162,17 @@ Release = Annotated[
     ),
 ]
 Variable = Annotated[str, _matching(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name", "")]
+Dotted = Annotated[
+    str,
+    _matching(
+        r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)+",
+        "the import name of a package inside another",
+        "for example vllm.third_party.deep_gemm",
+    ),
+]
+Suite = Annotated[str, _matching(r"[a-z][a-z0-9.-]*", "a suite's name", "for example experimental")]
+AllOrSome = Annotated[
+    bool | tuple[str, ...],
+    PlainValidator(_all_or_some, json_schema_input_type=bool | list[str] | str),
+]
 Environment = Annotated[dict[Variable, Line], AfterValidator(_environment)]

@@ -89,7 +89,7 @@ def _target(resolver: Resolver, plan: Plan) -> dict[str, Any]:
     folder.mkdir(mode=0o700)  # the secret has the mirrors' passwords
     isolate, has_bridge = resolver.once("traits", partial(_daemon_traits, resolver))
     base = cell.base
-    fetches = cell.pin.pip or (not start.is_finished and (base.apt or base.pip or base.run))
+    fetches = cell.pin.pip or (not start.is_finished and (base.apt or base.pip or base.commands))
     context = folder / "context"
     labels = chain.write(plan, start, resolver.project.fetcher, activity, context, isolate=isolate)
     return {

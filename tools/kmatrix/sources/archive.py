@@ -78,7 +78,7 @@ def unpack(archive: Path, target: Path) -> None:
         raise InputError(f"{archive}: the link {link!r} leaves the archive's folder")
 
 
-def _check_size(archive: Path, packed: int, size: int, files: int) -> None:
+def check_size(archive: Path, packed: int, size: int, files: int) -> None:
     if size > MAX_BYTES or files > MAX_FILES:
         limits = f"{MAX_BYTES // 1024**3} GiB or {MAX_FILES} files"
         raise InputError(f"{archive}: unpacks to more than {limits}")
@@ -94,7 +94,7 @@ def _members(archive: Path) -> Iterator[_Member]:
         with zipfile.ZipFile(archive) as zipped:
             listed = zipped.infolist()
             size = sum(each.file_size for each in listed)
-            _check_size(archive, archive.stat().st_size, size, len(listed))
+            check_size(archive, archive.stat().st_size, size, len(listed))
             for entry in (each for each in listed if not each.is_dir()):
                 mode = entry.external_attr >> 16
                 if stat.S_ISLNK(mode) and entry.file_size < 4096:
@@ -129,7 +129,7 @@ def _extract(archive: Path, root: Path) -> None:
     packed, total = archive.stat().st_size, 0
     for count, member in enumerate(_members(archive), 1):
         total += member.size + len(member.name) + tarfile.BLOCKSIZE
-        _check_size(archive, packed, total, count)
+        check_size(archive, packed, total, count)
         path = inside(member.name)
         path.parent.mkdir(parents=True, exist_ok=True)
         if member.symlink is not None:
@@ -138,7 +138,7 @@ def _extract(archive: Path, root: Path) -> None:
             if not (original := inside(member.hardlink)).is_file():
                 raise InputError(f"{archive}: {member.name!r} links to a file that it lacks")
             total += original.stat().st_size  # a build gets a copy of each
-            _check_size(archive, packed, total, count)
+            check_size(archive, packed, total, count)
             path.hardlink_to(original)
         elif member.content and (content := member.content()):
             with content, path.open("wb") as file:

@@ -9,7 +9,7 @@ from typing import Any
 
 from kmatrix.errors import InputError, KmatrixError, UnreachableError
 from kmatrix.matrix.source import Entry, Source
-from kmatrix.sources import folder, patches, releases
+from kmatrix.sources import folder, patches, releases, vendored
 from kmatrix.sources.git import Repository, describe, git_in
 from kmatrix.store import Store, digest, file_digest
 
@@ -32,6 +32,8 @@ class Tree:
 def source_key(source: Source, entry: Entry) -> str:
     """Identifies a source's contents, wherever they came from. Needs no network."""
     facts = {key: entry.get(key) for key in ("commit", "describe", "reverts", "files", "sha256")}
+    if source.vendored:
+        facts["vendored"] = [source.vendored, vendored.SCHEME]
     return digest([facts, patches.hashes(source.patches, source.where)])[:24]
 
 
@@ -74,13 +76,22 @@ class Fetcher:
                 return checkout.export(
                     *pinned, target, kept_at=self.store.path("trees", key, "src")
                 )
-            archive.unpack(
-                releases.file(source, entry, entry["files"][0]["name"], self.store), target
-            )
+            archive.unpack(self.file(source, entry, entry["files"][0]["name"]), target)
             return []
 
         path, notes = self._stored(key, fill)
         return Tree(path, key, source.label, tuple(notes))
+
+    def file(self, source: Source, entry: Entry, name: str) -> Path:
+        """Return one of an entry's files or, for a vendored package, the wheel made from it."""
+        if not source.vendored:
+            return releases.file(source, entry, name, self.store)
+
+        def fill(staged: Path) -> None:
+            vendored.repack(releases.file(source, entry, name, self.store), source, staged)
+
+        key = digest([source_key(source, entry), name])[:24]
+        return next(self.store.ensure("wheels", key, fill).glob("*.whl"))
 
     def is_stored(self, source: Source, entry: Entry) -> bool:
         if self.store.path("trees", source_key(replace(source, patches=()), entry)).is_dir():

@@ -54,6 +54,7 @@ def _named(cells: Sequence[Cell], name: str, found: Found) -> list[str]:
 
 def _for_engine(project: Project, library: str, root: Path) -> str:
     cells = [cell for cell in project.matrix.cells if cell.recipe.name == library]
+    cells = [cell for cell in cells if not cell.source.vendored] or cells
     own = _project_names(root)
     engines = [
         name
@@ -86,8 +87,9 @@ def _project_names(root: Path) -> set[str]:
 
 def _ours(project: Project, cells: Sequence[Cell]) -> Ours:
     name, source = cells[0].source_name, cells[0].source
-    if source.kind not in ("git", "pypi"):
-        message = f"{source.where}: {name} is a {source.kind}, which an engine cannot pin"
+    if source.vendored or source.kind not in ("git", "pypi"):
+        kind = "vendored package" if source.vendored else source.kind
+        message = f"{source.where}: {name} is a {kind}, which an engine cannot pin"
         raise InputError(message, hint="choose a pin with a `commit`, a `ref` or `pypi`")
     entry = project.lock.get(Slot.source(name, source)) or {}
     commit = entry.get("commit", source.commit)
