@@ -8,7 +8,7 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
-from probe import library
+from probe import library, users
 from probe.causes import NEEDS_GPU, describe
 from probe.child import Context
 from probe.forks import fork_each
@@ -33,6 +33,7 @@ def check(runner: Runner) -> list[Case]:
             "submodules", "probe.imports:sweep", arch=working[0], timeout=limit, ahead=True
         )
         cases += _sorted_out(runner, sweep["value"]) if sweep["status"] == "passed" else [sweep]
+        cases += _beside_engines_copies(runner, working[0])
     for case in cases:
         if case.get("cause") == NEEDS_GPU:
             case["status"] = "skipped"
@@ -41,6 +42,24 @@ def check(runner: Runner) -> list[Case]:
         traced = runner.run("hidden errors", "probe.imports:hidden", arch=working[0])
         if errors := traced.get("value"):
             lost[0]["reason"] += f"; `import {job['module']}` hid: {' | '.join(errors[:3])}"
+    return cases
+
+
+def _beside_engines_copies(runner: Runner, arch: str) -> list[Case]:
+    """An engine may load both its own copy and the installed one, which can abort the process."""
+    job = runner.job
+    if not job["copies"] or job.get("vendored"):
+        return []
+    listing = runner.run("engines' copies", "probe.vendored:find", prepare=False)
+    if listing["status"] != "passed":
+        return [listing]
+    cases = []
+    for name, folder in listing["value"].items():
+        title = f"{job['module']} beside {name}"
+        case = runner.run(title, "probe.vendored:import_both", name, folder, arch=arch)
+        if case["status"] == "failed" and not job["ours"]:
+            runner.notes.add(f"no process can load {title}: {case['reason']}")
+        cases.append({**case, "required": job["ours"]})
     return cases
 
 
@@ -55,6 +74,7 @@ def _sorted_out(runner: Runner, results: dict[str, Case]) -> list[Case]:
 
 
 def package(context: Context) -> None:
+    users.note_closed_caches(context)
     importlib.import_module(context.job["module"])
     mapped = set(re.findall(r"/\S+\.so\b\S*", Path("/proc/self/maps").read_text()))
     for path in sorted(filter(os.path.exists, mapped)):

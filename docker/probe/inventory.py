@@ -15,6 +15,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from probe import vendored
 from probe.caches import warm_layer
 from probe.child import Context
 from probe.library import locations
@@ -40,10 +41,9 @@ def survey(context: Context) -> dict[str, Any]:
     """Where each recipe's module is, the copies that engines vendor, and what the build was for."""
     found = {}
     for module, inside in context.job["modules"].items():
-        copies = {name: _vendored(name) for each in inside for name in _with_forks(each)}
         found[module] = {
             "installed": next((str(path.resolve()) for path in locations(module)), None),
-            "vendored": {name: path for name, path in copies.items() if path},
+            "vendored": vendored.copies(inside),
         }
     build = _built() or {}
     lists = (os.environ.get(name, "") for name in ("GPU_ARCHS", "PYTORCH_ROCM_ARCH"))
@@ -52,20 +52,6 @@ def survey(context: Context) -> dict[str, Any]:
         "archs": build.get("archs") or re.findall(r"gfx[0-9a-f]+", " ".join(lists)),
         "toolchain": build.get("toolchain", False),
     }
-
-
-def _with_forks(name: str) -> list[str]:
-    """A fork of an engine has a name of its own, and keeps the copy in the same place."""
-    _, *rest = name.split(".")
-    inits = (init for entry in sys.path[1:] if rest for init in Path(entry).glob("*/__init__.py"))
-    forks = {init.parent.name for init in inits if init.parent.joinpath(*rest).is_dir()}
-    return [name, *(".".join([fork, *rest]) for fork in sorted(forks) if fork.isidentifier())]
-
-
-def _vendored(name: str) -> str | None:
-    engine, *rest = name.split(".")
-    folders = (place.joinpath(*rest) for place in locations(engine))
-    return next((str(each.resolve()) for each in folders if (each / "__init__.py").exists()), None)
 
 
 def _built() -> dict[str, Any] | None:
@@ -98,7 +84,8 @@ def identity(context: Context) -> dict[str, Any]:
         home = next((Path(str(each.locate_file(""))) for each in installed), None)
     else:
         home = next((path.resolve().parent for path in loads), None)
-    wanted = build.pop("files")
+    scratch = tuple(f"{Path(folder)}/" for folder in context.job["scratch"])
+    wanted = {name: sha for name, sha in build.pop("files").items() if not name.startswith(scratch)}
     changed = [name for name, digest in wanted.items() if not home or _hash(home / name) != digest]
     brought = [name for name, version in versions.items() if build["base"].get(name) != version]
     modules = {name: _modules_of(name) for name in brought}

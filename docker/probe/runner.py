@@ -20,9 +20,11 @@ from probe.causes import ending, error_lines
 
 ROOT = Path(__file__).resolve().parents[1]
 NOBODY = 65534
+_NAMELESS = 54321  # no image has an account for it, as with `docker run --user`
 MARKER = "KMATRIX-RESULT "
 Case = dict[str, Any]
 _T = TypeVar("_T")
+_R = TypeVar("_R")
 
 
 def oom_kills() -> int:
@@ -76,19 +78,26 @@ class Runner:
 
     @cached_property  # late: the trial may hang, and must not keep us from ending with the host
     def _user(self) -> dict[str, Any]:
-        """Only our own images promise to work for any user."""
-        if os.getuid() != 0 or not self.job.get("ours"):
+        """Only our own images promise to work for any user. Others get one trial of their own."""
+        is_ours = self.job.get("ours")
+        if os.getuid() != 0 or not (is_ours or self.job["check"] == "other-user"):
             return {}
         groups = os.getgroups() if self.job.get("gpu") else []  # AMD's devices belong to groups
-        user: dict[str, Any] = {"user": NOBODY, "group": NOBODY, "extra_groups": groups}
+        number = NOBODY if is_ours else _NAMELESS
+        user: dict[str, Any] = {"user": number, "group": number, "extra_groups": groups}
         with contextlib.suppress(OSError):
             trial = [sys.executable, "-c", "import json"]
             if subprocess.run(trial, capture_output=True, check=False, **user).returncode == 0:
                 return user
-        self.notes.add("ran as root: this base's Python is closed to other users")
+        if is_ours:
+            self.notes.add("ran as root: this base's Python is closed to other users")
         return {}
 
-    def each(self, work: Callable[[_T], Case], items: Iterable[_T]) -> list[Case]:
+    @property
+    def drops_root(self) -> bool:
+        return bool(self._user)
+
+    def each(self, work: Callable[[_T], _R], items: Iterable[_T]) -> list[_R]:
         with ThreadPoolExecutor(self.job["jobs"]) as pool:
             return list(pool.map(work, items))
 
@@ -152,7 +161,7 @@ class Runner:
         folder = Path(tempfile.mkdtemp(prefix="kmatrix-"))
         (folder / "output").touch()
         for path in (folder, folder / "output") if self._user else ():
-            os.chown(path, NOBODY, NOBODY)
+            os.chown(path, self._user["user"], self._user["group"])
         return folder
 
     def _server(self, arch: str) -> Server:

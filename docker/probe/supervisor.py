@@ -5,7 +5,7 @@ import os
 import threading
 from typing import Any
 
-from probe import cases, imports, linkage
+from probe import cases, imports, linkage, users
 from probe.runner import ROOT, Runner, answer
 
 
@@ -40,6 +40,8 @@ def main() -> None:
         "identity": _facts,
         "linkage": linkage.check,
         "imports": imports.check,
+        "other-user": users.check,
+        "contract": cases.check_engines_uses,
         "kernels-gpu": _on_device,
     }
     found = checks.get(runner.job["check"], cases.check)(runner)

@@ -2,7 +2,7 @@
 
 from kmatrix.contract.accept import read_acceptances
 from kmatrix.contract.drift import is_silent
-from kmatrix.contract.entry import Folder, compare
+from kmatrix.contract.entry import Folder, compare, used_symbols
 from kmatrix.contract.model import Acceptance, Finding, Loaded, Result
 
 __all__ = [
@@ -14,4 +14,5 @@ __all__ = [
     "compare",
     "is_silent",
     "read_acceptances",
+    "used_symbols",
 ]

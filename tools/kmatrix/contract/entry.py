@@ -83,6 +83,17 @@ def compare(
     )
 
 
+def used_symbols(
+    engine: Folder, engine_name: str | None, library: Path, library_name: str, store: Store
+) -> set[str]:
+    """Return every dotted name of the library that the engine mentions, guarded or not."""
+    offered = find_package(library, library_name, role="library", other=engine_name or "")
+    reader = Engine.find(engine, engine_name, offered.name)
+    with quietly():
+        usage = reader.usage(offered, Memo(store, "library", offered.name), store)
+    return {symbol(use.path) for use in usage.uses if not use.path.startswith(TORCH_OPS)}
+
+
 class Engine(NamedTuple):
     package: Package
     key: str

@@ -10,6 +10,8 @@ from kmatrix.records import LADDER, CellResult, Judged
 from kmatrix.report.kernels import measured
 from kmatrix.report.text import paint, plain, table
 
+_SHOWN_DATA = ("packages", "devices", "shares")
+
 
 def as_json(results: Sequence[CellResult]) -> dict[str, Any]:
     return {"cells": [_cell(each) for each in results]}
@@ -40,7 +42,7 @@ def _cell(result: CellResult) -> dict[str, Any]:
                 "seconds": check.seconds,
                 "notes": [*check.notes, *_tolerated(check)],
                 "cases": [asdict(c) for c in check.cases if c.required or c.status != "passed"],
-                **{key: check.data[key] for key in ("packages", "devices") if key in check.data},
+                **{key: check.data[key] for key in _SHOWN_DATA if key in check.data},
             }
             for check in result.verdict.checks
         ],

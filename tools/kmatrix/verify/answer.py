@@ -21,6 +21,10 @@ class Answer:
     notes: list[str] = field(default_factory=list)
     data: dict[str, Any] = field(default_factory=dict)
 
+    def __add__(self, other: "Answer") -> "Answer":
+        notes = list(dict.fromkeys([*self.notes, *other.notes]))
+        return Answer([*self.cases, *other.cases], notes, self.data | other.data)
+
     @classmethod
     def failure(cls, reason: str) -> "Answer":
         return cls([Case("probe", "failed", reason)])

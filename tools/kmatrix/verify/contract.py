@@ -40,18 +40,22 @@ def check(
     identity: dict[str, Any],
     imports: dict[str, Any],
     log: Log,
-) -> Answer:
-    """`identity` and `imports` are those checks' data. An unreachable served engine is raised."""
+) -> tuple[Answer, list[str]]:
+    """Return the findings, and the library's symbols that the deciding engines use.
+
+    `identity` and `imports` are those checks' data. An unreachable served engine is raised.
+    """
     places, module = identity.get("places", {}), recipe.module
     inside = [name for name in ENGINES if name in places]
     if module not in places:
-        return Answer([Case(module, "skipped", "it is not installed")])
+        return Answer([Case(module, "skipped", "it is not installed")]), []
     if not engines and not inside:
-        return Answer([_NO_ENGINE])
+        return Answer([_NO_ENGINE]), []
     moved = [name for name in identity["moved"] if name in places and name not in inside]
     loaded = contract.Loaded(imports.get("names", {}), imports.get("enums", {}))
     cases: list[Case] = []
     used: set[str] = set()
+    symbols: set[str] = set()
     with store.scratch() as site:
         paths = {
             p: name in inside
@@ -72,12 +76,15 @@ def check(
                     cases.append(Case(subject.name, "skipped", result, None, decides, "unreadable"))
                     continue
                 cases += _cases(subject, result, main=library == module, log=log)
-                used.update(result.modules if subject.decides and library == module else ())
+                if subject.decides and library == module:
+                    used.update(result.modules)
+                    symbols.update(
+                        contract.used_symbols(subject.folder, subject.module, site, module, store)
+                    )
     if not any(case.required for case in cases):
         cases.append(_NO_ENGINE)
-    return Answer(
-        cases, [c.reason for c in cases if c.cause == "summary"], {"modules": sorted(used)}
-    )
+    notes = [case.reason for case in cases if case.cause == "summary"]
+    return Answer(cases, notes, {"modules": sorted(used)}), sorted(symbols)
 
 
 def _is_read(name: str, is_engine: bool) -> bool:

@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 from itertools import groupby
+from typing import Any
 
 from kmatrix.errors import BuildError, UnreachableError
 from kmatrix.host import gpus, probe
 from kmatrix.host.log import Activity, Log
+from kmatrix.matrix.library import cases_file
 from kmatrix.records import LADDER, NEEDS, ON_DEVICE, Record, Verdict
 from kmatrix.store import Store
 from kmatrix.verify import contract, identity
@@ -142,13 +144,29 @@ class Ladder:
         return record
 
     def _ask(self, question: Question, found: _Found, log: Log) -> Answer:
-        library = self.subject.library
         if question.check == "contract":
-            data = {name: each.data for name, each in found.items() if isinstance(each, Record)}
-            facts, loaded = data["identity"], data.get("imports", {})
-            return contract.check(self.site, self.store, library, self.engines, facts, loaded, log)
+            return self._contract(question, found, log)
         job = question.job | {"engines": contract.ENGINES}
-        answer = Answer.from_probe(probe.ask(self.site, job, library.folder, log, question.gpu))
+        traits, other_user = self.site.traits, Answer([])
+        if question.check == "imports" and traits["disposable"] and not traits["ours"]:
+            # In a container of its own: each user's import leaves files that stop the next user's.
+            other_user = self._probe(job | {"check": "other-user"}, log)
+        answer = self._probe(job, log, question.gpu)
         if question.check == "identity" and answer.data:
             return identity.judge(answer.data, self.subject)
+        return answer + other_user
+
+    def _contract(self, question: Question, found: _Found, log: Log) -> Answer:
+        """Compare the engines with the library, and let the recipe audit what they use."""
+        library = self.subject.library
+        data = {name: each.data for name, each in found.items() if isinstance(each, Record)}
+        facts, loaded = data["identity"], data.get("imports", {})
+        answer, used = contract.check(
+            self.site, self.store, library, self.engines, facts, loaded, log
+        )
+        if used and loaded and cases_file("contract") in library.files:
+            answer += self._probe(question.job | {"used": used}, log)
         return answer
+
+    def _probe(self, job: dict[str, Any], log: Log, gpu: gpus.Gpu | None = None) -> Answer:
+        return Answer.from_probe(probe.ask(self.site, job, self.subject.library.folder, log, gpu))

@@ -60,10 +60,12 @@ def _used_by(check: str, files: Mapping[str, str], for_gpus: str) -> dict[str, s
 
 @cache
 def _our_code(check: str) -> str:
+    probe = _used_by(check, hash_files(DOCKER / "probe"), "gpu/")
     if check == "contract":
-        return digest([hash_files(_HERE.parent / "contract"), file_digest(_HERE / "contract.py")])
+        reader = hash_files(_HERE.parent / "contract")
+        return digest([probe, reader, file_digest(_HERE / "contract.py")])
     judge = file_digest(_HERE / "identity.py") if check == "identity" else ""
-    return digest([_used_by(check, hash_files(DOCKER / "probe"), "gpu/"), judge])
+    return digest([probe, judge])
 
 
 def asked_of(subject: Subject, engines: Sequence[Engine]) -> dict[str, Question | str]:
