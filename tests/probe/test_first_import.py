@@ -93,6 +93,19 @@ def test_a_damaged_module_is_compiled_again_and_replaced(install):
     assert install() == (0, False, clean)
 
 
+def test_an_import_that_asks_triton_for_the_gpu_is_answered(install):
+    asks = "import triton.runtime as r\nassert r.driver.active.get_current_target()[1] == 'gfx950'"
+    files = {
+        "torch/__init__.py": "",
+        "triton/__init__.py": "",
+        "triton/backends/compiler.py": "def GPUTarget(*fields): return fields",
+        "triton/runtime.py": "class C:\n def set_active(s, d): s.active = d\ndriver = C()",
+        "aiter/__init__.py": f"{asks}\nfrom aiter import enum",
+    }
+    status, _, modules = install(files, KMATRIX_ARCHS="gfx950 gfx942")
+    assert (status, list(modules)) == (0, ["module_enum.so"])
+
+
 def test_a_failed_import_fails(install):
     install()
     assert install({"aiter/__init__.py": "raise SystemExit(1)"})[0] == 1

@@ -10,6 +10,7 @@ import gc
 import hashlib
 import importlib.util
 import os
+import runpy
 import shutil
 import sys
 import tempfile
@@ -96,12 +97,16 @@ def main() -> bool:
     for name in _AHEAD:
         with contextlib.suppress(Exception):  # AITER's own import will say it
             importlib.import_module(name)
+    archs = os.environ["KMATRIX_ARCHS"].split()
+    with contextlib.suppress(Exception):
+        driver = runpy.run_path(str(Path(__file__).with_name("triton_driver.py")))
+        driver["activate"](driver["Driver"](archs[0]))
     sys.stdin.read()  # it ends when the wheel is installed
     importlib.invalidate_caches()
     if not (spec := importlib.util.find_spec("aiter")) or not spec.origin:
         return False
     # For every arch, or AITER of 2026 compiles it again. Commits of mid-2025 take only one.
-    archs, jit = os.environ["KMATRIX_ARCHS"].split(), Path(spec.origin).with_name("jit")
+    jit = Path(spec.origin).with_name("jit")
     return any(import_for(each, jit) for each in dict.fromkeys([";".join(archs), archs[0]]))
 
 

@@ -15,10 +15,16 @@ carried:
   aiter_meta/3rdparty: aiter_meta/3rdparty
   aiter_meta/hsa: aiter_meta/hsa
 warm_early: true
+# warm.sh empties it, since AITER of 2025 can import only if the user owns what is there.
+scratch: [aiter/jit/build]
 # AITER compiles at run time with these, and does not declare them. Triton must be the base's.
 requires: [ninja, jinja2, packaging, setuptools]
-# Made on import, in ~/.aiter by default. `docker run --user` gives no home that can be written.
-env: {AITER_ROOT_DIR: /var/tmp/aiter}
+env:
+  # Made on import, in ~/.aiter by default. `docker run --user` gives no home that can be written.
+  AITER_ROOT_DIR: /var/tmp/aiter
+  # Nor does it give a name, which some releases of torch ask for on import (pytorch#140765).
+  # Python reads this variable after LOGNAME and USER, and other programs ignore it.
+  LNAME: aiter
 memory: {build: 3, prebuild: 24}
 required: [identity, linkage, imports, compile, kernels-cpu]
 preload: [torch]
@@ -44,7 +50,8 @@ core:
   - aiter.ops.shuffle
 caches:
   modules: {folder: jit, files: "*.so"}
+  flydsl: {folder: jit/flydsl_cache, files: "*/*.pkl"}
   templates: {variable: AITER_ROOT_DIR, files: "build/*/lib.so"}
   triton: {variable: TRITON_CACHE_DIR, files: "*/*.hsaco"}
 # Without a prebuild, the first call of a kernel compiles its whole Composable Kernel module.
-timeouts: {kernels-gpu: 3600}
+timeouts: {contract: 1800, kernels-gpu: 3600}

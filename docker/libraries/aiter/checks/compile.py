@@ -1,6 +1,7 @@
 """Real kernels, through both of AITER's compilers: hipcc and Triton."""
 
 import importlib
+import inspect
 import os
 import shlex
 import shutil
@@ -44,7 +45,8 @@ def _quicken_flag_probes(folder: Path) -> None:
 
 def check_softmax(context: Any) -> bytes:
     pointers = dict.fromkeys(("output_ptr", "input_ptr"), "*fp16")
-    return _triton(find("_softmax_kernel_online"), {**pointers, **_ROWS, "BLOCK_SIZE": 1024})
+    constants = {"BLOCK_SIZE": 1024, "NUM_STAGES": 2}
+    return _triton(find("_softmax_kernel_online"), {**pointers, **_ROWS, **constants})
 
 
 def check_rms_norm(context: Any) -> bytes:
@@ -62,7 +64,8 @@ def _triton(kernel: Any, known: dict[str, Any]) -> bytes:
     arguments = by_name(kernel, known)
     constants = {name: value for name, value in arguments.items() if not isinstance(value, str)}
     signature = {k: "constexpr" if k in constants else v for k, v in arguments.items()}
-    if tuple(map(int, triton.__version__.split(".")[:2])) < (3, 3):
+    # Vendors build Triton between releases, so its version does not say which form it takes.
+    if "constexprs" not in inspect.signature(ASTSource).parameters:
         signature = {name: kind for name, kind in signature.items() if name not in constants}
     target = triton.runtime.driver.active.get_current_target()
     return bytes(

@@ -1,0 +1,2 @@
+#!/bin/sh
+exec python3 -B "${0%/*}/alias_copies.py"
