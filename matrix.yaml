@@ -2,11 +2,12 @@
 # A cell is a pin on a base, named LIBRARY-PIN-BASE. docs/matrix.md describes every key.
 version: 1
 
-# For each platform: the Debian cells, which need only package mirrors, and one vendor cell.
-default: ["*-debian", aiter-sglang-rocm7.2.4, deepgemm-vllm-cuda13.2]
+# For each platform: Debian cells, which need only package mirrors, and one vendor cell.
+default: ["*-rocm7.2-debian", "*-cuda*-debian", aiter-sglang-rocm7.2.4, deepgemm-vllm-cuda13.2]
 
 bases:
-  # SGLang starts from this image. It then upgrades torch; this base does not.
+  # SGLang starts from this image. It then upgrades torch and Triton, and adds the names of newer
+  # GPUs to libdrm; this base does neither.
   rocm7.2.4:
     platform: rocm
     image: rocm/pytorch:rocm7.2.4_ubuntu24.04_py3.12_pytorch_release_2.10.0
@@ -23,7 +24,29 @@ bases:
     image: rocm/vllm:rocm6.4.1_vllm_0.9.1_20250702
     archs: [gfx942]
 
-  # Debian has HIP and no ROCm build of torch: this base compiles kernels and cannot run them.
+  # The HIP, Triton and NumPy of rocm7.2.4, from package mirrors. Debian has no ROCm build of
+  # torch, so this base and the next compile kernels and cannot run them.
+  rocm7.2-debian:
+    platform: rocm
+    image: debian:forky-slim
+    toolchain: true
+    archs: [gfx942, gfx950]
+    apt_suites: [experimental]
+    apt: [hipcc/experimental, libamdhip64-dev/experimental, libamd-comgr-dev/experimental,
+          libhsa-runtime-dev/experimental, g++, make, git, python3-dev, python3-torch, libssl-dev,
+          libfmt-dev]
+    pip: [triton==3.6.0, numpy==2.4.6, pybind11, pandas, einops, psutil, ninja, jinja2, pyyaml,
+          packaging, setuptools, setuptools_scm, wheel]
+    # With no GPU to ask, `import aiter` needs this. Builds and checks set it for each arch.
+    env: {GPU_ARCHS: gfx942}
+    run:
+      - ln -s /usr /opt/rocm
+      # Debian's suites move, and a base must not keep its name over another HIP.
+      - |
+        set +x
+        hip=$(hipconfig --version | grep -o '[0-9][0-9.]*' | head -n 1)
+        [ "${hip%.*}" = 7.2 ] || { echo "error: this base is for HIP 7.2, and Debian now has $hip"; exit 1; }
+
   rocm6.4-debian:
     platform: rocm
     image: debian:forky-slim
@@ -36,6 +59,10 @@ bases:
       # AITER resolves this link and then runs the wrong program.
       - rm /usr/bin/hipconfig && cp /usr/bin/hipcc /usr/bin/hipconfig
       - ln -s /usr /opt/rocm
+      - |
+        set +x
+        hip=$(hipconfig --version | grep -o '[0-9][0-9.]*' | head -n 1)
+        [ "${hip%.*}" = 6.4 ] || { echo "error: this base is for HIP 6.4, and Debian now has $hip"; exit 1; }
 
   cuda13.2:
     platform: cuda
@@ -66,11 +93,21 @@ bases:
     apt: [g++, ccache, libdw-dev, python3-dev]
     pip: [torch==2.11.0, "cuda-toolkit[nvcc,cccl,crt,nvvm]==13.0.2", nvidia-cuda-cuobjdump==13.2.51,
           numpy, ninja, packaging, setuptools, wheel]
-    env: {CUDA_HOME: /usr/local/cuda}
-    path: [/usr/local/cuda/bin]
+    pip_toolkit: true
+
+  # The torch, nvcc and CUDA runtime of vLLM 0.35. cuBLAS and the rest are those of CUDA 13.0.
+  cuda13.2-debian:
+    platform: cuda
+    image: debian:trixie-slim
+    archs: [sm_90a, sm_100f]
+    apt: [g++, ccache, libdw-dev, python3-dev]
+    pip: [torch==2.14.0, nvidia-cuda-nvcc==13.2.78, nvidia-cuda-crt==13.2.78, nvidia-nvvm==13.2.78,
+          nvidia-cuda-cuobjdump==13.2.78, nvidia-cuda-cccl==13.2.75, numpy, ninja, packaging,
+          setuptools, wheel]
+    pip_toolkit: true
     run:
-      - ln -s /usr/local/lib/python3*/site-packages/nvidia/cu13 /usr/local/cuda
-      - ln -s libcudart.so.13 /usr/local/cuda/lib/libcudart.so
+      # PyPI's torch 2.14 insists on the runtime of CUDA 13.0, whose headers nvcc 13.2 refuses.
+      - python3 -m pip install --no-deps --only-binary ':all:' nvidia-cuda-runtime==13.2.75
 
 libraries:
   aiter:
@@ -82,7 +119,7 @@ libraries:
       vllm: {ref: v0.1.30.post2, bases: [vllm0.35-rocm], serves: [vllm-0.35], prebuild: true}
       # vLLM 0.9.2's pin.
       "6487649": {commit: 648764942e552a8bb5fe16026703716a81f05374, bases: [vllm0.9-rocm6.4]}
-      0.1.7: {pypi: amd-aiter==0.1.7.post2.dev18, bases: [rocm6.4-debian]}
+      0.1.7: {pypi: amd-aiter==0.1.7.post2.dev18, bases: [rocm7.2-debian, rocm6.4-debian]}
 
   deepgemm:
     git: https://github.com/deepseek-ai/DeepGEMM
@@ -92,6 +129,12 @@ libraries:
         git: https://github.com/vllm-project/DeepGEMM
         commit: 44cba7d28066182852005c59052f035ebc18e211
         bases: [cuda13.2, vllm0.35-cuda]
+        serves: [vllm-0.35]
+      # The same commit, as vLLM compiled it into its own wheel.
+      vllm0.35:
+        pypi: vllm==0.35.0
+        vendored: vllm.third_party.deep_gemm
+        bases: [cuda13.2-debian]
         serves: [vllm-0.35]
       # vLLM 0.10.2's pin.
       ea9c5d9: {commit: ea9c5d9270226c5dd7a577c212e9ea385f6ef048, bases: [cuda12.8]}

@@ -3,13 +3,13 @@
 import shutil
 
 import pytest
-import yaml
 
+from kmatrix.matrix.source import Source
+from kmatrix.sources import Fetcher
 from kmatrix.store import Store
 from tests.support import docker
+from tests.support.shipped import RELEASE, SHIPPED
 from tests.support.workspace import ROOT, Workspace
-
-SHIPPED = yaml.safe_load((ROOT / "matrix.yaml").read_text())
 
 
 @pytest.fixture(scope="session")
@@ -36,8 +36,14 @@ def shipped(real_workspace):
 
 
 @pytest.fixture(scope="session")
+def sdist():
+    source = Source("pypi", RELEASE, ROOT, "tests", format="sdist")
+    return Fetcher(Store.default()).open(source).path
+
+
+@pytest.fixture(scope="session")
 def rocm_base():
-    return SHIPPED["bases"]["rocm6.4-debian"]
+    return SHIPPED["bases"]["rocm7.2-debian"] | {"archs": ["gfx942"]}
 
 
 @pytest.fixture(scope="session")

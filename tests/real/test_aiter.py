@@ -1,25 +1,12 @@
-import difflib
 import shutil
 import zipfile
 
 import pytest
 
-from kmatrix.matrix.source import Source
-from kmatrix.sources import Fetcher
-from kmatrix.store import Store
 from tests.support import docker, servers
 from tests.support.git import Repo
-from tests.support.workspace import ROOT, checks, failed
-
-CELL = "aiter-0.1.7-rocm6.4-debian"
-RELEASE = "amd-aiter==0.1.7.post2.dev18"
-
-
-@pytest.fixture(scope="module")
-def sdist():
-    return (
-        Fetcher(Store.default()).open(Source("pypi", RELEASE, ROOT, "tests", format="sdist")).path
-    )
+from tests.support.shipped import CELL, RELEASE, SHIPPED, patch
+from tests.support.workspace import checks, failed
 
 
 @pytest.mark.real
@@ -28,8 +15,12 @@ def test_the_shipped_cell_is_verified(shipped):
     assert (ran.status, ran.cells[CELL]["status"]) == (0, "cpu-verified")
     assert ran.cells["aiter-sglang-rocm7.2.4"]["status"] == "skipped"
     found = checks(ran.cells[CELL])
-    for name, cases in (("compile", 3), ("kernels-cpu", 3)):
+    for name, cases in (("compile", 2 * 7), ("kernels-cpu", 3)):
         assert [case["status"] for case in found[name]["cases"]] == ["passed"] * cases
+    # With this pair, Triton's own interpreter cannot run a loop.
+    packages = found["identity"]["packages"]
+    assert (packages["triton"], packages["numpy"]) == ("3.6.0", "2.4.6")
+    assert docker.shell(f"kmatrix:{CELL}", "hipconfig --version").startswith("7.2.")
 
     again, events = docker.events_during(lambda: workspace.build("--packages-only", CELL))
     assert (again.cell["rebuilt"], events) == (False, [])
@@ -45,13 +36,27 @@ def test_any_user_imports_it_without_compiling_or_a_stand_in(shipped):
     assert said == "torch.float8_e4m3fnuz"
 
 
-def patch(sdist, name, old=None, new=None):
-    """A patch that replaces text in a file, or removes the file."""
-    before = (sdist / name).read_text()
-    assert old is None or old in before
-    after = before.replace(old, new) if old else ""
-    lines = before.splitlines(keepends=True), after.splitlines(keepends=True)
-    return "".join(difflib.unified_diff(*lines, f"a/{name}", f"b/{name}" if old else "/dev/null"))
+@pytest.mark.real
+def test_a_user_with_no_account_has_the_name_that_older_torch_asks_for(shipped):
+    script = "python -c 'import getpass; print(getpass.getuser())'"
+    assert docker.shell(f"kmatrix:{CELL}", script, "--user=4321") == "aiter"
+
+
+@pytest.mark.real
+def test_the_base_for_hip_6_4_fails_clearly_on_another_hip(shipped, real_workspace):
+    workspace = real_workspace()
+    guard = SHIPPED["bases"]["rocm6.4-debian"]["run"][-1]
+    base = {"platform": "rocm", "image": f"kmatrix:{CELL}", "archs": "gfx942", "run": guard}
+    workspace.matrix({"a": {"pypi": RELEASE}}, {"trial": base}, "aiter")
+    cell = workspace.build("--packages-only").cell
+    assert cell["status"] == "failed"
+    assert "failed: error: this base is for HIP 6.4, and Debian now has 7.2." in cell["reason"]
+
+
+@pytest.mark.slow
+def test_the_cell_on_hip_6_4_is_verified(real_workspace):
+    ran = real_workspace().build("--packages-only", "--locked", "aiter-0.1.7-rocm6.4-debian")
+    assert ran.cell["status"] == "cpu-verified"
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +81,7 @@ def broken(real_workspace, rocm_base, sdist):
     [
         ("removed", "imports", "No module named 'aiter.fused_moe'"),
         ("softmax", "kernels-cpu", "softmax of 1x1 differs from torch"),
-        ("triton", "identity", "triton went from 3.9.0 to 3.8.0"),
+        ("triton", "identity", "triton went from 3.6.0 to 3.8.0"),
     ],
 )
 def test_a_broken_aiter_fails_at_the_right_check(broken, name, check, cause):

@@ -7,7 +7,7 @@ from kmatrix.sources import releases
 from kmatrix.sources.fetcher import Fetcher
 from kmatrix.store import Store
 from tests.support import docker
-from tests.support.workspace import ROOT, failed
+from tests.support.workspace import ROOT, checks, failed
 from tests.tiny.source.make_wheel import write_wheel
 
 pytestmark = pytest.mark.slow
@@ -25,9 +25,58 @@ def test_the_shipped_cells_are_verified(shipped):
     assert shipped.status == 0
     assert {name: cell["status"] for name, cell in shipped.cells.items()} == {
         "deepgemm-vllm-cuda13.2": "skipped",
+        "deepgemm-vllm0.35-cuda13.2-debian": "cpu-verified",
         "deepgemm-2.8.2-cuda13.0-debian": "cpu-verified",
         "deepgemm-sgl0.1.0-cuda13.0-debian": "cpu-verified",
     }
+
+
+LINKED = """
+#include <cuda.h>
+#include <nvrtc.h>
+__global__ void kernel() {}
+int main() {
+    int major, minor;
+    nvrtcVersion(&major, &minor);
+    return major != 13 || cuInit(0) != CUDA_ERROR_STUB_LIBRARY;
+}
+"""
+
+
+@pytest.mark.parametrize("cell", ["sgl0.1.0-cuda13.0-debian", "vllm0.35-cuda13.2-debian"])
+def test_a_program_links_against_pips_toolkit_as_flashinfer_does(shipped, cell):
+    script = (
+        'echo "$LINKED" >/tmp/a.cu && cd /tmp && nvcc -c a.cu\n'
+        "c++ a.o -L$CUDA_HOME/lib64 -L$CUDA_HOME/lib64/stubs -lcudart -lcuda -lnvrtc -lcublas\n"
+        "ldd a.out | grep 'not found'\n"
+        "LD_PRELOAD=$CUDA_HOME/lib64/stubs/libcuda.so ./a.out"
+    )
+    said = docker.shell(f"kmatrix:deepgemm-{cell}", script, f"--env=LINKED={LINKED}")
+    assert said == "libcuda.so.1 => not found"  # the stub is never loaded unasked
+
+
+def test_a_pin_and_vllms_own_copy_load_in_one_process(shipped, real_workspace):
+    cell = "kmatrix:deepgemm-vllm0.35-cuda13.2-debian"
+    # The installed package is vLLM's copy, so this is how vLLM's wheel would lie beside it.
+    vendor = (
+        "cd /usr/local/lib/python3*/site-packages && mkdir -p vllm/third_party && "
+        "touch vllm/__init__.py && cp -R deep_gemm vllm/third_party/"
+    )
+    lines = f'FROM {cell}\nLABEL kmatrix.fingerprint=""\nRUN {vendor}'
+    theirs = docker.derive("kmatrix-test:holds-vllm", lines)
+    both = "python3 -c 'import deep_gemm as a, vllm.third_party.deep_gemm as b; print(a is b)' 2>&1"
+    assert "multiple times" in docker.shell(theirs, f"{both} || true")
+
+    workspace = real_workspace()
+    pin = {"pypi": "vllm==0.35.0", "vendored": "vllm.third_party.deep_gemm"}
+    base = {"platform": "cuda", "image": theirs, "archs": "sm_90a"}
+    workspace.matrix({"both": pin}, {"trial": base}, "deepgemm")
+    built = workspace.build("--packages-only").cell
+    assert built["status"] == "cpu-verified"
+    cases = {case["name"]: case["status"] for case in checks(built)["imports"]["cases"]}
+    assert cases["deep_gemm beside vllm.third_party.deep_gemm"] == "passed"
+    assert docker.shell(built["tags"][0], both) == "True"
+    docker.docker("rmi", theirs)
 
 
 def second_symbol_wheel(target, *, counts_every_function):

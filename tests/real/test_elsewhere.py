@@ -47,4 +47,4 @@ def test_installed_outside_the_checkout_it_builds_the_starter(tmp_path, way):
     run(sys.executable, "-m", "pip", "--python=venv/bin/python", "install", "--no-compile", what)
     run("venv/bin/kmatrix", "init")
     ran = run("venv/bin/kmatrix", "build", "--platform", "rocm", "--packages-only", "--json")
-    assert ran.cells["aiter-0.1.7-rocm6.4-debian"]["status"] == "cpu-verified"
+    assert ran.cells["aiter-0.1.7-rocm7.2-debian"]["status"] == "cpu-verified"

@@ -14,7 +14,7 @@ from tests.support.publishing import blob_bytes, every_tag_is_whole, opened, too
 from tests.support.registries import secure_registry
 from tests.support.workspace import Workspace
 
-AITER = "aiter-0.1.7-rocm6.4-debian"
+AITER = "aiter-0.1.7-rocm7.2-debian"
 FIRST, NEXT = "deepgemm-2.8.2-cuda13.0-debian", "deepgemm-sgl0.1.0-cuda13.0-debian"
 CELLS = (AITER, FIRST, NEXT)
 
