@@ -94,7 +94,11 @@ def test_an_engines_copy_that_cannot_load_beside_the_pin_fails_our_image(built):
     ("pin", "change", "note"),
     [
         ("twice", "true", "no process can load tiny beside host.copies.tiny: RuntimeError: twice"),
-        ("sound", "chmod 600 ops.py", "a user who is not root cannot import tiny: PermissionError"),
+        (
+            "sound",
+            "chmod -R go= ops.py __pycache__",
+            "a user who is not root cannot import tiny: PermissionError",
+        ),
         ("sound", "chmod 700 /usr/bin/python3*", "only root was tried"),
     ],
 )

@@ -151,6 +151,7 @@ def test_of_several_pins_the_engines_own_is_taken(sync):
         ({"a.sh": f"git clone {AITER}"}, {"ref": "v1"}, "no pin to replace"),
         ({"gfx950.sh": BRANCH % "v0"}, {"ref": "v1"}, "no pin of aiter for gfx942"),
         ({"a.sh": BRANCH % "v0"}, {"path": "."}, "is a path"),
+        ({"a.sh": BRANCH % "v0"}, {"pypi": "e==1", "vendored": "e.aiter"}, "is a vendored package"),
     ],
 )
 def test_nothing_to_write_is_bad_input(sync, files, pin, reason):
