@@ -1,6 +1,7 @@
 """The GPU tests' inputs, references and judging, with the torch of the real AITER cell's image."""
 
 import ast
+import itertools
 import json
 import re
 import shutil
@@ -24,6 +25,7 @@ from kmatrix.store import Store
 from kmatrix.verify.questions import asked_of
 from kmatrix.verify.rounds import alternate
 from kmatrix.verify.subject import Subject
+from tests.on_cpu import catalogue
 from tests.support import docker
 from tests.support.workspace import ROOT
 
@@ -31,12 +33,12 @@ CELL = "aiter-0.1.7-rocm6.4-debian"
 AITER = "amd-aiter==0.1.7.post2.dev18"
 SMALL = {
     "deepgemm": [
-        "fp8_gemm n=200 k=256",
-        "grouped_contiguous n=256 k=256",
-        "grouped_masked n=256 k=256",
+        "fp8_gemm m=1,77,300 n=200 k=256",
+        "grouped_contiguous m=1,77,300 n=256 k=256",
+        "grouped_masked m=1,77,300 n=256 k=256",
         "bf16_gemm n=64 k=64",
         "mqa_logits m=1,77 keys=100 heads=2 width=32",
-        "paged_mqa_logits batch=3 heads=4 width=32",
+        "paged_mqa_logits m=1,77,300 batch=3 heads=4 width=32",
     ],
     "aiter": [
         "rms_norm n=96",
@@ -95,8 +97,12 @@ def subject(tmp_path):
 
 @pytest.fixture
 def ask(site, subject, log):
-    def ask(name, only=(), warm=(), **more):
+    def ask(name, only=(), warm=(), files=None, **more):
         chosen = replace(subject(name), only=shapes(*only), warm=shapes(*warm))
+        for path, text in (files or {}).items():
+            file = chosen.library.folder / path
+            file.parent.mkdir(exist_ok=True)
+            file.write_text(text)
         job = asked_of(chosen, [])["kernels-gpu"].job | more
         return probe.ask(site, job, chosen.library.folder, log, NO_GPU)
 
@@ -122,7 +128,7 @@ def test_each_reference_agrees_with_another_implementation(ask, name):
 def test_each_fault_fails_its_own_case_and_the_rest_go_on(ask):
     wanted = {
         "m=2049 n=1024": "1 of 2049 rows differ from the reference; row 1024 by 1.0e+00",
-        "m=2048 n=1152": "",
+        "m=77 n=1152": "",
         "m=2049 n=1152": "1 of 2049 rows differ from the reference; row 2048 by 5.",
         "m=77 n=1280": "element [0, 5] is",
         "m=77 n=1408": "1408 elements are unwritten or not finite, the first at [76, 0]",
@@ -141,6 +147,77 @@ def test_each_fault_fails_its_own_case_and_the_rest_go_on(ask):
         assert case["status"] == ("failed" if reason else "passed"), case
         assert case["reason"].startswith(reason)
     assert [case["status"] for case in cases[len(wanted) :]] == ["passed", "passed"]
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("name", SMALL)
+def test_each_mishandled_argument_fails(ask, name):
+    planted, wanted = {}, {}
+    for kernel in catalogue.KERNELS[name]:
+        # Each fault gets a case of its own by its token count. An odd count needs TMA padding.
+        for m, (fault, tensor, reason) in zip(itertools.count(67, 2), kernel.faults()):
+            case = f"{kernel.name} m={m} {kernel.sizes}"
+            planted[case] = kernel.function, fault, kernel.tensors.index(tensor)
+            wanted[case] = reason
+    files = {"on_cpu/planted.json": json.dumps(planted)}
+    cases = ask(name, only=planted, files=files, device="recipe.on_cpu.device:Faulty")["cases"]
+    assert [case["name"] for case in cases] == list(wanted)
+    missed = [
+        (planted[case["name"]], case["reason"])
+        for case in cases
+        if case["status"] != "failed" or not re.match(wanted[case["name"]], case["reason"])
+    ]
+    assert missed == []
+
+
+@pytest.mark.real
+def test_blackwell_is_given_only_scales_that_are_powers_of_two(ask):
+    case = "fp8_gemm m=77 n=200 k=256"
+    planted = {case: ("deep_gemm.fp8_gemm_nt", "rounds_scales", 1)}
+    files = {
+        "on_cpu/planted.json": json.dumps(planted),
+        "on_cpu/deep_gemm/include/deep_gemm/impls/sm100_fp8_gemm.cuh": "",
+    }
+    cases = ask("deepgemm", only=[case], files=files, device="recipe.on_cpu.device:Blackwell")[
+        "cases"
+    ]
+    assert [case["status"] for case in cases] == ["passed", "passed"]
+
+
+OWN_RECIPE = """
+from unittest import SkipTest
+
+import deep_gemm
+import torch
+
+from probe.gpu import Layout, Trial, kernel
+
+
+@kernel(own="deep_gemm", tokens=[2], timed=[2])
+def plain(device, m, layout=8):
+    a, out = torch.ones(m, layout), device.output(m, m)
+    return Trial(lambda: deep_gemm.bf16_gemm_nt(a, a, out) or out, a @ a.T, 1, 1)
+
+
+@kernel(own="deep_gemm", tokens=[2, 3], timed=[2], layouts=[Layout.COLUMN_MAJOR])
+def choosy(device, m, layout):
+    if layout is Layout.COLUMN_MAJOR:
+        raise SkipTest("this commit takes only rows")
+    return plain.make(device, m)
+"""
+
+
+@pytest.mark.real
+def test_layouts_are_optional_and_one_that_is_skipped_is_reported_once(ask):
+    cases = ask("deepgemm", files={"checks/kernels_gpu.py": OWN_RECIPE})["cases"]
+    assert [(case["name"], case["status"], case["reason"]) for case in cases] == [
+        ("plain m=2 layout=8", "passed", ""),
+        ("choosy m=2", "passed", ""),
+        ("choosy m=3", "passed", ""),
+        ("choosy column_major", "skipped", "this commit takes only rows"),
+        ("plain sweep", "passed", ""),
+        ("choosy sweep", "passed", ""),
+    ]
 
 
 @pytest.mark.real

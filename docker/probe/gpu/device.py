@@ -6,17 +6,19 @@ from typing import Any
 
 import torch
 
-_GUARD = 1 << 16  # elements on each side of an output
+from probe.gpu.buffers import Input, Output
+from probe.gpu.layouts import Layout
+
 _SAMPLES = 40
 
 
 class Device:
-    """What a recipe is given. docs/libraries.md describes `name`, `arch`, `major` and `output`."""
+    """What a recipe is given. docs/libraries.md describes the members that a recipe may use."""
 
     name = "cuda"
 
     def __init__(self) -> None:
-        self.guards: list[Any] = []
+        self.buffers: list[Input | Output] = []  # those of the current trial
 
     @property
     def major(self) -> int:
@@ -36,14 +38,21 @@ class Device:
         torch.manual_seed(zlib.crc32(text.encode()))
         torch.set_float32_matmul_precision("highest")  # a reference must not use TF32
         torch.set_grad_enabled(False)
-        self.guards.clear()
+        self.buffers.clear()
 
-    def output(self, *shape: int, dtype: Any = torch.bfloat16) -> Any:
-        """A buffer of NaN, between two margins that must stay so."""
-        count = torch.Size(shape).numel()
-        whole = torch.full((count + 2 * _GUARD,), torch.nan, dtype=dtype, device=self.name)
-        self.guards += [whole[:_GUARD], whole[-_GUARD:]]
-        return whole[_GUARD:-_GUARD].view(shape)
+    def input(self, name: str, values: Any, layout: Layout = Layout.CONTIGUOUS) -> Any:
+        """Return a copy of `values` in `layout`. The case fails if the kernel changes it."""
+        buffer = Input(name, values, layout)
+        self.buffers.append(buffer)
+        return buffer.tensor
+
+    def output(
+        self, *shape: int, dtype: Any = torch.bfloat16, layout: Layout = Layout.CONTIGUOUS
+    ) -> Any:
+        """Return a tensor of NaN. The case fails if the kernel writes around or between rows."""
+        buffer = Output(shape, layout, dtype, self.name)
+        self.buffers.append(buffer)
+        return buffer.tensor
 
     def wait(self) -> None:
         torch.cuda.synchronize()

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from probe.child import recipe_module
+from probe.gpu.layouts import Layout
 
 Sizes = dict[str, int]
 
@@ -27,6 +28,7 @@ class Kernel:
     limit: float
     tokens: Sequence[int]
     timed: Sequence[int]
+    layouts: Sequence[Layout] = ()  # tested beside the contiguous one
 
     @property
     def name(self) -> str:
@@ -34,6 +36,8 @@ class Kernel:
 
     def at(self, sizes: Sizes) -> "Shape":
         parameters = list(inspect.signature(self.make).parameters.values())[1:]
+        if self.layouts:
+            parameters = [each for each in parameters if each.name != "layout"]
         names = [each.name for each in parameters]
         if unknown := [name for name in sizes if name not in names]:
             raise UnknownShape(f"{self.name} has no size {unknown[0]}; it has {', '.join(names)}")
@@ -56,8 +60,11 @@ class Shape:
     def name(self) -> str:
         return f"{self.kernel.name} {self.label}"
 
-    def trial(self, device: Any) -> Trial:
+    def trial(self, device: Any, layout: Layout = Layout.CONTIGUOUS) -> Trial:
+        """Make the inputs. They have the same values in every layout."""
         device.seed(self.name)
+        if self.kernel.layouts:
+            return self.kernel.make(device, layout=layout, **self.sizes)
         return self.kernel.make(device, **self.sizes)
 
 
@@ -71,8 +78,10 @@ def kernel(
     limit: float = 1e-2,
     tokens: Sequence[int] = (1, 77, 2048, 2049, 4096),
     timed: Sequence[int] = (77, 4096),
+    layouts: Sequence[Layout] = (),
 ) -> Callable[[Callable[..., Trial]], Kernel]:
-    return lambda make: Kernel(make, own, limit, tokens, timed)
+    """Declare a function that makes a `Trial`. With `layouts`, it must take a `layout`."""
+    return lambda make: Kernel(make, own, limit, tokens, timed, layouts)
 
 
 def find(name: str) -> Kernel:

@@ -30,6 +30,7 @@ def run(context: Context) -> dict[str, Any]:
 
     speeds = bench.each(speed, [shape for shape in timed if shape.kernel.name in whole], alone=True)
     cases = list(_by_shape(shapes, found))
+    cases += _skipped_layouts(right, found)
     cases += [{**swept[shape.name], "name": f"{name} sweep"} for name, shape in whole.items()]
     cases += [{**c, "name": f"{n} timing"} for n, c in speeds.items() if c["status"] != "passed"]
     figures = {
@@ -52,6 +53,15 @@ def _by_shape(shapes: list[Shape], found: dict[str, Case]) -> Iterator[Case]:
                 yield {"name": label, "status": "skipped", "reason": reason, "cause": "untried"}
             else:
                 yield {**case, "name": label}
+
+
+def _skipped_layouts(passed: list[Shape], found: dict[str, Case]) -> list[Case]:
+    """Return one skipped case for each layout that a kernel was not tested in."""
+    reasons = {}
+    for shape in passed:
+        for layout, reason in found[shape.name]["value"]["skipped_layouts"].items():
+            reasons[f"{shape.kernel.name} {layout}"] = reason
+    return [{"name": name, "status": "skipped", "reason": why} for name, why in reasons.items()]
 
 
 def _figures(values: list[dict[str, Any]]) -> dict[str, Any]:

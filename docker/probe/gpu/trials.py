@@ -6,11 +6,13 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from unittest import SkipTest
 
 from probe.caches import Caches
 from probe.gpu.device import Device
 from probe.gpu.judge import worst_error
 from probe.gpu.kernels import Shape, Trial
+from probe.gpu.layouts import Layout
 
 # Two runs of neighbours. A kernel may be specialised for a range, but not for each count.
 SWEEP = (*range(33, 41), *range(1001, 1009))
@@ -30,9 +32,15 @@ def first_call(device: Device, shape: Shape, caches: Caches) -> tuple[Trial, dic
 
 
 def numbers(device: Device, shape: Shape, caches: Caches) -> dict[str, Any]:
+    """Test one shape in each of its layouts, which share a process and so compile only once."""
     trial, figures = first_call(device, shape, caches)
-    with _stage("in graph replay"):
-        _replayed(device, shape, trial)
+    _replayed(device, shape, trial)
+    figures["skipped_layouts"] = {}
+    for layout in shape.kernel.layouts:
+        try:
+            _test_layout(device, shape, layout)
+        except SkipTest as reason:
+            figures["skipped_layouts"][layout.value] = str(reason)
     if not (names := device.launched(trial.run)):
         return {**figures, "untried": _NO_PROFILE}
     if not any(re.search(shape.kernel.own, name) for name in names):
@@ -69,18 +77,32 @@ def speed(device: Device, shape: Shape) -> dict[str, Any]:
     }
 
 
-def _replayed(device: Device, shape: Shape, trial: Trial) -> None:
-    replay, output = device.capture(trial.run)
-    for _ in range(2):  # the second finds state that the first left behind
-        output.fill_(float("nan"))
-        replay()
-        device.wait()
+def _test_layout(device: Device, shape: Shape, layout: Layout) -> None:
+    """Call the kernel on tensors in `layout`, eagerly and in a graph. A failure names it."""
+    with _stage(f"with layout {layout.value}"):
+        trial = shape.trial(device, layout)
+        try:
+            output = trial.run()
+            device.wait()
+        except Exception as error:  # such as a library that refuses the layout
+            raise AssertionError("the call failed") from error
         _judged(device, shape, trial, output)
+        _replayed(device, shape, trial)
+
+
+def _replayed(device: Device, shape: Shape, trial: Trial) -> None:
+    with _stage("in graph replay"):
+        replay, output = device.capture(trial.run)
+        for _ in range(2):  # the second finds state that the first left behind
+            output.fill_(float("nan"))
+            replay()
+            device.wait()
+            _judged(device, shape, trial, output)
 
 
 def _judged(device: Device, shape: Shape, trial: Trial, output: Any) -> float:
-    if not all(guard.isnan().all() for guard in device.guards):
-        raise AssertionError("it wrote outside its output")
+    for buffer in device.buffers:
+        buffer.check()
     return worst_error(output, trial.expected, shape.kernel.limit)
 
 

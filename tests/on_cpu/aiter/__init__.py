@@ -27,13 +27,13 @@ def _attend(q, k, v, scale, causal):
     return functional.scaled_dot_product_attention(*heads, **options).transpose(0, 1).bfloat16()
 
 
-def flash_attn_varlen_func(q, k, v, cu_seqlens_q, softmax_scale, causal, **_):
+def flash_attn_varlen_func(q, k, v, cu_seqlens_q, softmax_scale, causal, out=None, **_):
     spans = (slice(*each) for each in itertools.pairwise(cu_seqlens_q.tolist()))
-    return torch.cat([_attend(q[s], k[s], v[s], softmax_scale, causal) for s in spans])
+    return torch.cat([_attend(q[s], k[s], v[s], softmax_scale, causal) for s in spans], out=out)
 
 
 def paged_attention_v1(out, workspace, q, k, v, scale, table, bounds, lengths, *_):
-    for i, length in enumerate(lengths.tolist()):
+    for i, length in zip(bounds.tolist(), lengths.tolist(), strict=False):
         at, page = torch.arange(length), k.shape[1]
         place = table[i, at // page], at % page
         out[i] = _attend(q[i : i + 1], k[place], v[place], scale, False)[0]

@@ -85,8 +85,8 @@ def _scores(q, keys, scales, weights):
 def fp8_mqa_logits(q, kv, weights, starts, ends, clean_logits):
     _launch("mqa_logits")
     out, keys = torch.zeros(len(q), len(kv[0])), kv[0].double()
-    for i, end in enumerate(ends.tolist()):
-        out[i, :end] = _scores(q[i], keys[:end], kv[1][:end], weights[i])
+    for i, seen in enumerate(map(slice, starts.tolist(), ends.tolist())):
+        out[i, seen] = _scores(q[i], keys[seen], kv[1][seen], weights[i])
     return out
 
 
@@ -102,7 +102,7 @@ def fp8_paged_mqa_logits(q, cache, weights, lengths, table, plan, room, clean_lo
     _launch("paged_mqa_logits")
     out, width = torch.zeros(len(q), room), q.shape[-1]
     for i, pages in enumerate(table.tolist()):
-        for at, page in enumerate(pages):
+        for at, page in enumerate(pages[: -(-int(lengths[i]) // 64)]):
             keys, scales = cache[page].flatten().split(64 * width)
             keys, scales = keys.view(q.dtype).view(64, width), scales.view(torch.float32)
             out[i, at * 64 : at * 64 + 64] = _scores(q[i, 0], keys, scales, weights[i])

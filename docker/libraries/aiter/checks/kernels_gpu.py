@@ -1,6 +1,9 @@
 """The AITER kernels that engines lean on, called as vLLM and SGLang call them.
 
 Each call names AITER directly, so that `kmatrix check` can bind it with no GPU.
+
+AITER seldom checks that a tensor is contiguous: it takes the address, and reads only some strides.
+So a tensor gets gaps here only where AITER reads that stride and vLLM passes such a view.
 """
 
 import itertools
@@ -9,7 +12,7 @@ from unittest import SkipTest
 
 import torch
 
-from probe.gpu import Trial, kernel
+from probe.gpu import Layout, Trial, kernel
 
 from .gpu import problems
 
@@ -17,6 +20,7 @@ from .gpu import problems
 # kernel but torch's own, rocBLAS's and the runtime's copies.
 _OWN = r"^(?!.*(at::native|at6native|Cijk_|rocclr|rocprim|Memcpy|Memset))"
 _PAGE, _PARTITION = 16, 256
+_SLICES = (Layout.ROW_SLICES, Layout.COLUMN_SLICES)
 
 
 def _require(module: Any, name: str) -> None:
@@ -24,34 +28,46 @@ def _require(module: Any, name: str) -> None:
         raise SkipTest(f"this commit has no {module.__name__}.{name}")
 
 
-@kernel(own=_OWN)
-def rms_norm(device: Any, m: int, n: int = 7168) -> Trial:
+@kernel(own=_OWN, layouts=_SLICES)
+def rms_norm(device: Any, layout: Layout, m: int, n: int = 7168) -> Trial:
     import aiter
 
     x, weight = problems.normal(device, m, n), problems.normal(device, n)
     x[0] *= 1e-3  # small enough for epsilon to count
     expected = problems.rms_norm(x, weight, 1e-6)
+    # In latent attention, vLLM normalises some of the columns of a projection's output.
+    x, weight = device.input("x", x, layout), device.input("weight", weight, layout.dense)
     return Trial(lambda: aiter.rms_norm(x, weight, 1e-6), expected, bytes=4 * m * n)
 
 
-@kernel(own=_OWN)
-def fp8_gemm(device: Any, m: int, n: int = 7168, k: int = 7168) -> Trial:
+@kernel(own=_OWN, layouts=(Layout.ROW_SLICES,))
+def fp8_gemm(device: Any, layout: Layout, m: int, n: int = 7168, k: int = 7168) -> Trial:
     import aiter
 
     # By the GPU, and not by AITER's own choice, which follows GPU_ARCHS.
     fp8 = torch.float8_e4m3fnuz if device.arch == "gfx942" else torch.float8_e4m3fn
     a, b = (problems.normal(device, rows, k, scale=8).to(fp8) for rows in (m, n))
     a_scale, b_scale = (torch.rand(rows, 1, device=device.name) + 0.5 for rows in (m, n))
+    expected = (a.float() * a_scale) @ (b.float() * b_scale).T
+    a, a_scale = device.input("a", a, layout), device.input("a_scale", a_scale, layout)
+    b, b_scale = device.input("b", b, layout), device.input("b_scale", b_scale, layout)
 
     def run() -> Any:
         return aiter.gemm_a8w8_CK(a, b, a_scale, b_scale, None, torch.bfloat16)
 
-    return Trial(run, (a.float() * a_scale) @ (b.float() * b_scale).T, flops=2 * m * n * k)
+    return Trial(run, expected, flops=2 * m * n * k)
 
 
-@kernel(own=_OWN, limit=3e-2)  # it rounds to BF16 between the stages, and sums in BF16
+# The limit is wide because it rounds to BF16 between the stages, and sums in BF16.
+@kernel(own=_OWN, limit=3e-2, layouts=(Layout.ROW_SLICES,))
 def fused_moe(
-    device: Any, m: int, n: int = 1024, k: int = 4096, experts: int = 8, top: int = 2
+    device: Any,
+    layout: Layout,
+    m: int,
+    n: int = 1024,
+    k: int = 4096,
+    experts: int = 8,
+    top: int = 2,
 ) -> Trial:
     import aiter.fused_moe
     from aiter.ops.shuffle import shuffle_weight
@@ -62,19 +78,30 @@ def fused_moe(
     down = problems.normal(device, experts, k, n, scale=n**-0.5)
     shares, chosen = torch.randn(m, experts, device=device.name).softmax(-1).topk(top)
     chosen = chosen.int()
-    w1, w2 = shuffle_weight(up, layout=(16, 16)), shuffle_weight(down, layout=(16, 16))
+    expected = problems.moe(x, up, down, shares, chosen)
+
+    def pass_shuffled(name: str, weights: Any) -> Any:
+        shuffled = shuffle_weight(weights, layout=(16, 16))
+        passed = device.input(name, shuffled, layout)
+        vars(passed).update(vars(shuffled))  # AITER marks shuffled weights with an attribute
+        return passed
+
+    w1, w2 = pass_shuffled("w1", up), pass_shuffled("w2", down)
+    x = device.input("x", x, layout)
+    shares = device.input("topk_weights", shares, layout)
+    chosen = device.input("topk_ids", chosen, layout)
 
     def run() -> Any:
         return aiter.fused_moe.fused_moe(
             x, w1, w2, shares, chosen, activation=aiter.ActivationType.Silu
         )
 
-    return Trial(run, problems.moe(x, up, down, shares, chosen), flops=6 * m * top * n * k)
+    return Trial(run, expected, flops=6 * m * top * n * k)
 
 
-@kernel(own=_OWN, limit=2e-2)
+@kernel(own=_OWN, limit=2e-2, layouts=_SLICES)
 def flash_attention(
-    device: Any, m: int, heads: int = 32, kv_heads: int = 8, width: int = 128
+    device: Any, layout: Layout, m: int, heads: int = 32, kv_heads: int = 8, width: int = 128
 ) -> Trial:
     """Two sequences in one batch, the longer of `m` tokens."""
     import aiter
@@ -82,9 +109,22 @@ def flash_attention(
     lengths = [m, m // 3 + 1]
     bounds = problems.integers(device, [0, *itertools.accumulate(lengths)])
     q, k, v = (problems.normal(device, sum(lengths), h, width) for h in (heads, kv_heads, kv_heads))
+    parts = zip(*(each.split(lengths) for each in (q, k, v)), strict=True)
+    expected = torch.cat([problems.attention(*each) for each in parts])
+
+    if layout is Layout.COLUMN_SLICES:
+        # A model splits the output of one projection into the three.
+        qkv = device.input("qkv", torch.cat([q, k, v], dim=1), layout.dense)
+        q, k, v = qkv.split([heads, kv_heads, kv_heads], dim=1)
+    else:
+        q = device.input("q", q, layout)
+        k, v = device.input("k", k, layout), device.input("v", v, layout)
+    bounds = device.input("cu_seqlens", bounds, layout.dense)
+    # vLLM passes a slice of its own output, and ignores what the call returns.
+    out = None if layout is Layout.CONTIGUOUS else device.output(*q.shape)
 
     def run() -> Any:
-        return aiter.flash_attn_varlen_func(
+        returned = aiter.flash_attn_varlen_func(
             q=q,
             k=k,
             v=v,
@@ -94,16 +134,23 @@ def flash_attention(
             max_seqlen_k=m,
             softmax_scale=width**-0.5,
             causal=True,
+            out=out,
         )
+        return returned if out is None else out
 
-    parts = zip(*(each.split(lengths) for each in (q, k, v)), strict=True)
     flops = sum(2 * length**2 * heads * width for length in lengths)
-    return Trial(run, torch.cat([problems.attention(*each) for each in parts]), flops=flops)
+    return Trial(run, expected, flops=flops)
 
 
-@kernel(own=_OWN, limit=2e-2)
+@kernel(own=_OWN, limit=2e-2, layouts=_SLICES)
 def paged_attention(
-    device: Any, m: int, batch: int = 16, heads: int = 32, kv_heads: int = 8, width: int = 128
+    device: Any,
+    layout: Layout,
+    m: int,
+    batch: int = 16,
+    heads: int = 32,
+    kv_heads: int = 8,
+    width: int = 128,
 ) -> Trial:
     """One query for each of `batch` contexts, of which the longest has `m` tokens."""
     import aiter
@@ -118,7 +165,22 @@ def paged_attention(
     size = batch * heads * -(-m // _PARTITION) * (2 * width + 8)
     workspace = torch.empty(size, dtype=torch.uint8, device=device.name)
     bounds, ends = (problems.integers(device, each) for each in (list(range(batch + 1)), lengths))
-    one, scale = torch.ones(1, device=device.name), width**-0.5
+    one, scale = device.input("kv_scale", torch.ones(1, device=device.name)), width**-0.5
+    rows = [
+        problems.attention(q[i, None], *(each[table[i]].flatten(0, 1)[:length] for each in (k, v)))
+        for i, length in enumerate(lengths)
+    ]
+
+    if layout is Layout.COLUMN_SLICES:
+        # vLLM keeps each head's key and value side by side in one cache.
+        cache = device.input("kv_cache", torch.cat([k, v], dim=-1), layout.dense)
+        k, v = cache.split(width, dim=-1)
+    else:
+        k, v = device.input("k_cache", k, layout), device.input("v_cache", v, layout)
+    q = device.input("q", q, layout)
+    table = device.input("table", table, layout.dense)  # AITER takes its width for its stride
+    bounds = device.input("cu_query_lens", bounds, layout.dense)
+    ends = device.input("lengths", ends, layout.dense)
 
     def run() -> Any:
         aiter.paged_attention_v1(
@@ -127,8 +189,4 @@ def paged_attention(
         )  # fmt: skip
         return out
 
-    rows = [
-        problems.attention(q[i, None], *(each[table[i]].flatten(0, 1)[:length] for each in (k, v)))
-        for i, length in enumerate(lengths)
-    ]
     return Trial(run, torch.cat(rows), bytes=4 * sum(lengths) * kv_heads * width)

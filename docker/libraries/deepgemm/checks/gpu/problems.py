@@ -1,7 +1,6 @@
 """Inputs for DeepGEMM's kernels, and what plain torch makes of them.
 
 References start from the quantised values, so a right answer differs only by its own rounding.
-Scales are powers of two, which is all that Blackwell takes, and differ from block to block.
 """
 
 from typing import Any
@@ -18,7 +17,11 @@ def fp8(device: Any, *shape: int) -> Any:
 
 
 def scales(device: Any, *shape: int) -> Any:
-    return torch.exp2(torch.randint(-6, -2, shape, device=device.name).float())
+    """Return random scales: any numbers on Hopper, and powers of two on later GPUs."""
+    exponents = torch.empty(shape, device=device.name).uniform_(-6, -2)
+    if device.major > 9:  # Blackwell keeps only a scale's exponent
+        exponents = exponents.floor()
+    return torch.exp2(exponents)
 
 
 def activations(device: Any, *shape: int) -> Scaled:
