@@ -2,6 +2,7 @@
 
     python bench/gpu.py verify SITE...    each SITE is a folder made by `pip install --target`
     python bench/gpu.py faults SITE       copies of its DeepGEMM, each spoilt in one way
+    python bench/gpu.py inputs SITE       copies whose kernels mishandle their arguments
     python bench/gpu.py compare SITE      against a slowed copy
     python bench/gpu.py itself SITE       against itself, ten times
     python bench/gpu.py warm SITE
@@ -20,7 +21,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +50,69 @@ _FAULTS = {
         "m=2048",
     ),
     "compiles per token count": ("_real(a, b, d, compiled_dims='mnk')", "compiled anew"),
+}
+# The function that each kernel's test calls, under each name that it has had since 2.3.
+_FUNCTIONS = {
+    "fp8_gemm": ["fp8_gemm_nt"],
+    "grouped_contiguous": ["m_grouped_fp8_gemm_nt_contiguous"],
+    "grouped_masked": ["m_grouped_fp8_gemm_nt_masked", "fp8_m_grouped_gemm_nt_masked"],
+    "bf16_gemm": ["bf16_gemm_nt"],
+    "mqa_logits": ["fp8_mqa_logits", "fp8_fp4_mqa_logits"],
+    "paged_mqa_logits": ["fp8_paged_mqa_logits", "fp8_fp4_paged_mqa_logits"],
+}
+_FAULTS_MODULE = Path(__file__).parents[1] / "tests" / "on_cpu" / "faults.py"
+_PLANT = """
+import sys
+from . import faults
+for name in {names}:
+    if name in globals():
+        faults.plant(sys.modules[__name__], name, faults.{fault}, [{position}])
+        break
+"""
+
+
+@dataclass(frozen=True)
+class InputFault:
+    """One copy of DeepGEMM that has the same fault in several kernels."""
+
+    fault: str  # a function of _FAULTS_MODULE
+    positions: dict[str, int]  # for each kernel, which of its call's tensors is mishandled
+    reason: str  # what each failure must say
+
+
+# A scaled GEMM's tensors are a, its scales, b, its scales, and the output. bf16_gemm's are a, b and
+# the output. Those of mqa_logits begin with q, the keys and their scales, and those of
+# paged_mqa_logits with q and the cache.
+_SCALED = ("fp8_gemm", "grouped_contiguous", "grouped_masked")
+_OUTPUTS = {"fp8_gemm": 4, "grouped_contiguous": 4, "bf16_gemm": 2}
+_INPUT_FAULTS = {
+    "scales rounded": InputFault(
+        "rounds_scales", dict.fromkeys(_SCALED, 1) | {"mqa_logits": 2}, "rows differ"
+    ),
+    "scales of weights rounded": InputFault(
+        "rounds_scales", dict.fromkeys(_SCALED, 3), "rows differ"
+    ),
+    "scales of pages rounded": InputFault(
+        "rounds_page_scales", {"paged_mqa_logits": 1}, "rows differ"
+    ),
+    "strides of scales ignored": InputFault(
+        "ignores_strides", dict.fromkeys(_SCALED, 1), "with layout"
+    ),
+    "TMA padding ignored": InputFault("ignores_padding", {"fp8_gemm": 1}, "tma_aligned"),
+    "TMA padding assumed": InputFault("assumes_padding", {"fp8_gemm": 1}, "column_major"),
+    "strides of an operand ignored": InputFault(
+        "ignores_strides",
+        {"fp8_gemm": 0, "grouped_contiguous": 0, "bf16_gemm": 1, "paged_mqa_logits": 1},
+        "column_slices",
+    ),
+    "strides of the output ignored": InputFault("ignores_strides", _OUTPUTS, "column_slices"),
+    "storage offset ignored": InputFault(
+        "ignores_offset", dict.fromkeys(_FUNCTIONS, 0), "row_slices"
+    ),
+    "an input overwritten": InputFault(
+        "overwrites_input", dict.fromkeys(_FUNCTIONS, 1), "it changed its input"
+    ),
+    "a gap overwritten": InputFault("overwrites_gap", _OUTPUTS, "between the rows"),
 }
 _SHAPES = ["fp8_gemm m=1,4096", "grouped_contiguous m=4096"]
 
@@ -88,11 +152,16 @@ class Bench:
         program.chmod(0o755)
         return program
 
-    def spoilt(self, site: Path, body: str) -> Path:
+    def patched(self, site: Path, code: str) -> Path:
+        """Return a Python with a copy of the site, whose DeepGEMM runs `code` when imported."""
         copy = Path(shutil.copytree(site, Path(tempfile.mkdtemp(dir=self.folder), "site")))
+        shutil.copy(_FAULTS_MODULE, copy / "deep_gemm")
         with (copy / "deep_gemm" / "__init__.py").open("a") as file:
-            file.write(f"{_WRAPPER}    {body}\n")
+            file.write(code)
         return self.python(copy)
+
+    def spoilt(self, site: Path, body: str) -> Path:
+        return self.patched(site, f"{_WRAPPER}    {body}\n")
 
     def verify(self, *sites: Path) -> Iterator[Row]:
         for site in sites:
@@ -117,6 +186,32 @@ class Bench:
 
         with ThreadPoolExecutor() as pool:
             yield from pool.map(one, _FAULTS)
+
+    def inputs(self, site: Path) -> Iterator[Row]:
+        """Plant each fault of _INPUT_FAULTS. Every kernel that has it must fail for its reason."""
+
+        def one(name: str) -> list[Row]:
+            planted = _INPUT_FAULTS[name]
+            code = "".join(
+                _PLANT.format(names=_FUNCTIONS[kernel], fault=planted.fault, position=position)
+                for kernel, position in planted.positions.items()
+            )
+            # One of the usual token counts is enough, and saves compiling for the others.
+            options = [f"--kernel={kernel} m=77" for kernel in planted.positions]
+            command = [self.patched(site, code), self.probe, *options]
+            status, result, _ = self.run(name.replace(" ", "-"), *command)
+            cases = result["cells"][0]["checks"][-1]["cases"]
+            rows = []
+            for kernel in planted.positions:
+                reasons = [c["reason"] for c in cases if c["name"].startswith(f"{kernel} m=")]
+                reason = "; ".join(reasons)
+                held = status == 1 and planted.reason in reason
+                rows.append((held, f"{name}, {kernel}: {reason}"))
+            return rows
+
+        with ThreadPoolExecutor(max_workers=6) as pool:
+            for rows in pool.map(one, _INPUT_FAULTS):
+                yield from rows
 
     def compare(self, site: Path) -> Iterator[Row]:
         plain = self.python(site)
@@ -162,7 +257,7 @@ def _times(speed: list[dict[str, Any]]) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("part", choices=("verify", "faults", "compare", "itself", "warm"))
+    parser.add_argument("part", choices=("verify", "faults", "inputs", "compare", "itself", "warm"))
     parser.add_argument("sites", nargs="+", type=Path)
     parser.add_argument("--keep", type=Path, help="a folder for each run's output")
     args = parser.parse_args()
