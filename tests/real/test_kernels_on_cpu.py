@@ -27,9 +27,9 @@ from kmatrix.verify.rounds import alternate
 from kmatrix.verify.subject import Subject
 from tests.on_cpu import catalogue
 from tests.support import docker
+from tests.support.shipped import CELL
 from tests.support.workspace import ROOT
 
-CELL = "aiter-0.1.7-rocm6.4-debian"
 AITER = "amd-aiter==0.1.7.post2.dev18"
 SMALL = {
     "deepgemm": [
