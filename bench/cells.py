@@ -11,7 +11,7 @@ from pathlib import Path
 import yaml
 
 from bench.baseline import ByHand, docker, remove_images
-from bench.measure import KMATRIX, ROOT, Row, environment, sooner, timed
+from bench.measure import KMATRIX, ROOT, Row, environment, slower, sooner, timed
 from kmatrix.matrix.cells import Matrix
 from kmatrix.sources import open_source
 from kmatrix.store import Store
@@ -103,6 +103,18 @@ class Trial:
         detail = f"of {len(reused)} {' '.join(differing[:5])}"
         yield Row("files unlike a clean build's", len(differing), detail, most=0)
 
+    def cost_of_audits(self, edited: str) -> Row:
+        """Time two more bumps: one as shipped, and one with a recipe that has no audits."""
+        seconds = []
+        own_recipe = self.scratch / "docker" / "libraries" / self.library
+        for _ in range(2):
+            self.pin(self.repo.commit({edited: "+\n\ndef added_by_a_bump(x):\n    return x"}))
+            seconds.append(self.ours()[1])
+            shutil.copytree(self.by_hand.cell.recipe.folder, own_recipe, dirs_exist_ok=True)
+            (own_recipe / "checks" / "audit.py").unlink()
+        shutil.rmtree(own_recipe)
+        return slower("a bump's verdict with the audits", seconds[1], seconds[0], 1.6)
+
     def tidy(self) -> None:
         remove_images(f"kmatrix:{self.library}-bench-*")
 
@@ -111,6 +123,7 @@ def aiter(scratch: Path, rounds: int) -> Iterator[Row]:
     trial = Trial(scratch, "aiter", "rocm6.4-debian", "amd-aiter==0.1.7.post2.dev18")
     try:
         yield from trial.rows("aiter/ops/quant.py")
+        yield trial.cost_of_audits("aiter/ops/quant.py")
         open_source(_ENGINE, Store.default())
         good = f"git+{trial.repo.path.as_uri()}@{trial.commit}"
         check = [*KMATRIX, "check", "--engine", _ENGINE, "--library"]

@@ -175,6 +175,11 @@ def test_our_pull_fetches_the_blobs_that_docker_skipped(containerd, incomplete, 
         assert digest_of(gzip.decompress((tmp_path / layer.digest[7:]).read_bytes())) == diff_id
 
 
+def test_an_image_that_lacks_blobs_is_not_verified_without_its_labels(incomplete, workspace):
+    ran = workspace.run("verify", "--image", incomplete[0])
+    assert ran.status == 3 and "lacks layer blobs" in ran.err
+
+
 def test_blobs_that_stay_missing_stop_an_export_and_a_push(
     containerd, incomplete, relay, store, tmp_path
 ):

@@ -39,6 +39,9 @@ class AnyImage:
             path = shop.log_path(f"pull-{digest(name)[:12]}")
             with Activity(name, watcher).logged("pulling it", path) as log:
                 image = transfer.pull(shop.daemon, name, shop.daemon.cpu, log.write)
+        if not image.is_complete:
+            # Docker would hide its labels and its user, which decide how it is checked.
+            image = shop.daemon.require(name)
         return cls(shop, name, image, watcher, known)
 
     def find(self, libraries: Sequence[Library], request: Request) -> list[Found]:
