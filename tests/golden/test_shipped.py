@@ -1,0 +1,29 @@
+"""The fingerprints of the shipped cells that the lock resolves.
+
+A fingerprint moves when a recipe, a base or a step script is edited, even in a comment, and every
+user then rebuilds that cell. Change a value here only when that is meant.
+"""
+
+import shutil
+from pathlib import Path
+
+from tests.support.pinned import here
+from tests.support.workspace import ROOT
+
+FINGERPRINTS = {
+    "aiter-0.1.7-rocm7.2-debian": "2a412539286c",
+    "aiter-0.1.7-rocm6.4-debian": "29377e4b92f7",
+    "deepgemm-vllm0.35-cuda13.2-debian": "7b83f4cdc9f0",
+    "deepgemm-2.8.2-cuda13.0-debian": "ca45b40a003a",
+    "deepgemm-sgl0.1.0-cuda13.0-debian": "cf5980ac3381",
+}
+
+
+def test_the_shipped_cells_keep_their_fingerprints(workspace):
+    for name in ("matrix.yaml", "matrix.lock"):
+        shutil.copy(ROOT / name, workspace.folder)
+    # What a machine that bootstrapped its Debian roots remembers of them.
+    shutil.copytree(Path(__file__).with_name("format1") / "store", workspace.folder / "store")
+    cells = here(workspace, "list", "--json").cells
+    found = {name: cell["fingerprint"] for name, cell in cells.items() if cell["fingerprint"]}
+    assert found == FINGERPRINTS
