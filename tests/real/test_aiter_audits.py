@@ -12,7 +12,8 @@ from tests.support.workspace import checks, failed, write_files
 KERNELS = "aiter/ops/triton/_triton_kernels"
 FAULTS = f"""
 cd /usr/local/lib/python3*/site-packages
-rm -r aiter_meta/gradlib aiter_meta/csrc/include/ck_tile aiter_meta/hsa/gfx942/fmoe/codegen.py
+rm -r aiter_meta/gradlib aiter_meta/csrc/include/ck_tile
+rm aiter_meta/csrc/ck_gemm_a8w8_blockscale/gen_instances.py
 rm aiter_meta/csrc/ck_gemm_a8w8/gemm_a8w8_tune.cu aiter/configs/a8w8_tuned_batched_gemm.csv
 echo '<<<<<<< HEAD' >>aiter/configs/a8w8_tuned_gemm.csv
 echo 'version https://example.com/lfs' >aiter/configs/tuned_fmoe.csv
@@ -89,7 +90,7 @@ def faulty(shipped, real_workspace, tidy_daemon):
     [
         ("jit_sources module_hipbsolgemm", "aiter_meta/gradlib/csrc/hipbsolgemm.cu"),
         ("jit_sources module_activation", "aiter_meta/csrc/include/ck_tile"),
-        ("jit_sources module_moe_asm", "/fmoe/codegen.py"),
+        ("jit_sources module_gemm_a8w8_blockscale", "/gen_instances.py"),
         ("tuning_tables aiter/configs/a8w8_tuned_gemm.csv", "does not load"),
         ("tuning_tables aiter/configs/tuned_fmoe.csv", "its first line is no header"),
         ("tuning_tables AITER_CONFIG_A8W8_BATCHED_GEMM_FILE", "the image lacks"),

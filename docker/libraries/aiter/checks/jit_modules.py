@@ -121,7 +121,8 @@ def check_pybind11(context: Any) -> None:
     """Modules share their types only if they were compiled for the same pybind11 internals."""
     held = {}
     for path in _compiled():
-        found = re.search(rb"__pybind11_internals_v(\d+)", Elf.open(path).section(b".rodata"))
+        # The whole file is searched, since the code model decides which section holds strings.
+        found = re.search(rb"__pybind11_internals_v(\d+)", Elf.open(path).data)
         if found:  # modules that ctypes loads have none
             held[path.name] = int(found[1])
     versions = {_internals_version(folder): folder for folder in _pybind11_headers()}
