@@ -13,7 +13,7 @@ from bench.measure import timed
 from kmatrix.daemon.build import docker_command
 from kmatrix.matrix.cells import Cell
 from kmatrix.resources import DOCKER
-from kmatrix.verify.questions import Question, questions
+from kmatrix.verify.requests import CheckRequest, questions
 
 
 def docker(*arguments: str) -> str:
@@ -45,10 +45,10 @@ class ByHand:
 
     def check(self, pin: str) -> float:
         """All that the probe does. What kmatrix does on the host is left out, in its favour."""
-        asked = [q for q in questions(self.cell, []).values() if isinstance(q, Question)]
+        asked = [q for q in questions(self.cell, []).values() if isinstance(q, CheckRequest)]
         return sum(self._run(pin, q) for q in asked if q.check not in ("contract", "kernels-gpu"))
 
-    def _run(self, pin: str, question: Question) -> float:
+    def _run(self, pin: str, question: CheckRequest) -> float:
         if not (mounted := self.folder / "mounted").exists():
             shutil.copytree(DOCKER / "probe", mounted / "probe")
             shutil.copytree(self.cell.recipe.folder, mounted / "recipe")

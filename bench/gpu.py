@@ -25,14 +25,14 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from kmatrix.console.steps import Steps
 from kmatrix.host.log import Activity
-from kmatrix.host.python import Python
-from kmatrix.pipeline import libraries
-from kmatrix.pipeline.here import Here
-from kmatrix.report.steps import Steps
+from kmatrix.matrix import known_libraries
+from kmatrix.probe_client.python import Python
 from kmatrix.store import Store
-from kmatrix.verify.rounds import alternate
-from kmatrix.verify.survey import Request
+from kmatrix.verify.benchmark import benchmark_interleaved
+from kmatrix.verify.discovery import DiscoveryOptions
+from kmatrix.verify.local import Here
 
 Row = tuple[bool, str]
 
@@ -226,10 +226,14 @@ class Bench:
         """The ladder would say the same ten times, so only `compare`'s timing is repeated."""
         python = Python(str(self.python(site)), Store(self.folder / "store"))
         here = Here(python, Steps(lambda _: None))
-        (found,) = here.find(libraries.known(Path.cwd()), Request(only=(("fp8_gemm", {}),)))
+        (found,) = here.find(
+            known_libraries.known(Path.cwd()), DiscoveryOptions(only=(("fp8_gemm", {}),))
+        )
         for _ in range(10):
             sides = [(here.site, found.subject)] * 2
-            timings = alternate(sides, here.site.store, Activity("itself", here.watcher))[1]
+            timings = benchmark_interleaved(
+                sides, here.site.store, Activity("itself", here.watcher)
+            )[1]
             speed = [asdict(t) | {"change": t.change, "call": t.call} for t in timings]
             yield {each.call for each in timings} == {"same"}, f"itself: {_times(speed)}"
 

@@ -202,5 +202,5 @@ def test_list_loads_nothing_that_only_a_build_needs(workspace):
     workspace.env["PYTHONPROFILEIMPORTTIME"] = "1"
     lines = workspace.run("list", "-f", ROOT / "matrix.yaml").err.splitlines()
     loaded = {line.rpartition("|")[2].strip() for line in lines}
-    assert "kmatrix.pipeline.project" in loaded
+    assert "kmatrix.project.project" in loaded
     assert not loaded & {"docker", "jinja2", "packaging.requirements", "requests", "rich", "ssl"}

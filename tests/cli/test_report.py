@@ -8,7 +8,7 @@ import pytest
 
 from kmatrix.cli import main
 from kmatrix.records import Case
-from kmatrix.verify.ledger import Ledger
+from kmatrix.verify.result_store import ResultStore
 from tests.report.samples import ARCHS, card, record, without_image
 from tests.support.workspace import Ran, write_files
 
@@ -61,7 +61,7 @@ def test_a_store_with_only_records_can_fail_an_exported_image(report, export, st
     wrong = [Case("gemm", "failed", "wrong", "gfx950")]
     found = record(passed.image, "kernels-gpu", wrong, {"gpu": "G"})
     write_files(store.root, {"trees/a/upstream.kmatrix.json": "not an export"})
-    Ledger(store).add(replace(found, log="logs/gpu.log"))
+    ResultStore(store).add(replace(found, log="logs/gpu.log"))
     cell = report("--json", "--from=built", "--from", store.root).cell
     assert cell["archs"] == {"gfx942": "cpu-verified", "gfx950": "failed"}
     assert (cell["logs"], cell["pull"]) == ({"kernels-gpu": "row 7 is zero"}, None)

@@ -5,7 +5,7 @@ import pytest
 from kmatrix.contract.layout import find_package
 from kmatrix.contract.listed import find_listed
 from kmatrix.errors import InputError
-from kmatrix.sources.git import Repository
+from kmatrix.sources.git import GitRepository
 from kmatrix.sources.snapshot import Snapshots
 from tests.support.git import Repo
 
@@ -15,7 +15,7 @@ NAMES = ("__init__.py", "a b.py", "ü.py", "data/x.csv", ".hidden/y.py", "sub/te
 @pytest.mark.parametrize("parent", ["", "src/", "python/"])
 def test_both_list_and_read_the_same_as_commits_come_and_go(tmp_path, store, parent):
     repo = Repo(tmp_path / "lib")
-    snapshots = Snapshots(remote := Repository(str(repo.path), store, False, "here"))
+    snapshots = Snapshots(remote := GitRepository(str(repo.path), store, False, "here"))
     first = {f"{parent}lib/{name}": name for name in NAMES}
     first |= {"setup.py": "", "tools/__init__.py": "", f"{parent}lib.pyi": "", "csrc/test/t.h": ""}
     later = {f"{parent}lib/a b.py": None, f"{parent}lib/ü.py": "changed", "csrc/k.h": "k"}

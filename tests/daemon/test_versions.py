@@ -62,9 +62,9 @@ def test_a_pulled_image_is_the_registrys_however_it_is_named(said, name):
     said[f"/images/{name}/json"] = {"Id": "sha256:1", "RootFS": {}, "RepoDigests": [pulled]}
     for each in (name, pulled.replace("@", "%40")):
         said[f"/distribution/{each}/json"] = {"Descriptor": {"digest": DIGEST}}
-    shop = SimpleNamespace(daemon=Daemon.connect(), packages_only=False)
+    stages = SimpleNamespace(daemon=Daemon.connect(), packages_only=False)
     base = Base.model_validate({"platform": "rocm", "archs": "gfx942", "image": name})
-    assert roots.identify(shop, base, None) == Root("registry", DIGEST)
+    assert roots.identify(stages, base, None) == Root("registry", DIGEST)
 
 
 def test_the_systems_containerd_keeps_images_in_its_own_folder(tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from kmatrix.daemon import Build, Daemon
-from kmatrix.images.builder import Builder
+from kmatrix.images.buildx import BuildxBuilder
 from tests.support import daemons, docker
 from tests.support.builders import buildkit_socket
 
@@ -106,7 +106,7 @@ def test_a_builder_that_cannot_be_used_is_no_verdict_on_a_cell(
     assert workspace.run("list", "--json").cell["status"] == "unbuilt"
     for name, value in client.items():
         monkeypatch.setenv(name, value)
-    assert Builder.find("default", None, 1) is None
+    assert BuildxBuilder.find("default", None, 1) is None
 
 
 def bake(workspace, *arguments):

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import pytest
 
-from kmatrix.pipeline.publishing import catalogue
+from kmatrix.catalog import catalogue
 from kmatrix.registry import Manifest, Repository
 from kmatrix.registry.manifest import OCI_MANIFEST
 from tests.support import docker, offers
@@ -45,7 +45,7 @@ def repository(user, secure):
         there = repository.put_manifest(Manifest.from_json(value | {"layers": []}), cell)
         return offers.card(cell, *arguments, image=config.digest, manifest=there.digest, **facts)
 
-    write_catalogue(repository, offers.shelf(published))
+    write_catalogue(repository, offers.remote(published))
     user.env |= NO_DAEMON
     return repository
 

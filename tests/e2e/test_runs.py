@@ -11,9 +11,9 @@ import pytest
 
 from kmatrix.daemon import Daemon, container
 from kmatrix.errors import MachineError
-from kmatrix.host.probe import ask
 from kmatrix.images import probe
-from kmatrix.images.workshop import Workshop
+from kmatrix.images.stages import StageRunner
+from kmatrix.probe_client.protocol import ask
 from tests.support import docker, servers
 from tests.support.git import Repo
 from tests.support.workspace import tiny_source, write_files
@@ -227,8 +227,8 @@ def test_a_container_whose_input_stays_open_ends_unless_it_is_greeted(
     base, store, log, monkeypatch
 ):
     """As when a client is killed during the start, and Docker loses the close of the input."""
-    shop = Workshop(Daemon.connect(), store, packages_only=True)
-    site = probe.Container(shop, shop.daemon.require(base["image"]))
+    stages = StageRunner(Daemon.connect(), store, packages_only=True)
+    site = probe.Container(stages, stages.daemon.require(base["image"]))
     job = {"check": "inventory", "archs": [], "owns": [], "timeout": 300}
     assert ask(site, job, None, log)["cases"][0]["status"] == "passed"
 

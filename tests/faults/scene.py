@@ -10,8 +10,8 @@ import zipfile
 from urllib.parse import urlsplit
 
 from kmatrix.images.probe import GREETING_SECONDS
-from kmatrix.pipeline import status
-from kmatrix.pipeline.project import Known, Project
+from kmatrix.project import status
+from kmatrix.project.project import OfflineResolver, Project
 from kmatrix.sources import folder
 from kmatrix.store import Store, file_digest
 from tests.faults.parts import hear_ctrl_c, processes, small_disk
@@ -213,7 +213,7 @@ class Scene(contextlib.ExitStack):
             assert (entry["commit"], entry["describe"][:7]) == (self.commit, "v1.0-0-")
 
         project = Project.open(work.folder / "matrix.yaml", store)
-        cell = status.current(Known(project), project.matrix.cells[0])
+        cell = status.current(OfflineResolver(project), project.matrix.cells[0])
         listed = self.own.docker("images", "--format={{.Repository}}:{{.Tag}} {{.ID}}")
         tags = dict(line.split() for line in listed.splitlines() if line.startswith("kmatrix"))
         assert cell.verdict.status != "failed"

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from kmatrix.build import clean as cleaning
 from kmatrix.errors import MachineError
-from kmatrix.pipeline import clean as cleaning
 from kmatrix.store import Store
 from tests.faults.parts import hear_ctrl_c, small_disk
 from tests.faults.scene import Scene

@@ -2,7 +2,7 @@ import pytest
 
 from kmatrix.errors import InputError
 from kmatrix.images.origin import debian_suite, repository
-from kmatrix.images.userfile import UserStage
+from kmatrix.images.user_dockerfile import UserDockerfile
 from kmatrix.matrix.schema import Base
 from tests.support.workspace import write_files
 
@@ -38,7 +38,7 @@ def test_an_images_name(image, name, suite):
 
 def stage(folder, **spec):
     base = {"platform": "rocm", "archs": "gfx942", "dockerfile": {"path": "Dockerfile", **spec}}
-    return UserStage.read(Base.model_validate(base), folder, "matrix.yaml:3")
+    return UserDockerfile.read(Base.model_validate(base), folder, "matrix.yaml:3")
 
 
 @pytest.mark.parametrize(

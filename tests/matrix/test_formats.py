@@ -2,8 +2,8 @@
 
 import json
 
-from kmatrix.matrix.lock import slots
-from kmatrix.pipeline.project import Known, Project
+from kmatrix.matrix.lock import lock_keys
+from kmatrix.project.project import OfflineResolver, Project
 
 MATRIX_1 = """\
 version: 1
@@ -46,8 +46,8 @@ def test_a_matrix_and_a_lock_of_format_1_open_whole(tmp_path, store):
     (tmp_path / "matrix.lock").write_text(json.dumps(LOCK_1))
     project = Project.open(tmp_path / "matrix.yaml", store)
     (cell,) = project.matrix.cells
-    plan = Known(project).plan(cell)
+    plan = OfflineResolver(project).plan(cell)
     assert (plan.root.identity, plan.source["commit"]) == ("sha256:" + "d" * 64, "a" * 40)
     assert (plan.base_packages, plan.pin_packages) == (("torch==2.11.0",), ("extra==1",))
-    project.lock.keep(slots(project.matrix, cell))
+    project.lock.keep(lock_keys(project.matrix, cell))
     assert json.loads(project.lock.text()) == LOCK_1

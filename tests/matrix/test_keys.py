@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from kmatrix.images.origin import Root
-from kmatrix.images.plan import Plan
+from kmatrix.images.resolved import ResolvedCell
 from kmatrix.resources import DOCKER
 from tests.support.workspace import write_files
 
@@ -11,7 +11,7 @@ KEYS = ("base_key", "wheel_key", "fingerprint")
 
 
 def keys(matrix, root="sha256:0", commit="0" * 40, packages=()):
-    plan = Plan(matrix.cells[0], Root("registry", root), {"commit": commit}, packages, ())
+    plan = ResolvedCell(matrix.cells[0], Root("registry", root), {"commit": commit}, packages, ())
     return [getattr(plan, key) for key in KEYS]
 
 

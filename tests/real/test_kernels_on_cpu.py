@@ -10,21 +10,21 @@ from dataclasses import dataclass, replace
 import pytest
 
 import kmatrix
+from kmatrix.console.steps import Steps
 from kmatrix.daemon import Daemon
 from kmatrix.errors import BuildError, InputError
-from kmatrix.host import probe, warm
 from kmatrix.host.gpus import Gpu
 from kmatrix.host.log import Activity
 from kmatrix.images.probe import Container
-from kmatrix.images.workshop import Workshop
+from kmatrix.images.stages import StageRunner
 from kmatrix.matrix.library import parse_shapes
 from kmatrix.matrix.recipe import Recipe
-from kmatrix.report.steps import Steps
+from kmatrix.probe_client import precompile, protocol
 from kmatrix.resources import DOCKER
 from kmatrix.store import Store
-from kmatrix.verify.questions import asked_of
-from kmatrix.verify.rounds import alternate
-from kmatrix.verify.subject import Subject
+from kmatrix.verify.benchmark import benchmark_interleaved
+from kmatrix.verify.requests import plan_checks
+from kmatrix.verify.target import CheckTarget
 from tests.on_cpu import catalogue
 from tests.support import docker
 from tests.support.shipped import CELL
@@ -56,8 +56,8 @@ NO_GPU = Gpu("rocm", "none", "gfx942", "")
 @dataclass(frozen=True)
 class OnCpu(Container):
     @property
-    def traits(self):
-        return super().traits | {"device": "recipe.on_cpu.device:Cpu"}
+    def probe_settings(self):
+        return super().probe_settings | {"device": "recipe.on_cpu.device:Cpu"}
 
     def gpus(self):
         return [NO_GPU]
@@ -72,8 +72,8 @@ def shapes(*texts):
 
 @pytest.fixture(scope="module")
 def site(shipped, tmp_path_factory):
-    shop = Workshop(Daemon.connect(), Store(tmp_path_factory.mktemp("store")), True, 2)
-    return OnCpu(shop, shop.daemon.require(shipped[1].cells[CELL]["tags"][0]))
+    stages = StageRunner(Daemon.connect(), Store(tmp_path_factory.mktemp("store")), True, 2)
+    return OnCpu(stages, stages.daemon.require(shipped[1].cells[CELL]["tags"][0]))
 
 
 @pytest.fixture
@@ -90,7 +90,9 @@ def subject(tmp_path):
         folder = shutil.copytree(DOCKER / "libraries" / name, tmp_path / name)
         shutil.copytree(ROOT / "tests" / "on_cpu", folder / "on_cpu")
         library = Recipe.read(folder).library
-        return Subject(library, ("gfx942",), vendored=f"/kmatrix/recipe/on_cpu/{library.module}")
+        return CheckTarget(
+            library, ("gfx942",), vendored=f"/kmatrix/recipe/on_cpu/{library.module}"
+        )
 
     return make
 
@@ -103,8 +105,8 @@ def ask(site, subject, log):
             file = chosen.library.folder / path
             file.parent.mkdir(exist_ok=True)
             file.write_text(text)
-        job = asked_of(chosen, [])["kernels-gpu"].job | more
-        return probe.ask(site, job, chosen.library.folder, log, NO_GPU)
+        job = plan_checks(chosen, [])["kernels-gpu"].job | more
+        return protocol.ask(site, job, chosen.library.folder, log, NO_GPU)
 
     return ask
 
@@ -238,7 +240,7 @@ def test_a_shape_that_no_cache_holds_is_not_warm(ask):
 @pytest.mark.real
 def test_listed_shapes_are_compiled_and_their_cache_comes_back(site, subject, log, tmp_path):
     def fill(text):
-        return warm.fill(
+        return precompile.fill(
             tmp_path / "out", site, found.library, shapes(text), NO_GPU, log, found.vendored
         )
 
@@ -256,7 +258,9 @@ def test_listed_shapes_are_compiled_and_their_cache_comes_back(site, subject, lo
 @pytest.mark.real
 def test_two_containers_are_timed_in_turns(site, subject):
     side = site, replace(subject("deepgemm"), only=shapes("bf16_gemm m=8 n=64 k=64"))
-    _, (timing,) = alternate([side, side], site.shop.store, Activity("test", Steps(print)))
+    _, (timing,) = benchmark_interleaved(
+        [side, side], site.stages.store, Activity("test", Steps(print))
+    )
     assert (timing.kernel, timing.shape) == ("bf16_gemm", "m=8 n=64 k=64")
     assert timing.noise is not None and min(timing.old, timing.new) > 0
 

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kmatrix.pipeline import cards
+from kmatrix.project import summaries
 from kmatrix.records import Case, Excuse
-from kmatrix.records.card import Card, Engine, read_record
+from kmatrix.records.summary import CellSummary, EngineSummary, read_record
 from tests.support.publishing import Built
 
 JSON = st.recursive(
@@ -16,11 +16,11 @@ JSON = st.recursive(
     max_leaves=4,
 )
 BUILT = Built("a", engines={"0.9": True, "1.0": False})
-CARD = Card.from_json(BUILT.card())
+CARD = CellSummary.from_json(BUILT.card())
 
 
 def test_a_card_is_judged_from_its_own_records():
-    assert Card.from_json(json.loads(json.dumps(CARD.to_json()))) == CARD
+    assert CellSummary.from_json(json.loads(json.dumps(CARD.to_json()))) == CARD
     assert CARD.status == "cpu-verified"
     assert [(fit.engine.version, fit.status) for fit in CARD.fits] == [
         ("0.9", "passed"),
@@ -40,7 +40,7 @@ def test_an_engine_in_the_image_and_an_excused_finding():
     finding = Case("tiny.f", "failed", "vllm in the image, a.py:1: gone")
     contract = replace(contract, cases=(finding, Case("vllm in the image", "passed")))
     card = replace(CARD, records=(identity, imports, contract))
-    assert card.fits[0].engine == Engine("vllm", "vllm", "0.35.0", held=True)
+    assert card.fits[0].engine == EngineSummary("vllm", "vllm", "0.35.0", held=True)
     assert [fit.status for fit in card.fits] == ["failed", "skipped", "skipped"]
     excused = replace(card, excuses=(Excuse("contract", "tiny.*", "unused"),))
     assert (excused.status, excused.fits[0].status) == ("cpu-verified", "passed")
@@ -51,31 +51,31 @@ def test_an_engine_in_the_image_and_an_excused_finding():
     [{"format": 2}, {"cell": "a b"}, {"image": "../x"}, {"archs": []}, {"required": ["x"]}],
 )
 def test_an_unsound_card_is_not_read(change):
-    assert Card.from_json(BUILT.card() | change) is None
+    assert CellSummary.from_json(BUILT.card() | change) is None
 
 
 @given(st.sampled_from(sorted(CARD.to_json())), JSON)
 def test_any_card_that_is_read_can_be_judged(key, value):
-    if card := Card.from_json(CARD.to_json() | {key: value}):
+    if card := CellSummary.from_json(CARD.to_json() | {key: value}):
         assert card.status and len(card.fits) == len(card.engines)
-        assert Card.from_json(json.loads(json.dumps(card.to_json()))) == card
+        assert CellSummary.from_json(json.loads(json.dumps(card.to_json()))) == card
 
 
 def test_cards_from_several_places_merge():
     there = replace(CARD, repository="example.com/k", manifest=Built("m").image)
     runner = replace(CARD, records=(read_record(BUILT.on_gpu()),), created="2026-01-02")
     unbuilt = replace(CARD, image=None, records=(), created="2026-01-09")
-    (one,) = cards.merged([unbuilt, runner, there])
+    (one,) = summaries.merged([unbuilt, runner, there])
     assert (one.status, one.reference, one.superseded) == ("gpu-verified", there.reference, False)
-    newer = Card.from_json(Built("b", 3).card())
-    assert [each.superseded for each in cards.merged([newer, there])] == [True, False]
-    assert cards.merged([newer, CARD]) == [newer]
+    newer = CellSummary.from_json(Built("b", 3).card())
+    assert [each.superseded for each in summaries.merged([newer, there])] == [True, False]
+    assert summaries.merged([newer, CARD]) == [newer]
 
 
 def test_only_our_own_logs_are_read(store, tmp_path):
     (tmp_path / "private").write_text("private")
     (store.folder("logs") / "a.log").write_text("early\n" * 9000 + "https://me:pw@host/ last")
-    tail = cards.log_tail(store, "logs/a.log")
+    tail = summaries.log_tail(store, "logs/a.log")
     assert tail.endswith("\nhttps://host/ last") and len(tail) < 2000
     for name in ("../private", str(tmp_path / "private"), "logs/absent.log", ""):
-        assert cards.log_tail(store, name) == ""
+        assert summaries.log_tail(store, name) == ""

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kmatrix.records import LADDER, Case, Excuse, Record, derive
-from kmatrix.verify.ledger import Ledger
+from kmatrix.records import CHECKS, Case, Excuse, Record, derive
+from kmatrix.verify.result_store import ResultStore
 
 ARCHS = ("gfx942", "gfx950")
 PASSED = Case("a", "passed")
@@ -71,8 +71,8 @@ _CASES = st.builds(
 
 
 @given(
-    st.dictionaries(st.sampled_from(LADDER), st.lists(_CASES, max_size=3)),
-    st.sets(st.sampled_from(LADDER)),
+    st.dictionaries(st.sampled_from(CHECKS), st.lists(_CASES, max_size=3)),
+    st.sets(st.sampled_from(CHECKS)),
 )
 def test_verified_means_nothing_failed_and_all_that_is_required_passed(found, required):
     verdict = status(
@@ -89,11 +89,11 @@ def test_verified_means_nothing_failed_and_all_that_is_required_passed(found, re
 
 
 def test_the_newest_record_decides_and_none_is_lost(store):
-    ledger = Ledger(store)
+    result_store = ResultStore(store)
     old, new = record("imports", Case("a", "failed")), record("imports", PASSED, created="2027")
     for each in (new, old, new):
-        ledger.add(each)
-    assert ledger.latest("sha256:0", old.key) == new
+        result_store.add(each)
+    assert result_store.latest("sha256:0", old.key) == new
     assert len(list(store.path("records").glob("*/*"))) == 2
 
 

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from kmatrix.errors import DownError, MachineError
-from kmatrix.registry import Descriptor, digest_of, retry, wire
+from kmatrix.registry import Descriptor, digest_of, retry, transport
 
 BLOB = Descriptor.of(b"content", "text/plain")
 GOOD = (200, {}, b"content")
@@ -35,7 +35,7 @@ def test_retry_after_is_kept_to_and_an_hour_is_not_waited_for(serve, waits):
 
 
 def test_a_registry_that_stalls_is_down(serve, monkeypatch):
-    monkeypatch.setattr(wire, "_SECONDS", (5, 0.5))
+    monkeypatch.setattr(transport, "_SECONDS", (5, 0.5))
     stub, released = serve(), threading.Event()
     stub.answer = lambda seen: released.wait(30) and None
     with pytest.raises(DownError, match="no answer"):

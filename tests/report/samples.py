@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from kmatrix.records import LADDER, Case, Record
-from kmatrix.records.card import Asked, Card, Engine, Stop
+from kmatrix.records import CHECKS, Case, Record
+from kmatrix.records.summary import CellSummary, CheckKey, EngineSummary, NoImageReason
 from kmatrix.store import digest
 
 ARCHS = ("gfx942", "gfx950")
 ENGINES = (
-    Engine("vllm-0.9", "vllm", "0.9.2", "vllm==0.9.2", served=True),
-    Engine("sglang-0.5", "sglang", "0.5.12", "sglang==0.5.12"),
+    EngineSummary("vllm-0.9", "vllm", "0.9.2", "vllm==0.9.2", served=True),
+    EngineSummary("sglang-0.5", "sglang", "0.5.12", "sglang==0.5.12"),
 )
 REPOSITORY = "registry.example/kernels"
 SPEEDS = [
@@ -45,12 +45,12 @@ def finding(engine, message="`scale` takes no `bias`", file="vllm/ops.py"):
 def card(pin="a", base="b", library="tiny", cases=None, gpus=(), speeds=SPEEDS, **more):
     """Published, and passing but for `cases`, which replaces some checks' cases."""
     image = "sha256:" + digest([library, pin, base, more.get("superseded")])
-    found = {check: [Case("it", "passed")] for check in LADDER[:-1]}
+    found = {check: [Case("it", "passed")] for check in CHECKS[:-1]}
     found |= {"contract": [summary(each.name) for each in ENGINES]} | (cases or {})
     packages = {"torch": "2.11.0", "vllm": "0.35.0"}
     records = [record(image, check, each, packages=packages) for check, each in found.items()]
-    asked = {each.check: Asked(each.code, each.key) for each in records}
-    asked["kernels-gpu"] = Asked("code", reason="there is no GPU here")
+    asked = {each.check: CheckKey(each.code, each.key) for each in records}
+    asked["kernels-gpu"] = CheckKey("code", reason="there is no GPU here")
     for arch in gpus:
         device = {"gpu": f"GPU for {arch}", "arch": arch, "driver": "6.14"}
         ran_at = f"2026-01-03T00:00:0{arch == ARCHS[1]:d}+00:00"
@@ -58,7 +58,7 @@ def card(pin="a", base="b", library="tiny", cases=None, gpus=(), speeds=SPEEDS, 
         records.append(
             record(image, "kernels-gpu", ran, device, ran_at, speeds=speeds, kernels=KERNELS)
         )
-    made = Card(
+    made = CellSummary(
         f"{library}-{pin}-{base}",
         library,
         pin,
@@ -70,7 +70,7 @@ def card(pin="a", base="b", library="tiny", cases=None, gpus=(), speeds=SPEEDS, 
         image=image,
         labels={"org.opencontainers.image.version": "1.2", "kmatrix.versions.torch": "2.11.0"},
         engines=ENGINES,
-        required=LADDER[:5],
+        required=CHECKS[:5],
         asked=asked,
         records=tuple(records),
         repository=REPOSITORY,
@@ -81,7 +81,7 @@ def card(pin="a", base="b", library="tiny", cases=None, gpus=(), speeds=SPEEDS, 
 
 def without_image(pin, base, status, reason="", **more):
     nothing = {"image": None, "records": (), "manifest": None, "repository": None, "labels": {}}
-    return card(pin, base, setback=Stop(status, reason), **nothing, **more)
+    return card(pin, base, setback=NoImageReason(status, reason), **nothing, **more)
 
 
 def every_state():
@@ -101,7 +101,7 @@ def every_state():
 
 def holding(text):
     """Cards with this text wherever a user, a library or another machine can put some."""
-    engine = Engine(text, text, text, text, served=True)
+    engine = EngineSummary(text, text, text, text, served=True)
     cases = {
         "compile": [Case(text, "failed", text, text, cause=text), Case(text, "failed", text)],
         "contract": [finding(text, text, text), summary(text)],

@@ -5,8 +5,8 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from kmatrix.pipeline.report_files import write_site
-from kmatrix.report.grid.sheet import Sheet
+from kmatrix.report.grid.model import Grid
+from kmatrix.report.write import write_site
 from tests.report.samples import CONTROLS, HOSTILE, card, every_state, holding
 from tests.support.browser import chromium, visiting
 
@@ -32,7 +32,7 @@ def browser():
 
 @pytest.fixture(scope="module")
 def index(tmp_path_factory):
-    return write_site(Sheet.of(every_state()), tmp_path_factory.mktemp("a site #1"))
+    return write_site(Grid.of(every_state()), tmp_path_factory.mktemp("a site #1"))
 
 
 @pytest.fixture
@@ -175,7 +175,7 @@ def test_every_page_can_be_read_in_the_dark_and_on_a_phone(browser, index, schem
 
 def test_a_pin_name_and_a_log_that_hold_html_stay_text(browser, tmp_path):
     def elements(text, folder):
-        index = write_site(Sheet.of(holding(text)), tmp_path / folder)
+        index = write_site(Grid.of(holding(text)), tmp_path / folder)
         # With the page's own policy off, so that escaping alone is tested.
         with visiting(browser, index, bypass_csp=True) as page:
             expect(page.get_by_role("rowheader").first).to_contain_text(text[: len(HOSTILE)])
@@ -194,7 +194,7 @@ def test_a_pin_name_and_a_log_that_hold_html_stay_text(browser, tmp_path):
 
 
 def test_the_browser_would_refuse_a_script_that_got_in(browser, tmp_path):
-    index = write_site(Sheet.of([card()]), tmp_path)
+    index = write_site(Grid.of([card()]), tmp_path)
     index.write_text(index.read_text().replace("<main>", "<main><script>window.ran = 1</script>"))
     with browser.new_page() as page:
         page.goto(index.as_uri())
@@ -203,7 +203,7 @@ def test_the_browser_would_refuse_a_script_that_got_in(browser, tmp_path):
 
 def test_a_thousand_cells_keep_their_headings_in_view_and_can_be_searched(browser, tmp_path):
     cards = [card(f"pin{pin:02}", f"base{base:02}") for pin in range(50) for base in range(20)]
-    index = write_site(Sheet.of(cards), tmp_path)
+    index = write_site(Grid.of(cards), tmp_path)
     assert index.stat().st_size < 1_000_000
     with visiting(browser, index) as page:
         tile(page, "pin49-base19").focus()

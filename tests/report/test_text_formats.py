@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from kmatrix.report.grid import document, junit, markdown, terminal
-from kmatrix.report.grid.sheet import Sheet
+from kmatrix.report.grid.model import Grid
 from tests.report.samples import CONTROLS, HOSTILE, card, every_state, holding, without_image
 
-SHEET = Sheet.of(every_state())
+SHEET = Grid.of(every_state())
 PIECES = [*"`|\\<>&*_[]#!~ \n\t-x", "```", "</details>", "http://a.example", *CONTROLS]
 any_text = st.lists(st.sampled_from(PIECES) | st.characters(), max_size=12).map(
     lambda pieces: f"x{''.join(pieces)}"
@@ -61,7 +61,7 @@ def test_named_cells_are_shown_in_full():
 def test_a_grid_wider_than_the_terminal_is_split_and_loses_no_base(monkeypatch):
     monkeypatch.setenv("COLUMNS", "60")
     monkeypatch.setenv("NO_COLOR", "1")
-    text = terminal.render(Sheet.of(card(base=f"base{n}") for n in range(20)), Terminal())
+    text = terminal.render(Grid.of(card(base=f"base{n}") for n in range(20)), Terminal())
     assert max(map(len, text.splitlines())) <= 60
     assert re.findall(r"base\d+", text) == [f"base{n}" for n in range(20)]
 
@@ -69,7 +69,7 @@ def test_a_grid_wider_than_the_terminal_is_split_and_loses_no_base(monkeypatch):
 @given(any_text)
 @example(CONTROLS)
 def test_no_text_controls_the_terminal(text):
-    shown = terminal.render(Sheet.of(holding(text)), io.StringIO(), verbose=True)
+    shown = terminal.render(Grid.of(holding(text)), io.StringIO(), verbose=True)
     assert not re.search("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202e]", shown.encode().decode())
 
 
@@ -90,21 +90,21 @@ def test_markdown_has_the_grids_the_findings_the_log_and_the_pull_command():
 @example(HOSTILE + CONTROLS)
 def test_no_text_changes_the_shape_of_markdown(text):
     def outside_code(text):
-        found = tokens(markdown.render(Sheet.of(holding(text))).encode().decode())
+        found = tokens(markdown.render(Grid.of(holding(text))).encode().decode())
         return [(t.type, t.content if t.type in ("text", "html_block") else "") for t in found]
 
     assert outside_code(text) == outside_code("plain")
 
 
 def test_markdown_gives_text_back_as_it_was():
-    found = tokens(markdown.render(Sheet.of(holding(HOSTILE))))
+    found = tokens(markdown.render(Grid.of(holding(HOSTILE))))
     assert HOSTILE in [each.content for each in found if each.type == "code_inline"]
     assert f"before\n{HOSTILE}\nafter\n" in [each.content for each in found if each.type == "fence"]
 
 
 def test_markdown_fits_a_job_summary_and_says_what_it_left_out():
     logs = {"build": "é" * 16_000}
-    sheet = Sheet.of(without_image(f"p{n}", "b", "failed", "no", logs=logs) for n in range(50))
+    sheet = Grid.of(without_image(f"p{n}", "b", "failed", "no", logs=logs) for n in range(50))
     text = markdown.render(sheet)
     assert 900_000 < len(text.encode()) < 2**20
     assert "| `p49` at" in text
@@ -132,7 +132,7 @@ def test_junit_fails_what_failed_and_never_passes_what_did_not_run():
 @given(any_text)
 @example(CONTROLS)
 def test_junit_is_well_formed_whatever_it_holds(text):
-    root = ElementTree.fromstring(junit.render(Sheet.of(holding(HOSTILE + text))).encode())
+    root = ElementTree.fromstring(junit.render(Grid.of(holding(HOSTILE + text))).encode())
     assert root.find(".//system-out").text.startswith(f"before\n{HOSTILE}")
 
 

@@ -11,7 +11,7 @@ from kmatrix.errors import BuildError, InputError, MachineError, UnreachableErro
 from kmatrix.matrix.source import Source
 from kmatrix.sources import Fetcher, folder, source_key
 from kmatrix.sources.checkout import relative_url
-from kmatrix.sources.history import History
+from kmatrix.sources.history import GitHistory
 from kmatrix.store import Store
 from tests.support import conda
 from tests.support.git import Repo
@@ -311,7 +311,7 @@ def test_a_shallow_clone_is_read_as_far_as_it_goes(repo, store, tmp_path):
     assert fetcher.resolve(source)["describe"] == f"0.0-2-g{commits[2][:9]}"
     assert contents(fetcher.open(source)) == {"a": "2"}
     repo.git("-C", str(tmp_path / "shallow"), "fetch", "--unshallow")
-    history = History(fetcher.repository(source))
+    history = GitHistory(fetcher.repository(source))
     assert history.first_parents(history.find("main~2").commit, commits[2]) == commits[1:]
 
 

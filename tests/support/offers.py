@@ -1,13 +1,13 @@
 """Published cards, written by hand for GPUs and vendors' images that the tests cannot have."""
 
 from kmatrix.records import Case, Record
-from kmatrix.records.card import Asked, Card, Engine
+from kmatrix.records.summary import CellSummary, CheckKey, EngineSummary
 from kmatrix.store import digest
 
 # The form of NVIDIA's own: a CUDA version, or else some older data-centre branches.
 NEEDS_13_2 = "cuda>=13.2 brand=nvidia,driver>=535,driver<536 brand=nvidia,driver>=580,driver<581"
-VLLM = Engine("vllm-0.35", "vllm", "0.35.0", "vllm==0.35.0")
-OLD_VLLM = Engine("vllm-0.9", "vllm", "0.9.2", "vllm==0.9.2")
+VLLM = EngineSummary("vllm-0.35", "vllm", "0.35.0", "vllm==0.35.0")
+OLD_VLLM = EngineSummary("vllm-0.9", "vllm", "0.9.2", "vllm==0.9.2")
 
 
 def card(
@@ -32,7 +32,7 @@ def card(
         record("compile", compiled),
         record("contract", contract),
     ]
-    asked = {each.check: Asked("code", each.key) for each in records}
+    asked = {each.check: CheckKey("code", each.key) for each in records}
     for gpu, arch in ran:
         where = {"gpu": gpu, "arch": arch, "driver": "1"}
         records.append(record("kernels-gpu", [Case("k", "passed", arch=arch)], where))
@@ -42,16 +42,16 @@ def card(
         "labels": {"kmatrix.versions.toolkit": cuda, "org.opencontainers.image.version": version},
         "engines": tuple(fits),
         "required": ("identity", "compile"),
-        "asked": asked | {"kernels-gpu": Asked("code", reason="no GPU")},
+        "asked": asked | {"kernels-gpu": CheckKey("code", reason="no GPU")},
         "records": tuple(records),
         "repository": "registry.example/kernels",
         "manifest": f"sha256:{digest([cell, 'manifest'])}",
     }
     library, platform = ("aiter", "rocm") if "gfx" in archs[0] else ("deepgemm", "cuda")
-    return Card(cell, library, "pin", "base", platform, archs, **facts | more)
+    return CellSummary(cell, library, "pin", "base", platform, archs, **facts | more)
 
 
-def shelf(make=card):
+def remote(make=card):
     """What a publisher with both platforms might have."""
     return [
         make("cu128", "sm_90a", cuda="12.8.93", version="1.0", fits={OLD_VLLM: True, VLLM: False}),

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from unittest import mock
 
-from kmatrix.pipeline.publishing import catalogue
+from kmatrix.catalog import catalogue
 from kmatrix.registry import Repository, digest_of
 from kmatrix.store import digest
 from tests.support import conda

@@ -8,7 +8,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from kmatrix.pipeline.check import check
+    from kmatrix.api import check
 
 __all__ = ["check"]
 
@@ -16,7 +16,7 @@ __all__ = ["check"]
 def __getattr__(name: str) -> object:
     """Load `check` and its errors on first use, so that importing the package costs nothing."""
     if name == "check":
-        from kmatrix.pipeline.check import check
+        from kmatrix.api import check
 
         return check
     if name == "errors":

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from kmatrix.cli import options
-from kmatrix.cli.context import Context
+from kmatrix.cli.context import CommandContext
 from kmatrix.errors import InputError, KmatrixError, MachineError
 
 # Each has a module here with `add_arguments(parser)` and `run(args, context) -> int`.
@@ -100,7 +100,7 @@ def main(argv: Sequence[str] | None = None, *, prog: str = "") -> int:
     if argv is None:
         argv = sys.argv[1:]
         _start_quickly()
-    context = Context(json="--json" in argv)
+    context = CommandContext(json="--json" in argv)
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         sys.stdout.reconfigure(errors="backslashreplace")  # a reason may hold any character
     if threading.current_thread() is threading.main_thread():
@@ -109,7 +109,7 @@ def main(argv: Sequence[str] | None = None, *, prog: str = "") -> int:
                 signal.signal(number, signal.default_int_handler)
     try:
         args = _parse(argv, prog)
-        context = Context.from_arguments(args)
+        context = CommandContext.from_arguments(args)
         return int(args.run(args, context))
     except KmatrixError as error:
         return context.fail(error)

@@ -3,14 +3,14 @@
 import json
 from collections.abc import Sequence
 
-from kmatrix.cli.context import Context
+from kmatrix.build.bake import bake
+from kmatrix.cli.context import CommandContext
+from kmatrix.console.progress import watching
 from kmatrix.matrix.cells import Cell
-from kmatrix.pipeline.bake import bake
-from kmatrix.pipeline.project import Project
-from kmatrix.report.progress import watching
+from kmatrix.project.project import Project
 
 
-def show(context: Context, project: Project, cells: Sequence[Cell]) -> int:
+def show(context: CommandContext, project: Project, cells: Sequence[Cell]) -> int:
     with watching() as progress:
         made = bake(project, cells, progress)
     for name, reason in made.left_out.items():

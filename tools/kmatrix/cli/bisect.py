@@ -5,12 +5,12 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
 from kmatrix.cli import options
-from kmatrix.cli.context import Context
+from kmatrix.cli.context import CommandContext
 from kmatrix.errors import InputError
 
 if TYPE_CHECKING:
-    from kmatrix.host.log import Watcher
-    from kmatrix.upstream.bisect.run import Found
+    from kmatrix.bisect.run import BisectResult
+    from kmatrix.host.log import ProgressReporter
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,11 +34,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_emulate(parser)
 
 
-def run(args: argparse.Namespace, context: Context) -> int:
-    from kmatrix.report.progress import watching
-    from kmatrix.report.text import counted, plain
-    from kmatrix.upstream.bisect import text
-    from kmatrix.upstream.bisect.run import NothingToFind
+def run(args: argparse.Namespace, context: CommandContext) -> int:
+    from kmatrix.bisect import text
+    from kmatrix.bisect.run import NothingToFind
+    from kmatrix.console.progress import watching
+    from kmatrix.console.text import counted, plain
 
     try:
         with watching() as progress:
@@ -56,20 +56,22 @@ def run(args: argparse.Namespace, context: Context) -> int:
     return 0
 
 
-def _by_engine(args: argparse.Namespace, context: Context, watcher: "Watcher") -> "Found":
+def _by_engine(
+    args: argparse.Namespace, context: CommandContext, watcher: "ProgressReporter"
+) -> "BisectResult":
+    from kmatrix.bisect import ends
+    from kmatrix.bisect.engine import EngineTest, EngineUnderTest
+    from kmatrix.bisect.run import bisect
     from kmatrix.contract import Folder
-    from kmatrix.pipeline.sources import open_named
+    from kmatrix.project.named_sources import open_named
     from kmatrix.sources import Fetcher
-    from kmatrix.upstream.bisect import ends
-    from kmatrix.upstream.bisect.engine import EngineTest, Subject
-    from kmatrix.upstream.bisect.run import bisect
 
     atexit.register(gc.freeze)  # or the exit would spend its time on freeing syntax trees
     store, packages_only = context.store, context.packages_only
     source, module = ends.of_name(context.matrix, args.library)
     trail = ends.commits(Fetcher(store, packages_only), source, args.good, args.bad)
     tree = open_named(args.engine, store, matrix=context.matrix, packages_only=packages_only)
-    subject = Subject(
+    subject = EngineUnderTest(
         Folder(tree.path, tree.key),
         lambda found: any(fnmatchcase(name, args.failure) for name in (found.symbol, found.kind)),
         args.library_package or module,
@@ -79,12 +81,14 @@ def _by_engine(args: argparse.Namespace, context: Context, watcher: "Watcher") -
         return bisect(trail, EngineTest(trail, subject, scratch), watcher)
 
 
-def _by_cell(args: argparse.Namespace, context: Context, watcher: "Watcher") -> "Found":
+def _by_cell(
+    args: argparse.Namespace, context: CommandContext, watcher: "ProgressReporter"
+) -> "BisectResult":
+    from kmatrix.bisect import ends
+    from kmatrix.bisect.cell import CellTest
+    from kmatrix.bisect.run import bisect
+    from kmatrix.bisect.trials import Trials
     from kmatrix.matrix.selection import Selection
-    from kmatrix.upstream.bisect import ends
-    from kmatrix.upstream.bisect.cell import CellTest
-    from kmatrix.upstream.bisect.run import bisect
-    from kmatrix.upstream.bisect.trials import Trials
 
     project = context.project()
     cell, *more = Selection([args.cell]).apply(project.matrix)

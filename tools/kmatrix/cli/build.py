@@ -5,15 +5,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kmatrix.cli import options
-from kmatrix.cli.context import Context
+from kmatrix.cli.context import CommandContext
+from kmatrix.console.text import counted, plain, table
 from kmatrix.errors import DeniedError, DownError, InputError
-from kmatrix.report.text import counted, plain, table
+from kmatrix.records.documents import as_json
 
 if TYPE_CHECKING:
+    from kmatrix.build.bases import BaseResult
+    from kmatrix.build.preflight import Estimate
+    from kmatrix.build.resolver import Resolver
     from kmatrix.matrix.cells import Cell
-    from kmatrix.pipeline.bases import BaseResult
-    from kmatrix.pipeline.preflight import Forecast
-    from kmatrix.pipeline.resolver import Resolver
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(args: argparse.Namespace, context: Context) -> int:
+def run(args: argparse.Namespace, context: CommandContext) -> int:
     if args.export and args.pin:
         raise InputError("--export cannot go with --pin: a trial is never published")
     if args.bases_only and (args.pin or args.wheel_dir or args.require_gpu):
@@ -56,7 +57,7 @@ def run(args: argparse.Namespace, context: Context) -> int:
 
 def run_cells(
     args: argparse.Namespace,
-    context: Context,
+    context: CommandContext,
     trials: Sequence[str] = (),
     wheel_dir: Path | None = None,
     *,
@@ -64,54 +65,56 @@ def run_cells(
     emulate: bool = False,
     verify_only: bool = False,
 ) -> int:
+    from kmatrix.build import bases, preflight, run
+    from kmatrix.build.resolver import Mode, Resolver
+    from kmatrix.console.progress import watching
     from kmatrix.daemon import Daemon
-    from kmatrix.images.builder import Builder
-    from kmatrix.images.workshop import Workshop
+    from kmatrix.images.buildx import BuildxBuilder
+    from kmatrix.images.stages import StageRunner
     from kmatrix.matrix.selection import Selection
-    from kmatrix.pipeline import bases, build, preflight
-    from kmatrix.pipeline.project import Known, repository_name
-    from kmatrix.pipeline.resolver import Mode, Resolver
+    from kmatrix.project.project import OfflineResolver, repository_name
     from kmatrix.records import exit_status
     from kmatrix.report import cells as report
-    from kmatrix.report.progress import watching
 
     project = context.project()
-    cells = Selection(args.cells, args.platform, args.all, trials).apply(project.matrix)
+    cells = Selection(args.cells, args.platform, args.build_all, trials).apply(project.matrix)
     if wheel_dir and wheel_dir.is_file():
         raise InputError(f"--wheel-dir {wheel_dir} is a file")
     daemon = Daemon.connect()
-    jobs, threads = preflight.share(daemon, cells, args.jobs)
+    jobs, threads = preflight.choose_parallelism(daemon, cells, args.jobs)
     pulls, export = getattr(args, "pull", False), getattr(args, "export", None)
     bases_only, repository = getattr(args, "bases_only", False), getattr(args, "repository", None)
     builder = None
     if name := getattr(args, "builder", None):
-        builder = Builder.find(name, repository_name(repository, project.matrix), jobs)
-    shop = Workshop(daemon, project.store, project.packages_only, threads, builder)
+        builder = BuildxBuilder.find(name, repository_name(repository, project.matrix), jobs)
+    stages = StageRunner(daemon, project.store, project.packages_only, threads, builder)
     with watching() as progress:
         mode: Mode = "refuse" if locked else "trial" if trials else "fill"
         resolver = Resolver(
-            project, progress, mode, shop=shop, emulate=emulate, repository=repository
+            project, progress, mode, stages=stages, emulate=emulate, repository=repository
         )
         registry = _registry(context, resolver, strict=args.strict)
         if not verify_only:
-            published = resolver.shelf.tags if resolver.shelf else ()
-            forecast = preflight.forecast(Known(project), shop, cells, published)
+            published = resolver.remote.tags if resolver.remote else ()
+            forecast = preflight.forecast(OfflineResolver(project), stages, cells, published)
             _announce(context, daemon.version, jobs, forecast, is_of_cells=not bases_only)
         if bases_only:
             built, results = bases.build_bases(resolver, cells, pulls=pulls), []
             ready = {each.id for each in built if each.is_ready}
             cells = [cell for cell in cells if cell.base_name in ready]
         else:
-            run = build.Run(resolver, verify_only, needs_wheels=bool(wheel_dir), pulls=pulls)
-            results = run.all(cells, jobs)
+            building = run.BuildRun(
+                resolver, verify_only, needs_wheels=bool(wheel_dir), pulls=pulls
+            )
+            results = building.build_all(cells, jobs)
         if export:
             _export(resolver, cells, export, bases_only=bases_only)
     if wheel_dir:
-        build.deliver_wheels(results, wheel_dir)
+        run.deliver_wheels(results, wheel_dir)
     if bases_only:
         _show_bases(context, built, registry)
     else:
-        context.show(report.summary(results, context.stream), report.as_json(results) | registry)
+        context.show(report.summary(results, context.stream), as_json(results) | registry)
     for result in results if wheel_dir else ():
         if result.wheel and result.verdict.status != "failed":
             context.say(f"wrote {result.wheel}")
@@ -122,11 +125,11 @@ def run_cells(
     return exit_status(results, strict=args.strict, require_gpu=args.require_gpu)
 
 
-def _registry(context: Context, resolver: "Resolver", *, strict: bool) -> dict[str, Any]:
+def _registry(context: CommandContext, resolver: "Resolver", *, strict: bool) -> dict[str, Any]:
     """Some registries deny a repository that does not exist yet, so that never stops a build."""
     if not resolver.repository or context.packages_only:
         return {}
-    shelf, fault = resolver.shelf, resolver.registry_fault
+    remote, fault = resolver.remote, resolver.registry_fault
     if strict and isinstance(fault, DownError):
         hint = "without --strict, or with --repository '', all is built here"
         raise DownError(f"nothing can be reused: {fault.message}", hint=hint)
@@ -135,23 +138,25 @@ def _registry(context: Context, resolver: "Resolver", *, strict: bool) -> dict[s
         what = "denies us" if state == "denied" else "is down"
         context.say(f"warning: the registry {what}, so nothing is reused: {fault}")
     else:
-        state = "present" if shelf and shelf.tags else "absent"
+        state = "present" if remote and remote.tags else "absent"
     return {"registry": {"repository": resolver.repository, "state": state}}
 
 
 def _export(
     resolver: "Resolver", cells: Sequence["Cell"], folder: Path, *, bases_only: bool
 ) -> None:
-    from kmatrix.pipeline.publishing import export, gather
+    from kmatrix.publish import export, gather
 
     folder.mkdir(parents=True, exist_ok=True)
-    exporter = export.Exporter(folder, resolver.shelf, resolver.watcher.step)
-    for parcel in (gather.of_bases if bases_only else gather.of_cells)(resolver, cells):
-        exporter.write(parcel)
-        resolver.watcher.done(parcel.name, "exported")
+    exporter = export.Exporter(folder, resolver.remote, resolver.watcher.step)
+    for item in (gather.of_bases if bases_only else gather.of_cells)(resolver, cells):
+        exporter.write(item)
+        resolver.watcher.done(item.name, "exported")
 
 
-def _show_bases(context: Context, built: Sequence["BaseResult"], more: dict[str, Any]) -> None:
+def _show_bases(
+    context: CommandContext, built: Sequence["BaseResult"], more: dict[str, Any]
+) -> None:
     reasons = [plain(f"{each.id}: {each.reason}") for each in built if each.reason]
     rows = [(each.id, each.status, ", ".join(each.tags) or "-") for each in built]
     text = "\n".join([*reasons, table([("base", "status", "image"), *rows], context.stream)])
@@ -160,7 +165,7 @@ def _show_bases(context: Context, built: Sequence["BaseResult"], more: dict[str,
 
 
 def _announce(
-    context: Context, version: str, jobs: int, forecast: "Forecast", *, is_of_cells: bool
+    context: CommandContext, version: str, jobs: int, forecast: "Estimate", *, is_of_cells: bool
 ) -> None:
     if not forecast.to_build:
         return

@@ -2,7 +2,7 @@ import argparse
 from pathlib import Path
 
 from kmatrix.cli import options
-from kmatrix.cli.context import Context
+from kmatrix.cli.context import CommandContext
 from kmatrix.errors import InputError
 
 
@@ -27,19 +27,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_emulate(parser)
 
 
-def run(args: argparse.Namespace, context: Context) -> int:
-    from kmatrix.report.progress import watching
-    from kmatrix.report.text import plain
+def run(args: argparse.Namespace, context: CommandContext) -> int:
+    from kmatrix.bump import text
+    from kmatrix.bump.assess import Rigour
+    from kmatrix.bump.run import BumpRequest, bump
+    from kmatrix.console.progress import watching
+    from kmatrix.console.text import plain
     from kmatrix.store import write_atomic
-    from kmatrix.upstream.bump import text
-    from kmatrix.upstream.bump.assess import Rigour
-    from kmatrix.upstream.bump.run import Request, bump
 
     _refuse_conflicts(args)
     project = context.project()
     if args.body:
         _prepare(args.body, project.matrix.path, project.lock_path)
-    request = Request(
+    request = BumpRequest(
         args.library,
         args.pin,
         args.ref,

@@ -3,7 +3,7 @@ import atexit
 import gc
 from pathlib import Path
 
-from kmatrix.cli.context import Context
+from kmatrix.cli.context import CommandContext
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,8 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-v", "--verbose", action="store_true", help="also list what could not be resolved")
 
 
-def run(args: argparse.Namespace, context: Context) -> int:
-    from kmatrix.pipeline.check import check
+def run(args: argparse.Namespace, context: CommandContext) -> int:
+    from kmatrix.api import check
     from kmatrix.report import findings
 
     atexit.register(gc.freeze)  # or the exit would spend its time on freeing syntax trees

@@ -1,7 +1,7 @@
 import argparse
 from dataclasses import asdict
 
-from kmatrix.cli.context import Context
+from kmatrix.cli.context import CommandContext
 from kmatrix.errors import MachineError
 
 
@@ -13,9 +13,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--dry-run", action="store_true", help="only say what would go")
 
 
-def run(args: argparse.Namespace, context: Context) -> int:
+def run(args: argparse.Namespace, context: CommandContext) -> int:
+    from kmatrix.build.clean import clean
     from kmatrix.daemon import Daemon
-    from kmatrix.pipeline.clean import clean
 
     daemon = None
     try:

@@ -3,7 +3,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kmatrix.cli import options
-from kmatrix.cli.context import Context
+from kmatrix.cli.context import CommandContext
 from kmatrix.errors import InputError
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(args: argparse.Namespace, context: Context) -> int:
+def run(args: argparse.Namespace, context: CommandContext) -> int:
     from kmatrix.report import comparison as report
     from kmatrix.store import write_atomic
 
@@ -38,16 +38,16 @@ def run(args: argparse.Namespace, context: Context) -> int:
     return 3 if untimed or unchecked else 0
 
 
-def _compared(args: argparse.Namespace, context: Context) -> "Comparison":
-    from kmatrix.pipeline.operands import Operands
-    from kmatrix.report.progress import watching
-    from kmatrix.verify.survey import Request
+def _compared(args: argparse.Namespace, context: CommandContext) -> "Comparison":
+    from kmatrix.compare.operands import Operands
+    from kmatrix.console.progress import watching
+    from kmatrix.verify.discovery import DiscoveryOptions
 
     if not (args.old and args.new):
         raise InputError("a side's name is empty")
-    request = Request(args.library, only=options.shapes(args.kernel))
+    request = DiscoveryOptions(args.library, only=options.shapes(args.kernel))
     project = context.project() if context.has_matrix else None
     with watching() as progress:
         folder = context.matrix.parent.resolve()
-        operands = Operands(project, folder, context.store, context.workshop, request, progress)
+        operands = Operands(project, folder, context.store, context.stage_runner, request, progress)
         return operands.compare(args.old, args.new)

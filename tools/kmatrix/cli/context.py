@@ -8,24 +8,24 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
+from kmatrix.console.text import paint, plain
 from kmatrix.errors import KmatrixError
-from kmatrix.report.text import paint, plain
 from kmatrix.store import Store
 
 if TYPE_CHECKING:
-    from kmatrix.images.workshop import Workshop
-    from kmatrix.pipeline.project import Project
+    from kmatrix.images.stages import StageRunner
+    from kmatrix.project.project import Project
 
 
 @dataclass(frozen=True)
-class Context:
+class CommandContext:
     json: bool = False
     matrix: Path = field(default_factory=lambda: Path("matrix.yaml"))
     packages_only: bool = False
     is_named: bool = False  # the matrix, by -f
 
     @classmethod
-    def from_arguments(cls, args: argparse.Namespace) -> "Context":
+    def from_arguments(cls, args: argparse.Namespace) -> "CommandContext":
         switched_on = os.environ.get("KMATRIX_PACKAGES_ONLY", "").lower() not in ("", "0", "false")
         return cls(
             json=getattr(args, "json", False),
@@ -49,18 +49,20 @@ class Context:
         return self.is_named or self.matrix.exists()
 
     def project(self) -> "Project":
-        from kmatrix.pipeline.project import Project
+        from kmatrix.project.project import Project
 
         return Project.open(self.matrix, self.store, packages_only=self.packages_only)
 
-    def workshop(self) -> "Workshop":
+    def stage_runner(self) -> "StageRunner":
         """For work on one image at a time."""
+        from kmatrix.build.preflight import choose_parallelism
         from kmatrix.daemon import Daemon
-        from kmatrix.images.workshop import Workshop
-        from kmatrix.pipeline.preflight import share
+        from kmatrix.images.stages import StageRunner
 
         daemon = Daemon.connect()
-        return Workshop(daemon, self.store, self.packages_only, share(daemon, [], 1)[1])
+        return StageRunner(
+            daemon, self.store, self.packages_only, choose_parallelism(daemon, [], 1)[1]
+        )
 
     def say(self, text: str) -> None:
         print(plain(text), file=sys.stderr, flush=True)

@@ -1,6 +1,6 @@
 import argparse
 
-from kmatrix.cli.context import Context
+from kmatrix.cli.context import CommandContext
 from kmatrix.errors import InputError
 from kmatrix.matrix.lock import Lock
 from kmatrix.matrix.schema import json_schema
@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "The starter is this project's own matrix, with its lock and its JSON Schema."
 
 
-def run(args: argparse.Namespace, context: Context) -> int:
+def run(args: argparse.Namespace, context: CommandContext) -> int:
     if context.matrix.exists():
         raise InputError(f"{context.matrix} exists already", hint="name another file with -f")
     files = {

@@ -4,12 +4,13 @@ import os
 from typing import TYPE_CHECKING
 
 from kmatrix.cli import options
-from kmatrix.cli.context import Context
+from kmatrix.cli.context import CommandContext
 from kmatrix.errors import InputError
+from kmatrix.records.documents import as_json
 
 if TYPE_CHECKING:
     from kmatrix.matrix.cells import Cell
-    from kmatrix.pipeline.project import Project
+    from kmatrix.project.project import Project
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--fitting", action="store_true", help="leave out the cells that no runner holds")
 
 
-def run(args: argparse.Namespace, context: Context) -> int:
+def run(args: argparse.Namespace, context: CommandContext) -> int:
     from kmatrix.matrix.selection import Selection
 
     if args.format != "github" and (args.per or args.runners or args.fitting):
@@ -50,13 +51,13 @@ def run(args: argparse.Namespace, context: Context) -> int:
         context.say(f"warning: {mistake}")
     cells = Selection(args.cells, args.platform, everything=True).apply(project.matrix)
     if args.changed_since is not None:
-        from kmatrix.pipeline.jobs import changes
+        from kmatrix.ci import changes
 
         cells = changes.since(project, cells, args.changed_since)
         if not cells:
             context.say(f"no selected cell has changed since {args.changed_since}")
     if args.unpublished or args.published:
-        from kmatrix.pipeline.jobs import published
+        from kmatrix.ci import published
 
         left = (published.passing if args.published else published.lacking)(project, cells)
         if cells and not left:
@@ -75,17 +76,17 @@ def run(args: argparse.Namespace, context: Context) -> int:
 
 
 def _show_statuses(
-    args: argparse.Namespace, context: Context, project: "Project", chosen: "list[Cell]"
+    args: argparse.Namespace, context: CommandContext, project: "Project", chosen: "list[Cell]"
 ) -> None:
-    from kmatrix.pipeline import status
-    from kmatrix.pipeline.project import Known
+    from kmatrix.project import status
+    from kmatrix.project.project import OfflineResolver
     from kmatrix.report import cells
 
-    known = Known(project)
+    known = OfflineResolver(project)
     results = [status.current(known, cell) for cell in chosen]
     excluded = {} if args.cells else project.matrix.excluded
     if context.json:
-        context.show("", cells.as_json(results) | {"excluded": dict(excluded)})
+        context.show("", as_json(results) | {"excluded": dict(excluded)})
     elif results:
         context.show(cells.listing(results, context.stream), None)
     for name, reason in excluded.items():
@@ -93,11 +94,11 @@ def _show_statuses(
 
 
 def _show_jobs(
-    args: argparse.Namespace, context: Context, project: "Project", cells: "list[Cell]"
+    args: argparse.Namespace, context: CommandContext, project: "Project", cells: "list[Cell]"
 ) -> None:
     """On one line, as a step's output must be."""
-    from kmatrix.pipeline.jobs import matrices
-    from kmatrix.pipeline.jobs.runners import Runners
+    from kmatrix.ci import matrices
+    from kmatrix.ci.runners import Runners
 
     runners = Runners.parse(args.runners or "")
     if args.per == "pins":

@@ -1,7 +1,7 @@
 import argparse
 
 from kmatrix.cli import options
-from kmatrix.cli.context import Context
+from kmatrix.cli.context import CommandContext
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,12 +16,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_emulate(parser)
 
 
-def run(args: argparse.Namespace, context: Context) -> int:
+def run(args: argparse.Namespace, context: CommandContext) -> int:
+    from kmatrix.build import locking
+    from kmatrix.build.resolver import Resolver
+    from kmatrix.console.progress import watching
+    from kmatrix.console.text import plain
     from kmatrix.matrix.selection import Selection
-    from kmatrix.pipeline import locking
-    from kmatrix.pipeline.resolver import Resolver
-    from kmatrix.report.progress import watching
-    from kmatrix.report.text import plain
 
     project = context.project()
     cells = Selection(args.cells, args.platform, everything=True).apply(project.matrix)

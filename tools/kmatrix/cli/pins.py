@@ -2,12 +2,12 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kmatrix.cli.context import Context
+from kmatrix.cli.context import CommandContext
+from kmatrix.console.text import plain, table
 from kmatrix.errors import InputError, KmatrixError, suggest
-from kmatrix.report.text import plain, table
 
 if TYPE_CHECKING:
-    from kmatrix.upstream.pins.known import Library
+    from kmatrix.pins.known import KnownLibrary
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--check", action="store_true", help="sync: write nothing; exit 1 if a copy differs")
 
 
-def run(args: argparse.Namespace, context: Context) -> int:
+def run(args: argparse.Namespace, context: CommandContext) -> int:
     if args.action == "sync":
         if args.engine is not None:
             raise InputError("--engine goes with `pins scan`")
@@ -40,14 +40,14 @@ def run(args: argparse.Namespace, context: Context) -> int:
     return _scan(args, context)
 
 
-def _scan(args: argparse.Namespace, context: Context) -> int:
+def _scan(args: argparse.Namespace, context: CommandContext) -> int:
+    from kmatrix import pins
     from kmatrix.matrix.cells import Matrix
-    from kmatrix.upstream import pins
 
     matrix = Matrix.read(context.matrix) if context.has_matrix else None
     libraries = _only(args.library, pins.libraries(matrix))
 
-    def pins_of(source: str) -> "pins.Found":
+    def pins_of(source: str) -> "pins.ScanResult":
         tree = pins.open_engine(
             source, context.store, matrix=context.matrix, packages_only=context.packages_only
         )
@@ -69,9 +69,9 @@ def _scan(args: argparse.Namespace, context: Context) -> int:
     return 1 if found.conflicts else 0
 
 
-def _sync(args: argparse.Namespace, context: Context) -> int:
-    from kmatrix.upstream import pins
-    from kmatrix.upstream.pins import ours, syncing
+def _sync(args: argparse.Namespace, context: CommandContext) -> int:
+    from kmatrix import pins
+    from kmatrix.pins import ours, syncing
 
     root = Path(args.source)
     if not args.source or not root.is_dir():
@@ -96,7 +96,7 @@ def _sync(args: argparse.Namespace, context: Context) -> int:
     return 1 if args.check and plan.edits else 0
 
 
-def _only(names: list[str], libraries: "list[Library]") -> "list[Library]":
+def _only(names: list[str], libraries: "list[KnownLibrary]") -> "list[KnownLibrary]":
     known = [library.name for library in libraries]
     for name in names:
         if name not in known:

@@ -4,16 +4,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kmatrix.cli import options
-from kmatrix.cli.context import Context
+from kmatrix.cli.context import CommandContext
+from kmatrix.console.text import plain, table
 from kmatrix.errors import InputError
-from kmatrix.report.text import plain, table
+from kmatrix.matrix.aliases import check_aliases
 
 if TYPE_CHECKING:
-    from kmatrix.host.log import Watcher
-    from kmatrix.pipeline.project import Project
-    from kmatrix.pipeline.publish import Publication
-    from kmatrix.pipeline.publishing.parcel import Parcel
-    from kmatrix.pipeline.publishing.sender import Sent
+    from kmatrix.host.log import ProgressReporter
+    from kmatrix.project.project import Project
+    from kmatrix.publish.item import PublishItem
+    from kmatrix.publish.run import Publication
+    from kmatrix.publish.uploader import UploadResult
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,10 +51,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(args: argparse.Namespace, context: Context) -> int:
-    from kmatrix.pipeline import publish
-    from kmatrix.pipeline.project import repository_name
-    from kmatrix.report.progress import watching
+def run(args: argparse.Namespace, context: CommandContext) -> int:
+    from kmatrix.console.progress import watching
+    from kmatrix.project.project import repository_name
+    from kmatrix.publish import run
 
     if args.rebuild_catalogue and (args.cells or args.exports or args.bases_only):
         raise InputError(
@@ -66,9 +67,9 @@ def run(args: argparse.Namespace, context: Context) -> int:
         hint = "pass --repository, set KMATRIX_REPOSITORY, or give the matrix a `repository`"
         raise InputError("there is no repository to publish to", hint=hint)
     with watching() as progress:
-        parcels = [] if args.rebuild_catalogue else _parcels(args, project, progress)
-        strays = [parcel.name for parcel in parcels] if names_cells else ["*"]
-        how = publish.Options(
+        items = [] if args.rebuild_catalogue else _parcels(args, project, progress)
+        strays = [item.name for item in items] if names_cells else ["*"]
+        how = run.Options(
             args.dry_run,
             args.allow_less_verified,
             args.allow_older,
@@ -77,27 +78,26 @@ def run(args: argparse.Namespace, context: Context) -> int:
             args.rebuild_catalogue,
             strays=() if args.exports or args.bases_only or args.rebuild_catalogue else strays,
         )
-        done = publish.publish(repository, parcels, context.store, progress, how)
+        done = run.publish(repository, items, context.store, progress, how)
     context.show(_summary(done, context, dry_run=args.dry_run), _document(done, args.dry_run))
     return _exit_status(args, done, context)
 
 
 def _parcels(
-    args: argparse.Namespace, project: "Project | None", watcher: "Watcher"
-) -> list["Parcel"]:
+    args: argparse.Namespace, project: "Project | None", watcher: "ProgressReporter"
+) -> list["PublishItem"]:
     from dataclasses import replace
 
+    from kmatrix.build.resolver import Resolver
     from kmatrix.matrix.selection import Selection
-    from kmatrix.pipeline import publish
-    from kmatrix.pipeline.publishing import export, gather
-    from kmatrix.pipeline.resolver import Resolver
+    from kmatrix.publish import export, gather, run
 
     matrix = project.matrix if project else None
     if matrix:
-        publish.check_aliases(matrix)
+        check_aliases(matrix)
     if args.exports:
-        found = publish.chosen(export.read(args.exports), matrix, args.cells, args.platform)
-        return [replace(parcel, card=None) for parcel in found] if args.bases_only else found
+        found = run.chosen(export.read(args.exports), matrix, args.cells, args.platform)
+        return [replace(item, card=None) for item in found] if args.bases_only else found
     if not project:
         return []
     cells = Selection(args.cells, args.platform, everything=True).apply(project.matrix)
@@ -105,7 +105,7 @@ def _parcels(
     return list(collect(Resolver(project, watcher, "refuse"), cells))
 
 
-def _exit_status(args: argparse.Namespace, done: "Publication", context: Context) -> int:
+def _exit_status(args: argparse.Namespace, done: "Publication", context: CommandContext) -> int:
     results = [*done.cells, *done.bases]
     if stops := {sent.exit_status for sent in results} - {0}:
         return min(stops)
@@ -119,8 +119,8 @@ def _exit_status(args: argparse.Namespace, done: "Publication", context: Context
     return 3 if args.cells and not any(sent.digest for sent in results) else 0
 
 
-def _summary(done: "Publication", context: Context, *, dry_run: bool) -> str:
-    def row(sent: "Sent") -> tuple[str, ...]:
+def _summary(done: "Publication", context: CommandContext, *, dry_run: bool) -> str:
+    def row(sent: "UploadResult") -> tuple[str, ...]:
         pushed = "to push" if dry_run else "pushed"
         image = pushed if sent.pushed else "there already" if sent.digest else "-"
         return plain(sent.name), sent.status, image, str(sent.records), ", ".join(sent.tags)
@@ -141,7 +141,7 @@ def _summary(done: "Publication", context: Context, *, dry_run: bool) -> str:
 
 
 def _document(done: "Publication", dry_run: bool) -> dict[str, Any]:
-    def entry(sent: "Sent") -> dict[str, Any]:
+    def entry(sent: "UploadResult") -> dict[str, Any]:
         facts = {k: v for k, v in asdict(sent).items() if k not in ("name", "exit_status")}
         facts["tags"] = [f"{done.repository}:{tag}" for tag in sent.tags]
         # A rehearsal compresses nothing, so it does not know the digest.

@@ -1,12 +1,12 @@
 import argparse
 from typing import TYPE_CHECKING, Any
 
-from kmatrix.cli.context import Context
+from kmatrix.cli.context import CommandContext
 from kmatrix.errors import InputError, MachineError
 
 if TYPE_CHECKING:
     from kmatrix.daemon import Daemon
-    from kmatrix.records.card import Card
+    from kmatrix.records.summary import CellSummary
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,12 +25,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--driver", metavar="VERSION", help="NVIDIA's, as in 580.65.06")
 
 
-def run(args: argparse.Namespace, context: Context) -> int:
+def run(args: argparse.Namespace, context: CommandContext) -> int:
     from kmatrix.host import gpus
-    from kmatrix.pipeline.pull import explain, fetch
-    from kmatrix.pipeline.pull.choice import Wish
-    from kmatrix.pipeline.pull.engines import WantedEngine
-    from kmatrix.pipeline.pull.target import Target
+    from kmatrix.pull import explain, fetch
+    from kmatrix.pull.choice import PullRequirements
+    from kmatrix.pull.engines import WantedEngine
+    from kmatrix.pull.target import Target
     from kmatrix.registry import Repository
 
     if args.name and args.repository and args.name != args.repository:
@@ -43,7 +43,7 @@ def run(args: argparse.Namespace, context: Context) -> int:
     cards = fetch.published(repository)
     engines = [engine for card in cards for engine in card.engines]
     engine = None if args.engine is None else WantedEngine.parse(args.engine, engines)
-    wish = Wish(target, engine, args.library, args.platform, args.cell, args.toolchain)
+    wish = PullRequirements(target, engine, args.library, args.platform, args.cell, args.toolchain)
     fetch.check_selection(cards, wish, repository.name)
     if not (found or args.gpu or args.platform or args.library or args.cell):
         raise fetch.no_gpu(cards)
@@ -65,9 +65,9 @@ def run(args: argparse.Namespace, context: Context) -> int:
     return 0
 
 
-def _repository(given: str | None, context: Context) -> str:
+def _repository(given: str | None, context: CommandContext) -> str:
     from kmatrix.matrix.cells import Matrix
-    from kmatrix.pipeline.project import repository_name
+    from kmatrix.project.project import repository_name
 
     name = repository_name(given, None)
     if not name and context.has_matrix:
@@ -78,13 +78,13 @@ def _repository(given: str | None, context: Context) -> str:
     return name
 
 
-def _pull(card: "Card", context: Context) -> "Daemon":
+def _pull(card: "CellSummary", context: CommandContext) -> "Daemon":
     from functools import partial
 
+    from kmatrix.console.progress import watching
     from kmatrix.daemon import Daemon
     from kmatrix.host.machine import free_disk
-    from kmatrix.pipeline.pull import explain, fetch
-    from kmatrix.report.progress import watching
+    from kmatrix.pull import explain, fetch
 
     try:
         daemon = Daemon.connect()

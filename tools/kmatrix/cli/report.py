@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kmatrix.cli import options
-from kmatrix.cli.context import Context
+from kmatrix.cli.context import CommandContext
 from kmatrix.errors import InputError
 
 if TYPE_CHECKING:
-    from kmatrix.report.grid.sheet import Sheet
+    from kmatrix.report.grid.model import Grid
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,8 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def run(args: argparse.Namespace, context: Context) -> int:
-    from kmatrix.pipeline import report_files
+def run(args: argparse.Namespace, context: CommandContext) -> int:
+    from kmatrix.report import write
     from kmatrix.report.grid import document
 
     if args.format == "html" and not args.output:
@@ -50,10 +50,10 @@ def run(args: argparse.Namespace, context: Context) -> int:
     sheet = _sheet(args, context)
     shown = ""
     if args.format == "html":
-        context.say(f"wrote {report_files.write_site(sheet, args.output)}: {sheet.summary}")
+        context.say(f"wrote {write.write_site(sheet, args.output)}: {sheet.summary}")
     elif args.output:
         text = _text(sheet, args, context)
-        context.say(f"wrote {report_files.write_text(text, args.output)}: {sheet.summary}")
+        context.say(f"wrote {write.write_text(text, args.output)}: {sheet.summary}")
     elif not context.json or args.format in ("markdown", "junit"):
         shown = _text(sheet, args, context)
     if isinstance(context.stream, io.TextIOWrapper):  # a document is UTF-8 in any locale
@@ -63,22 +63,23 @@ def run(args: argparse.Namespace, context: Context) -> int:
     return 0
 
 
-def _sheet(args: argparse.Namespace, context: Context) -> "Sheet":
+def _sheet(args: argparse.Namespace, context: CommandContext) -> "Grid":
     from kmatrix.matrix.selection import Selection
-    from kmatrix.pipeline import cards, report
-    from kmatrix.pipeline.project import Known
-    from kmatrix.report.grid.sheet import Sheet
+    from kmatrix.project import summaries
+    from kmatrix.project.project import OfflineResolver
+    from kmatrix.report import collect
+    from kmatrix.report.grid.model import Grid
 
     if not args.repository and not args.folders:
         here = context.project()
         cells = Selection(args.cells, args.platform, everything=True).apply(here.matrix)
-        return Sheet.of(cards.local(Known(here), cells))
+        return Grid.of(summaries.local(OfflineResolver(here), cells))
     project = context.project() if context.has_matrix else None
-    found = report.gathered(project, args.repository, args.folders, context.say)
-    return Sheet.of(report.chosen(found, args.cells, args.platform))
+    found = collect.gathered(project, args.repository, args.folders, context.say)
+    return Grid.of(collect.chosen(found, args.cells, args.platform))
 
 
-def _text(sheet: "Sheet", args: argparse.Namespace, context: Context) -> str:
+def _text(sheet: "Grid", args: argparse.Namespace, context: CommandContext) -> str:
     from kmatrix.report.grid import document, junit, markdown, terminal
 
     if args.format == "json":

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kmatrix.cli import options
-from kmatrix.cli.context import Context
+from kmatrix.cli.context import CommandContext
 from kmatrix.errors import InputError
+from kmatrix.records.documents import as_json
 
 if TYPE_CHECKING:
     from kmatrix.matrix.library import Library
     from kmatrix.records import CellResult
-    from kmatrix.verify.survey import Request
+    from kmatrix.verify.discovery import DiscoveryOptions
 
 _NEEDS_HERE = ("fill", "one_file")
 _NEEDS_EITHER = ("library", "arch", "toolchain", "kernel", "warm", *_NEEDS_HERE)
@@ -49,23 +50,23 @@ def add_subject(either: argparse._ActionsContainer, here: argparse._ActionsConta
     here.add_argument("--fill", type=Path, metavar="DIR", help="compile the --warm shapes into DIR")
 
 
-def run(args: argparse.Namespace, context: Context) -> int:
+def run(args: argparse.Namespace, context: CommandContext) -> int:
     _refuse_mixtures(args)
     if not args.here and args.image is None:
         from kmatrix.cli import build
 
         return build.run_cells(args, context, verify_only=True)
-    from kmatrix.pipeline import libraries
-    from kmatrix.verify.survey import Request
+    from kmatrix.matrix import known_libraries
+    from kmatrix.verify.discovery import DiscoveryOptions
 
     shapes = options.shapes(args.kernel), options.shapes(args.warm)
-    request = Request(args.library, tuple(args.arch), args.toolchain, *shapes)
-    known = libraries.known(context.matrix.parent.resolve())
+    request = DiscoveryOptions(args.library, tuple(args.arch), args.toolchain, *shapes)
+    known = known_libraries.known(context.matrix.parent.resolve())
     known = [each for each in known if args.platform in (None, each.platform)]
     if args.one_file:
-        from kmatrix.pipeline import one_file
+        from kmatrix.verify import zipapp
 
-        one_file.write(args.one_file, request.among(known))
+        zipapp.write(args.one_file, request.among(known))
         context.show(f"wrote {args.one_file}", {"file": str(args.one_file)})
         return 0
     return (_here if args.here else _image)(args, context, known, request)
@@ -73,7 +74,7 @@ def run(args: argparse.Namespace, context: Context) -> int:
 
 def _refuse_mixtures(args: argparse.Namespace) -> None:
     elsewhere = args.here or args.image is not None
-    if elsewhere and (args.cells or args.all):
+    if elsewhere and (args.cells or args.build_all):
         raise InputError("--image and --here take no cells")
     for name in (each for each in _NEEDS_EITHER if getattr(args, each)):
         if not (args.here if name in _NEEDS_HERE else elsewhere):
@@ -92,11 +93,14 @@ def _refuse_mixtures(args: argparse.Namespace) -> None:
 
 
 def _here(
-    args: argparse.Namespace, context: Context, known: Sequence["Library"], request: "Request"
+    args: argparse.Namespace,
+    context: CommandContext,
+    known: Sequence["Library"],
+    request: "DiscoveryOptions",
 ) -> int:
-    from kmatrix.host.python import Python
-    from kmatrix.pipeline.here import Here
-    from kmatrix.report.steps import Steps
+    from kmatrix.console.steps import Steps
+    from kmatrix.probe_client.python import Python
+    from kmatrix.verify.local import Here
 
     here = Here(Python(sys.executable, context.store), Steps(context.say))
     found = here.find(known, request)
@@ -110,22 +114,25 @@ def _here(
 
 
 def _image(
-    args: argparse.Namespace, context: Context, known: Sequence["Library"], request: "Request"
+    args: argparse.Namespace,
+    context: CommandContext,
+    known: Sequence["Library"],
+    request: "DiscoveryOptions",
 ) -> int:
-    from kmatrix.pipeline.any_image import AnyImage
-    from kmatrix.pipeline.project import Known
-    from kmatrix.report.progress import watching
+    from kmatrix.build.verify_image import AnyImage
+    from kmatrix.console.progress import watching
+    from kmatrix.project.project import OfflineResolver
 
-    matrix = Known(context.project()) if context.has_matrix else None
+    matrix = OfflineResolver(context.project()) if context.has_matrix else None
     with watching() as progress:
-        image = AnyImage.open(context.workshop(), args.image, progress, matrix)
+        image = AnyImage.open(context.stage_runner(), args.image, progress, matrix)
         results = [image.verify(each) for each in image.find(known, request)]
     return _shown(results, args, context)
 
 
-def _shown(results: list["CellResult"], args: argparse.Namespace, context: Context) -> int:
+def _shown(results: list["CellResult"], args: argparse.Namespace, context: CommandContext) -> int:
     from kmatrix.records import exit_status
     from kmatrix.report import cells as report
 
-    context.show(report.summary(results, context.stream), report.as_json(results))
+    context.show(report.summary(results, context.stream), as_json(results))
     return exit_status(results, strict=args.strict, require_gpu=args.require_gpu)

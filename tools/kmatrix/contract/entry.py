@@ -9,7 +9,7 @@ from kmatrix.contract.broken import OwnFaults
 from kmatrix.contract.cache import Memo, content_key
 from kmatrix.contract.drift import misplaced, only_new, silent_changes
 from kmatrix.contract.enums import check_mirrors
-from kmatrix.contract.judge import Judge, Verdict, merged
+from kmatrix.contract.judge import Judge, Judgement, merged
 from kmatrix.contract.layout import Package, find_package
 from kmatrix.contract.library.surface import Surface
 from kmatrix.contract.library.things import Missing, Module
@@ -49,11 +49,11 @@ def compare(
     accepted = accepting.acceptances(accept)
     offered = find_package(library, library_name, role="library", other=engine_name or "")
     memo = Memo(store, "library", offered.name)
-    new = Engine.find(engine, engine_name, offered.name)
-    old = Engine.find(engine_since, new.package.name, offered.name) if engine_since else None
+    new = EnginePackage.find(engine, engine_name, offered.name)
+    old = EnginePackage.find(engine_since, new.package.name, offered.name) if engine_since else None
     earlier = Surface(find_package(since, offered.name, role="library"), memo) if since else None
     with quietly():
-        leaks = _leaks(new, old, platform, store) if platform else Verdict([], [])
+        leaks = _leaks(new, old, platform, store) if platform else Judgement([], [])
         usage = new.usage(offered, memo, store)
         judge = Judge(Surface(offered, memo, loaded), earlier)
         everything, unresolved = judged(usage, judge, bool(earlier))
@@ -88,24 +88,24 @@ def used_symbols(
 ) -> set[str]:
     """Return every dotted name of the library that the engine mentions, guarded or not."""
     offered = find_package(library, library_name, role="library", other=engine_name or "")
-    reader = Engine.find(engine, engine_name, offered.name)
+    reader = EnginePackage.find(engine, engine_name, offered.name)
     with quietly():
         usage = reader.usage(offered, Memo(store, "library", offered.name), store)
     return {symbol(use.path) for use in usage.uses if not use.path.startswith(TORCH_OPS)}
 
 
-class Engine(NamedTuple):
+class EnginePackage(NamedTuple):
     package: Package
     key: str
 
     @classmethod
-    def find(cls, tree: Path | Folder, name: str | None, library: str) -> "Engine":
+    def find(cls, tree: Path | Folder, name: str | None, library: str) -> "EnginePackage":
         path, key = tree if isinstance(tree, Folder) else Folder(tree)
         return cls(find_package(path, name, role="engine", other=library), key)
 
     def usage(self, library: Package, library_memo: Memo, store: Store | None) -> Usage:
         def read() -> Usage:
-            from kmatrix.contract.ahead import reading_ahead  # neither is needed on a cache hit
+            from kmatrix.contract.prefetch import reading_ahead
 
             with reading_ahead(self.package, library, library_memo):
                 from kmatrix.contract.engine.reader import read_engine
@@ -124,7 +124,7 @@ class Engine(NamedTuple):
         return content_key(" ".join(f + content_key(self.package.read(f)) for f in files).encode())
 
 
-def judged(usage: Usage, judge: Judge, has_earlier: bool, *, inside: bool = True) -> Verdict:
+def judged(usage: Usage, judge: Judge, has_earlier: bool, *, inside: bool = True) -> Judgement:
     findings, unresolved = judge.judge(usage.uses)
     findings += [*misplaced(usage.uses, judge), *usage.strays]
     own_faults = OwnFaults(judge, branches_count=has_earlier).find(usage.uses if inside else [])
@@ -133,10 +133,12 @@ def judged(usage: Usage, judge: Judge, has_earlier: bool, *, inside: bool = True
             unresolved.append(found)
         else:
             findings.append(found)
-    return Verdict(merged(findings), [*usage.unresolved, *unresolved, *judge.library.unreadable])
+    return Judgement(merged(findings), [*usage.unresolved, *unresolved, *judge.library.unreadable])
 
 
-def _leaks(new: Engine, old: Engine | None, name: str, store: Store | None) -> Verdict:
+def _leaks(
+    new: EnginePackage, old: EnginePackage | None, name: str, store: Store | None
+) -> Judgement:
     from kmatrix.contract.leaks import Imports, leaks
     from kmatrix.contract.platforms import Platform
 
@@ -144,7 +146,7 @@ def _leaks(new: Engine, old: Engine | None, name: str, store: Store | None) -> V
     engine = Imports(new.package, platform, memo)
     found = list(leaks(engine, Imports(old.package, platform, memo) if old else None))
     memo.save()
-    return Verdict(found, engine.unresolved)
+    return Judgement(found, engine.unresolved)
 
 
 def _count(uses: list[Use]) -> int:

@@ -24,7 +24,7 @@ from kmatrix.contract.uses import Shape, Use, shape_in, split, symbol
 _FAULTS = {"import": "name", "spec": "module", "attribute": "attribute", "probe": "attribute"}
 
 
-class Verdict(NamedTuple):
+class Judgement(NamedTuple):
     findings: list[Finding]
     unresolved: list[Unresolved]
 
@@ -60,8 +60,8 @@ class Judge:
                 return None
         return found
 
-    def judge(self, uses: list[Use]) -> Verdict:
-        verdict = Verdict([], [])
+    def judge(self, uses: list[Use]) -> Judgement:
+        verdict = Judgement([], [])
         live = self.applicable(uses)
         outcomes = [(use, self._outcome(use)) for use in live]
         fitting = {

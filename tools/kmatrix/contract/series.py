@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kmatrix.contract.cache import Memo, code_version
 from kmatrix.contract.drift import only_new, silent_changes
-from kmatrix.contract.entry import Engine, Folder, judged
+from kmatrix.contract.entry import EnginePackage, Folder, judged
 from kmatrix.contract.judge import Judge, merged
 from kmatrix.contract.layout import Package, find_package
 from kmatrix.contract.library.surface import Surface
@@ -103,7 +103,7 @@ class Series:
         engine_name: str | None = None,
     ) -> None:
         package = _find(earlier, library_name, engine_name or "")
-        found = Engine.find(engine, engine_name, package.name)
+        found = EnginePackage.find(engine, engine_name, package.name)
         found = found._replace(key=found.identity())
         self.library, self.engine = package.name, found.package.name
         self.key = digest([code_version(), self.library, self.engine, found.key])

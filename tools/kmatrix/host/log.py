@@ -10,7 +10,7 @@ from kmatrix.errors import writing
 from kmatrix.matrix.source import without_credentials
 
 
-class Watcher(Protocol):
+class ProgressReporter(Protocol):
     def step(self, name: str, text: str) -> None:
         """`name` starts on something new."""
 
@@ -26,7 +26,7 @@ class Log:
     path: Path
     file: TextIO
     name: str
-    watcher: Watcher
+    watcher: ProgressReporter
 
     def write(self, line: str) -> None:
         line = without_credentials(line)
@@ -38,7 +38,7 @@ class Log:
 @dataclass(frozen=True)
 class Activity:
     name: str
-    watcher: Watcher
+    watcher: ProgressReporter
 
     def step(self, text: str) -> None:
         self.watcher.step(self.name, text)

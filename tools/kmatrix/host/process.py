@@ -76,7 +76,7 @@ def abandonable(work: Callable[[], _T]) -> _T:
     return results[0]
 
 
-class _Warden:
+class _Reaper:
     """A shell that outlives us even after `kill -9`, and then ends our children and theirs.
 
     Left alone, a git would write on into the store, and a build would move a tag hours later.
@@ -114,7 +114,7 @@ class _Warden:
             os.write(self._shell.stdin.fileno(), f"{' '.join(map(str, self._live))}\n".encode())
 
 
-_warden = _Warden()
+_reaper = _Reaper()
 
 
 def _descendants(pid: int) -> list[int]:
@@ -157,10 +157,10 @@ def _started(
         raise MachineError(message, hint="`kmatrix doctor` says what this host lacks") from error
     try:
         with child, stoppable(lambda: _stop(child)):
-            _warden.note(child.pid, is_live=True)
+            _reaper.note(child.pid, is_live=True)
             yield child
     finally:
-        _warden.note(child.pid, is_live=False)
+        _reaper.note(child.pid, is_live=False)
 
 
 def _activity(pid: int) -> list[bytes] | None:

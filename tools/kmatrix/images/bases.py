@@ -8,7 +8,7 @@ from pathlib import Path
 from kmatrix.host.log import Activity
 from kmatrix.images.origin import Root
 from kmatrix.images.roots import tag_of
-from kmatrix.images.workshop import BASES, Step, Workshop
+from kmatrix.images.stages import BASES, Stage, StageRunner
 from kmatrix.matrix import keys
 from kmatrix.matrix.schema import Base
 from kmatrix.once import Once
@@ -34,7 +34,7 @@ def finished_tags(base: Base, root: Root, packages: Sequence[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class BaseBuilder:
-    shop: Workshop
+    stages: StageRunner
     base: Base
     root: str  # its identity
     provide_root: Callable[[], str]
@@ -54,12 +54,12 @@ class BaseBuilder:
             doing = "installing the base's apt packages" if base.apt else "preparing the base"
             target = "suites" if base.apt_suites else "system"
             root = self.provide_root()
-            step = Step(target, key, doing, root, extended, base.all_env, base.all_path)
-            with self.shop.context() as context:
+            step = Stage(target, key, doing, root, extended, base.all_env, base.all_path)
+            with self.stages.context() as context:
                 context.write_lines("job/apt.txt", base.apt)
                 if base.apt_suites:
                     context.write_lines("job/suites.txt", base.apt_suites)
-                self.shop.run(step, context, self.activity, tag=tag)
+                self.stages.run(step, context, self.activity, tag=tag)
 
         return self._shared(system_tag(base, self.root), build)
 
@@ -68,7 +68,7 @@ class BaseBuilder:
         key = keys.base_key(base, self.root, packages)
 
         def adopt() -> bool:
-            with self.shop.store.lock("image", tag):
+            with self.stages.store.lock("image", tag):
                 return self.adopt(key, tag)
 
         if self.once(("adopted", tag), adopt):
@@ -80,20 +80,20 @@ class BaseBuilder:
             doing = (
                 "installing the base's pip packages" if base.pip else "running the base's commands"
             )
-            step = Step("base", key, doing, self.system(), index=base.index)
-            with self.shop.context() as context:
+            step = Stage("base", key, doing, self.system(), index=base.index)
+            with self.stages.context() as context:
                 context.write_lines("job/requirements.txt", base.pip)
                 context.write_lines("job/constraints.txt", _versions(packages))
                 for number, command in enumerate(base.commands):
                     context.write(f"job/run/{number:04}", command + "\n")
-                self.shop.run(step, context, self.activity, tag=tag)
+                self.stages.run(step, context, self.activity, tag=tag)
 
         return self._shared(tag, build)
 
     def _shared(self, tag: str, build: Callable[[str], None]) -> str:
         def unless_there() -> str:
-            with self.shop.store.lock("image", tag):
-                if not self.shop.daemon.image(tag):
+            with self.stages.store.lock("image", tag):
+                if not self.stages.daemon.image(tag):
                     build(tag)
             return tag
 
@@ -103,7 +103,7 @@ class BaseBuilder:
 
     def resolve(self, parent: str, requirements: Sequence[str]) -> list[str]:
         """What pip would add to `parent` today, as NAME==VERSION."""
-        with self.shop.store.scratch() as output:
+        with self.stages.store.scratch() as output:
             self._ask_pip(parent, requirements, (), output, download=False)
             return sorted((output / "packages.txt").read_text().splitlines(), key=str.lower)
 
@@ -116,7 +116,7 @@ class BaseBuilder:
             self._ask_pip(parent, requirements, locked, staged, download=True)
 
         key = digest([parent, requirements, locked])[:24]
-        return sorted(self.shop.store.ensure("requirements", key, fill).glob("*.whl"))
+        return sorted(self.stages.store.ensure("requirements", key, fill).glob("*.whl"))
 
     def _ask_pip(
         self,
@@ -133,11 +133,11 @@ class BaseBuilder:
             digest([parent, requirements])[:12],
             f"resolving {', '.join(requirements)[:60]}",
         )
-        step = Step("resolved", key, doing, parent, variables, index=self.base.index)
-        with self.shop.context() as context:
+        step = Stage("resolved", key, doing, parent, variables, index=self.base.index)
+        with self.stages.context() as context:
             context.write_lines("job/requirements.txt", requirements)
             context.write_lines("job/constraints.txt", _versions(locked))
-            self.shop.run(step, context, self.activity, output=output)
+            self.stages.run(step, context, self.activity, output=output)
 
 
 def _versions(packages: Sequence[str]) -> list[str]:

@@ -6,7 +6,7 @@ from functools import partial
 from kmatrix.daemon import Build
 from kmatrix.host import apt
 from kmatrix.host.log import Activity
-from kmatrix.images.workshop import Workshop
+from kmatrix.images.stages import StageRunner
 
 
 def obstacle() -> str:
@@ -18,12 +18,12 @@ def obstacle() -> str:
     return ""
 
 
-def bootstrap(shop: Workshop, suite: str, cpu: str, tag: str, activity: Activity) -> None:
+def bootstrap(stages: StageRunner, suite: str, cpu: str, tag: str, activity: Activity) -> None:
     """Packages are only unpacked here, which needs no root. They are set up inside the build."""
     doing = f"bootstrapping Debian {suite}"
-    with shop.context() as context:
-        with activity.logged(doing, shop.log_path(f"mmdebstrap-{suite}")) as log:
-            command = [_mmdebstrap(shop), "--mode=chrootless", "--variant=extract"]
+    with stages.context() as context:
+        with activity.logged(doing, stages.log_path(f"mmdebstrap-{suite}")) as log:
+            command = [_mmdebstrap(stages), "--mode=chrootless", "--variant=extract"]
             command += [f"--architectures={cpu}", "--include=?essential", "--include=apt,mawk"]
             command += ["--skip=check/chrootless,check/qemu,essential/unlink,cleanup/apt/cache"]
             command += [f"--setup-hook={_merged_usr(cpu)}"]
@@ -31,7 +31,7 @@ def bootstrap(shop: Workshop, suite: str, cpu: str, tag: str, activity: Activity
             command += [suite, str(context.path / "root.tar"), str(apt.debian_mirror())]
             apt.run(command, doing, log.write)
         build = Build(context.path, cpu, "bootstrap", tag=tag)
-        shop.build(build, f"setting up Debian {suite}", f"bootstrap-{suite}", activity)
+        stages.build(build, f"setting up Debian {suite}", f"bootstrap-{suite}", activity)
 
 
 def _merged_usr(cpu: str) -> str:
@@ -40,9 +40,9 @@ def _merged_usr(cpu: str) -> str:
     return f'for d in {folders}; do mkdir -p "$1/usr/$d" && ln -s "usr/$d" "$1/$d"; done'
 
 
-def _mmdebstrap(shop: Workshop) -> str:
+def _mmdebstrap(stages: StageRunner) -> str:
     """The host's own, or one unpacked into the store. Nothing is installed on the host."""
     if installed := shutil.which("mmdebstrap"):
         return installed
     unpack = partial(apt.unpack, ["mmdebstrap"], apt.host_suite() or "stable")
-    return str(shop.store.ensure("tools", "mmdebstrap", unpack) / "usr/bin/mmdebstrap")
+    return str(stages.store.ensure("tools", "mmdebstrap", unpack) / "usr/bin/mmdebstrap")

@@ -13,13 +13,13 @@ from packaging.utils import parse_wheel_filename
 from kmatrix.errors import BuildError
 from kmatrix.images import probe
 from kmatrix.images.bases import BaseBuilder
-from kmatrix.images.carried import Carried
-from kmatrix.images.graft import graft
 from kmatrix.images.inventory import Inventory
+from kmatrix.images.kernel_cache import KernelCacheLayer
 from kmatrix.images.labels import labels
-from kmatrix.images.plan import Plan
-from kmatrix.images.warm import WarmLayer
-from kmatrix.images.workshop import BASES, Context, Step
+from kmatrix.images.merge_wheels import merge_wheels
+from kmatrix.images.resolved import ResolvedCell
+from kmatrix.images.reused_dirs import ReusedDirs
+from kmatrix.images.stages import BASES, BuildContext, Stage
 from kmatrix.once import slow_property
 from kmatrix.resources import list_files
 from kmatrix.sources import Fetcher, Tree
@@ -30,7 +30,7 @@ from kmatrix.store import digest, file_digest
 
 @dataclass(frozen=True)
 class CellBuilder:
-    plan: Plan
+    plan: ResolvedCell
     bases: BaseBuilder
     fetcher: Fetcher
 
@@ -40,7 +40,7 @@ class CellBuilder:
 
     @slow_property
     def inventory(self) -> Inventory:
-        return probe.inventory(self.bases.shop, self.base, self.bases.activity)
+        return probe.inventory(self.bases.stages, self.base, self.bases.activity)
 
     @slow_property
     def tree(self) -> Tree | None:
@@ -51,45 +51,45 @@ class CellBuilder:
         return self.fetcher.tree(self.plan.cell.source, self.plan.source)
 
     def wheel(self) -> Path:
-        store = self.bases.shop.store
+        store = self.bases.stages.store
         if self.plan.cell.pin.warm:
             self._warm.gpus()  # a host with none finds out before anything is built
         if (kept := store.path("wheels", self.plan.wheel_key)).is_dir():
             return next(kept.glob("*.whl"))
         if not self.tree:
             return self.fetcher.file(self.plan.cell.source, self.plan.source, self._suited())
-        carried = Carried(self.plan, self.tree, store)
+        carried = ReusedDirs(self.plan, self.tree, store)
         made = store.ensure("wheels", self.plan.wheel_key, partial(self._make_wheel, carried))
         carried.remember(wheel := next(made.glob("*.whl")))
         return wheel
 
-    def _make_wheel(self, carried: Carried, output: Path) -> None:
+    def _make_wheel(self, carried: ReusedDirs, output: Path) -> None:
         if carried.earlier:
             # Only a build of the whole source may say that the source does not build.
-            with suppress(BuildError, ValueError), self.bases.shop.store.scratch() as rest:
+            with suppress(BuildError, ValueError), self.bases.stages.store.scratch() as rest:
                 self._compile(rest, carried.copy_the_rest)
                 wheel = next(rest.glob("*.whl"))
-                graft(wheel, carried.earlier, whole := rest / "whole")
+                merge_wheels(wheel, carried.earlier, whole := rest / "whole")
                 whole.rename(output / wheel.name)
                 return
         self._compile(output)
 
     def image(self, wheel: Wheel, tag: str) -> None:
-        shop = self.bases.shop
+        stages = self.bases.stages
         if not self.plan.cell.pin.warm:
             return self._cold(wheel, tag)
         cold = f"{BASES}:cold-{self.plan.cold_fingerprint}"
-        with shop.store.lock("cold", cold):
-            if not shop.daemon.image(cold):
+        with stages.store.lock("cold", cold):
+            if not stages.daemon.image(cold):
                 self._cold(wheel, cold)
         return self._warm.build(cold, tag)
 
     @property
-    def _warm(self) -> WarmLayer:
-        return WarmLayer(self.bases.shop, self.plan, self.bases.activity)
+    def _warm(self) -> KernelCacheLayer:
+        return KernelCacheLayer(self.bases.stages, self.plan, self.bases.activity)
 
     def _cold(self, wheel: Wheel, tag: str) -> None:
-        cell, shop = self.plan.cell, self.bases.shop
+        cell, stages = self.plan.cell, self.bases.stages
         spec = cell.recipe.spec
         env = {k: v for k, v in spec.env.items() if k not in cell.base.all_env} | cell.pin.env
         # With several archs the library must ask the GPU: given a list, AITER takes the last.
@@ -113,21 +113,21 @@ class CellBuilder:
         inputs = {"KMATRIX_INPUTS": self._inputs(env, added)}
         inputs |= {"KMATRIX_WARM_EARLY": "1"} if spec.warm_early else {}
         step = replace(step, variables={**step.variables, **inputs})
-        with shop.context() as context:
+        with stages.context() as context:
             self._fill(context, [*added, wheel.path])
             context.write("job/build.json", json.dumps(facts, sort_keys=True))
             described = labels(self.plan, wheel, self.inventory)
-            shop.run(step, context, self.bases.activity, tag=tag, labels=described)
+            stages.run(step, context, self.bases.activity, tag=tag, labels=described)
 
     def _inputs(self, env: dict[str, str], added: list[Path]) -> str:
         """All but the library's own wheel. The base counts by its bytes, since apt floats."""
-        cell, shop = self.plan.cell, self.bases.shop
-        base = shop.config_digest(shop.daemon.require(self.base))
+        cell, stages = self.plan.cell, self.bases.stages
+        base = stages.config_digest(stages.daemon.require(self.base))
         wheels = sorted(map(file_digest, added))
         return digest([base, env, wheels, cell.base.archs, cell.recipe.build_files])[:24]
 
     def _compile(self, output: Path, copy_source: Callable[[Path], None] | None = None) -> None:
-        cell, shop, tree = self.plan.cell, self.bases.shop, self.tree
+        cell, stages, tree = self.plan.cell, self.bases.stages, self.tree
         assert tree
         spec = cell.recipe.spec
         env = {spec.arch_variable: ";".join(cell.base.archs)} if spec.arch_variable else {}
@@ -135,12 +135,12 @@ class CellBuilder:
         wanted = [*_build_requirements(tree.path), *spec.build_requires, *cell.pin.pip]
         if cell.pin.prebuild and spec.prebuild_requirements:
             wanted += _listed_requirements(tree.path / spec.prebuild_requirements)
-        with shop.context() as context:
+        with stages.context() as context:
             self._fill(context, self._wheels_for(wanted))
             (copy_source or tree.copy_to)(context.path / "src")
-            shop.run(step, context, self.bases.activity, output=output)
+            stages.run(step, context, self.bases.activity, output=output)
 
-    def _step(self, target: str, key: str, doing: str, env: dict[str, str]) -> Step:
+    def _step(self, target: str, key: str, doing: str, env: dict[str, str]) -> Stage:
         cell, source = self.plan.cell, self.plan.source
         variables = {
             "KMATRIX_OWNS": " ".join(cell.recipe.modules),
@@ -148,18 +148,18 @@ class CellBuilder:
             "KMATRIX_ARCH": cell.base.archs[0],
             "KMATRIX_PREBUILD": str(int(bool(cell.pin.prebuild))),
             "KMATRIX_PREBUILD_MODULES": " ".join(cell.pin.prebuild_modules),
-            "KMATRIX_JOBS": str(self.bases.shop.threads),
+            "KMATRIX_JOBS": str(self.bases.stages.threads),
             "KMATRIX_COMMIT": source.get("commit", ""),
             "KMATRIX_DESCRIBE": source.get("describe", ""),
         }
-        return Step(target, key, doing, self.base, variables, env)
+        return Stage(target, key, doing, self.base, variables, env)
 
     def _wheels_for(self, requirements: list[str]) -> list[Path]:
         locked = self.plan.pin_packages
         lacking = self.inventory.lacking([*requirements, *locked])
         return self.bases.wheels(self.base, lacking, locked)
 
-    def _fill(self, context: Context, wheels: list[Path]) -> None:
+    def _fill(self, context: BuildContext, wheels: list[Path]) -> None:
         recipe = self.plan.cell.recipe
         files = list_files(recipe.folder)
         context.add_scripts("recipe", {name: files[name] for name in recipe.build_files})

@@ -1,7 +1,7 @@
 """An image's labels: facts of its build, never a verdict and never a cell's name."""
 
 from kmatrix.images.inventory import Inventory
-from kmatrix.images.plan import Plan
+from kmatrix.images.resolved import ResolvedCell
 from kmatrix.matrix.source import without_credentials
 from kmatrix.sources.wheels import Wheel
 from kmatrix.store import file_digest
@@ -9,7 +9,7 @@ from kmatrix.store import file_digest
 FINGERPRINT = "kmatrix.fingerprint"
 
 
-def labels(plan: Plan, wheel: Wheel, base_has: Inventory) -> dict[str, str]:
+def labels(plan: ResolvedCell, wheel: Wheel, base_has: Inventory) -> dict[str, str]:
     """Every key is always set, so that none is inherited from a base that describes itself."""
     cell, base, root = plan.cell, plan.cell.base, plan.root
     location = without_credentials(cell.source.location).partition("?")[0]

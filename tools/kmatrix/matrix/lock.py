@@ -17,7 +17,7 @@ VERSION = 1
 
 
 @dataclass(frozen=True)
-class Slot:
+class LockKey:
     """A question that the lock can answer."""
 
     section: Section
@@ -25,19 +25,19 @@ class Slot:
     spec: dict[str, Any]
 
     @classmethod
-    def image(cls, name: str, base: Base) -> "Slot":
+    def image(cls, name: str, base: Base) -> "LockKey":
         return cls("images", name, {"image": base.image})
 
     @classmethod
-    def source(cls, name: str, source: Source) -> "Slot":
+    def source(cls, name: str, source: Source) -> "LockKey":
         return cls("sources", name, source.spec)
 
     @classmethod
-    def base_pip(cls, name: str, base: Base) -> "Slot":
+    def base_pip(cls, name: str, base: Base) -> "LockKey":
         return cls("pip", name, _pip_spec(base))
 
     @classmethod
-    def pin_pip(cls, cell: Cell) -> "Slot":
+    def pin_pip(cls, cell: Cell) -> "LockKey":
         spec = {"base": _pip_spec(cell.base), "pip": list(cell.pin.pip)}
         return cls("pip", f"{cell.source_name}/{cell.base_name}", spec)
 
@@ -52,17 +52,17 @@ def _pip_spec(base: Base) -> dict[str, Any]:
     return spec | ({"index": without_credentials(base.index)} if base.index else {})
 
 
-def slots(matrix: Matrix, cell: Cell) -> list[Slot]:
+def lock_keys(matrix: Matrix, cell: Cell) -> list[LockKey]:
     """All that the lock should hold for one cell."""
     sources = {cell.source_name: cell.source}
     sources |= {f"engines/{name}": source for name, source in matrix.engines.items()}
-    found = [Slot.source(name, each) for name, each in sources.items() if not each.is_local_file]
+    found = [LockKey.source(name, each) for name, each in sources.items() if not each.is_local_file]
     if cell.base.image and "@" not in cell.base.image:
-        found.append(Slot.image(cell.base_name, cell.base))
+        found.append(LockKey.image(cell.base_name, cell.base))
     if cell.base.pip:
-        found.append(Slot.base_pip(cell.base_name, cell.base))
+        found.append(LockKey.base_pip(cell.base_name, cell.base))
     if cell.pin.pip:
-        found.append(Slot.pin_pip(cell))
+        found.append(LockKey.pin_pip(cell))
     return found
 
 
@@ -94,23 +94,27 @@ class Lock:
             raise InputError(f"{path}: {problem} is damaged", hint=hint)
         return cls(content)
 
-    def get(self, slot: Slot) -> Entry | None:
+    def get(self, lock_key: LockKey) -> Entry | None:
         """The slot's own entry, or any with the same spec: a new name resolves nothing anew."""
-        entries = self.content.get(slot.section, {})
-        if (own := entries.get(slot.name)) and own["spec"] == slot.spec:
+        entries = self.content.get(lock_key.section, {})
+        if (own := entries.get(lock_key.name)) and own["spec"] == lock_key.spec:
             return dict(own)
-        return next((dict(each) for each in entries.values() if each["spec"] == slot.spec), None)
+        return next(
+            (dict(each) for each in entries.values() if each["spec"] == lock_key.spec), None
+        )
 
-    def put(self, slot: Slot, entry: Entry) -> None:
-        self.content.setdefault(slot.section, {})[slot.name] = entry | {"spec": slot.spec}
+    def put(self, lock_key: LockKey, entry: Entry) -> None:
+        self.content.setdefault(lock_key.section, {})[lock_key.name] = entry | {
+            "spec": lock_key.spec
+        }
 
-    def keep(self, wanted: list[Slot]) -> None:
+    def keep(self, wanted: list[LockKey]) -> None:
         """Drop the entries that nothing asks for, and file the rest under today's names."""
-        kept = [(slot, entry) for slot in wanted if (entry := self.get(slot))]
+        kept = [(lock_key, entry) for lock_key in wanted if (entry := self.get(lock_key))]
         for section in SECTIONS:
             self.content.pop(section, None)
-        for slot, entry in kept:
-            self.put(slot, entry)
+        for lock_key, entry in kept:
+            self.put(lock_key, entry)
 
     def text(self) -> str:
         return json.dumps(self.content, indent=2, sort_keys=True) + "\n"

@@ -8,7 +8,7 @@ from kmatrix.store import digest
 Outcome = Literal["passed", "failed", "skipped"]
 
 FORMAT = 1
-LADDER = ("identity", "linkage", "imports", "compile", "contract", "kernels-cpu", "kernels-gpu")
+CHECKS = ("identity", "linkage", "imports", "compile", "contract", "kernels-cpu", "kernels-gpu")
 # A check is not run when one that it needs has failed: it could only repeat that failure.
 NEEDS = {
     "imports": ("identity", "linkage"),

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal
 
-from kmatrix.records.record import LADDER, NEEDS, Case, Outcome, Record
+from kmatrix.records.record import CHECKS, NEEDS, Case, Outcome, Record
 
 Status = Literal["failed", "unbuilt", "skipped", "cpu-verified", "gpu-verified"]
 _NO_RECORD = "not run yet, or changed since; `kmatrix build` runs it"
@@ -24,7 +24,7 @@ class Excuse:
 
 
 @dataclass(frozen=True)
-class Judged:
+class CheckResult:
     """One check's result once excuses are applied."""
 
     name: str
@@ -45,11 +45,11 @@ class Verdict:
     status: Status
     reason: str
     archs: Mapping[str, Status]
-    checks: tuple[Judged, ...]
+    checks: tuple[CheckResult, ...]
 
     @classmethod
     def without_image(cls, status: Status, reason: str, archs: Sequence[str]) -> "Verdict":
-        checks = tuple(Judged(name, "skipped", "there is no image") for name in LADDER)
+        checks = tuple(CheckResult(name, "skipped", "there is no image") for name in CHECKS)
         return cls(status, reason, dict.fromkeys(archs, status), checks)
 
     @property
@@ -84,9 +84,9 @@ def derive(
     excuses: Sequence[Excuse] = (),
 ) -> Verdict:
     """`found` gives each check's current record, or the reason why there is none."""
-    checks: dict[str, Judged] = {}
+    checks: dict[str, CheckResult] = {}
     blocked: dict[str, str] = {}
-    for name in LADDER:
+    for name in CHECKS:
         record = found.get(name)
         if name == "imports" and isinstance(record, Record):
             record = _with_engines_modules(record, found.get("contract"))
@@ -96,7 +96,7 @@ def derive(
             checks[name] = _judge(record, excuses)
         else:
             reason = record or (f"not run, because {cause} failed" if cause else _not_run(name))
-            checks[name] = Judged(name, "skipped", reason)
+            checks[name] = CheckResult(name, "skipped", reason)
         if checks[name].status == "failed":
             blocked.setdefault(name, name)
     per_arch = {arch: _arch_status(checks, arch, required) for arch in archs}
@@ -128,7 +128,7 @@ def _outcome(cases: Iterable[Case]) -> Outcome:
     return "passed" if "passed" in seen and not untried else "skipped"
 
 
-def _judge(record: Record, excuses: Sequence[Excuse]) -> Judged:
+def _judge(record: Record, excuses: Sequence[Excuse]) -> CheckResult:
     notes = list(record.notes)
     cases = list(record.cases)
     for excuse in (each for each in excuses if each.check == record.check):
@@ -144,7 +144,7 @@ def _judge(record: Record, excuses: Sequence[Excuse]) -> Judged:
     status = _outcome(cases)
     deciding = [case for case in cases if case.required and case.status == status]
     reason = "" if status == "passed" else _summary(deciding) or "no case ran"
-    return Judged(
+    return CheckResult(
         record.check,
         status,
         reason,
@@ -170,7 +170,7 @@ def _summary(cases: Sequence[Case]) -> str:
     return "\n".join(lines)
 
 
-def _arch_status(checks: Mapping[str, Judged], arch: str, required: Sequence[str]) -> Status:
+def _arch_status(checks: Mapping[str, CheckResult], arch: str, required: Sequence[str]) -> Status:
     if any(check.on(arch) == "failed" for check in checks.values()):
         return "failed"
     if any(checks[name].on(arch) != "passed" for name in required):
@@ -179,7 +179,9 @@ def _arch_status(checks: Mapping[str, Judged], arch: str, required: Sequence[str
     return "gpu-verified" if _outcome(on_device) == "passed" else "cpu-verified"
 
 
-def _reason(checks: Mapping[str, Judged], archs: Sequence[str], required: Sequence[str]) -> str:
+def _reason(
+    checks: Mapping[str, CheckResult], archs: Sequence[str], required: Sequence[str]
+) -> str:
     for check in checks.values():
         if check.status == "failed":
             return f"{check.name} failed: {check.reason}"

@@ -11,8 +11,8 @@ import requests
 from kmatrix.errors import DownError
 from kmatrix.registry import trust
 from kmatrix.registry.reference import HUB
-from kmatrix.registry.retry import PassingError, asked_wait
-from kmatrix.registry.wire import Body, NotTlsError, UntrustedError, Wire, chunks, origin
+from kmatrix.registry.retry import TransientError, asked_wait
+from kmatrix.registry.transport import Body, NotTlsError, Transport, UntrustedError, chunks, origin
 
 _REDIRECTS = 10
 
@@ -30,29 +30,29 @@ class Request:
 @dataclass(frozen=True)
 class Endpoint:
     url: str
-    wire: Wire
+    wire: Transport
     secrets: set[str] = field(default_factory=set, repr=False)  # to strike from what it says
 
     @classmethod
     def find(cls, host: str) -> tuple["Endpoint", str]:
         """HTTPS, unless that fails where Docker allows less. With it, the registry's challenge."""
         address = "registry-1.docker.io" if host == HUB else host
-        secure = cls(f"https://{address}", Wire(host))
+        secure = cls(f"https://{address}", Transport(host))
         plain = replace(secure, url=f"http://{address}")
         try:
             return secure, secure._ping()
         except UntrustedError:
             if not trust.is_listed_insecure(host):
                 raise
-            lesser = replace(secure, wire=Wire(host, verify=False))
+            lesser = replace(secure, wire=Transport(host, verify=False))
         except NotTlsError:
             if not _may_be_plain(host):
                 raise
             lesser = plain
-        except PassingError as error:
+        except TransientError as error:
             # A plain registry may hang up on TLS, or be on port 80 with 443 closed.
             if not error.answered and _may_be_plain(host):
-                with contextlib.suppress(PassingError, DownError):
+                with contextlib.suppress(TransientError, DownError):
                     return plain, plain._ping()
             raise
         return lesser, lesser._ping()
@@ -88,7 +88,7 @@ class Endpoint:
             if status in (408, 429) or (status >= 500 and status != 501):
                 wait = asked_wait(response.headers.get("Retry-After", ""))
                 said = f"{origin(url)[1]} answered {self.complaint(response)}"
-                raise PassingError(said, wait=wait, answered=True)
+                raise TransientError(said, wait=wait, answered=True)
             reads = request.method in ("GET", "HEAD")
             if not (target and status in ((301, 302, 303, 307, 308) if reads else (307, 308))):
                 return response
@@ -120,7 +120,7 @@ class Endpoint:
     def complaint(self, response: requests.Response) -> str:
         """Read an answer to its end: the status, and any errors in the API's form."""
         said = ""
-        with contextlib.suppress(DownError, PassingError, ValueError, LookupError, TypeError):
+        with contextlib.suppress(DownError, TransientError, ValueError, LookupError, TypeError):
             errors = json.loads(b"".join(chunks(response, 1 << 16)))["errors"]
             said = "; ".join(f"{each['code']}: {each['message']}" for each in errors)
         for secret in sorted(self.secrets.copy(), key=len, reverse=True):

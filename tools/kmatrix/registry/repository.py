@@ -24,8 +24,8 @@ from kmatrix.registry.manifest import (
 from kmatrix.registry.reference import DIGEST, TAG, Reference
 from kmatrix.registry.retry import retrying
 from kmatrix.registry.session import Session
+from kmatrix.registry.transport import chunks
 from kmatrix.registry.upload import ChunkLimit, Upload
-from kmatrix.registry.wire import chunks
 
 _ACCEPT = {"Accept": ", ".join(MANIFESTS)}
 _MANIFEST_BYTES = 4 << 20

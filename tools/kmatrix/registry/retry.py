@@ -18,7 +18,7 @@ FIRST_WAIT = 0.5
 LONGEST_WAIT = 60.0
 
 
-class PassingError(Exception):
+class TransientError(Exception):
     def __init__(
         self, message: str, *, tries: int | None = None, wait: float = 0, answered: bool = False
     ) -> None:
@@ -39,7 +39,7 @@ def retrying(work: Callable[[], _T]) -> _T:
     for done in itertools.count(1):
         try:
             return work()
-        except PassingError as fault:
+        except TransientError as fault:
             if fault.wait > LONGEST_WAIT:
                 raise DownError(
                     str(fault), hint=f"it asks for {fault.wait:.0f} s of rest"

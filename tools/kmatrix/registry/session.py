@@ -11,12 +11,12 @@ from urllib.parse import urlencode, urljoin
 import requests
 
 from kmatrix.errors import DeniedError, DownError
-from kmatrix.registry import logins
+from kmatrix.registry import credentials
 from kmatrix.registry.challenge import Challenge
+from kmatrix.registry.credentials import Credentials
 from kmatrix.registry.endpoint import Endpoint, Request
-from kmatrix.registry.logins import Login
 from kmatrix.registry.manifest import json_object
-from kmatrix.registry.wire import chunks, origin
+from kmatrix.registry.transport import chunks, origin
 
 _TOKEN_SECONDS = 60  # unless the realm says
 
@@ -27,7 +27,7 @@ class Session:
         self._guard = threading.RLock()
         self._endpoint: Endpoint | None = None
         self._challenge: Challenge | None = None
-        self._login: Login | None = None
+        self._login: Credentials | None = None
         self._whose = ""  # for messages; empty until the login is looked for
         self._authorization, self._good_until = "", 0.0
 
@@ -89,7 +89,7 @@ class Session:
         self.endpoint.secrets.add(token)
         return f"Bearer {token}"
 
-    def _token_request(self, challenge: Challenge, login: Login) -> Request:
+    def _token_request(self, challenge: Challenge, login: Credentials) -> Request:
         fields = [(key, each) for key, each in challenge.parameters.items() if key == "service"]
         if login.identity_token:
             fields += [("scope", " ".join(self._scopes)), ("client_id", "kmatrix")]
@@ -101,18 +101,18 @@ class Session:
         url = with_query(challenge.realm, fields + [("scope", each) for each in self._scopes])
         return Request("GET", url, authorization=login.basic and f"Basic {login.basic}")
 
-    def _find_login(self) -> Login:
+    def _find_login(self) -> Credentials:
         """With none to be had, we go on without: what is public can still be read."""
         if not self._whose:
             try:
-                self._login = logins.find(self._host)
+                self._login = credentials.find(self._host)
             except DeniedError as error:
                 self._whose = f"with no login, since {error.message}"
             else:
                 found = self._login
                 self._whose = f"to the login from {found.origin}" if found else "with no login"
                 self.endpoint.secrets.update(found.secrets if found else ())
-        return self._login or Login("")
+        return self._login or Credentials("")
 
     def _denied(self, response: requests.Response) -> DeniedError:
         said, by = self.endpoint.complaint(response), origin(response.url)[1]

@@ -13,7 +13,7 @@ import requests
 
 from kmatrix.daemon import Daemon
 from kmatrix.errors import MachineError
-from kmatrix.registry.logins import config_folder
+from kmatrix.registry.credentials import config_folder
 
 _BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 

@@ -15,9 +15,9 @@ from kmatrix.errors import DeniedError, DownError, MachineError
 from kmatrix.registry.endpoint import Request
 from kmatrix.registry.manifest import Descriptor
 from kmatrix.registry.reference import DIGEST, Reference
-from kmatrix.registry.retry import PassingError, retrying
+from kmatrix.registry.retry import TransientError, retrying
 from kmatrix.registry.session import Session, with_query
-from kmatrix.registry.wire import Body, FilePart
+from kmatrix.registry.transport import Body, FilePart
 
 # GHCR ends a request after 10 minutes, and a chunk of this size takes one minute at 280 kB/s.
 LARGEST_CHUNK = 16 << 20
@@ -103,7 +103,7 @@ class Upload:
                     self._send_next()
                 except _RefusedError as refusal:
                     self._recover(refusal)
-        except PassingError as fault:
+        except TransientError as fault:
             self._faults += 1
             # One fault may be chance. A second suggests that requests this long are being cut.
             if self._faults > 1 and not fault.wait:
@@ -171,7 +171,7 @@ class Upload:
                 self._is_stored = True
                 return
         # Not every registry answers this. Then we send the same chunk again, and it may refuse.
-        with suppress(_RefusedError, DeniedError, PassingError):
+        with suppress(_RefusedError, DeniedError, TransientError):
             response = self._ask(Request("GET", self._location))
             held = re.fullmatch(r"(?:bytes=)?0-(\d+)", response.headers.get("Range", ""))
             if held and self._offset <= int(held[1]) + 1 <= self._blob.size:
@@ -186,7 +186,7 @@ class Upload:
             return
         if refusal.status == 404 and self._chunks_taken > 1:  # the session has expired
             self._start_over()
-            raise PassingError(refusal.message, answered=True)
+            raise TransientError(refusal.message, answered=True)
         if refusal.status not in _TOO_LARGE or not self._halve_chunks():
             raise refusal
         self._limit.largest = self._chunk_size

@@ -1,66 +1,13 @@
 """Cells, for a terminal and as JSON."""
 
 import textwrap
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
-from typing import Any, TextIO
+from typing import TextIO
 
-from kmatrix.records import LADDER, CellResult, Judged
+from kmatrix.console.text import paint, plain, table
+from kmatrix.records import CHECKS, CellResult
+from kmatrix.records.documents import tolerated
 from kmatrix.report.kernels import measured
-from kmatrix.report.text import paint, plain, table
-
-_SHOWN_DATA = ("packages", "devices", "shares")
-
-
-def as_json(results: Sequence[CellResult]) -> dict[str, Any]:
-    return {"cells": [_cell(each) for each in results]}
-
-
-def _cell(result: CellResult) -> dict[str, Any]:
-    return {
-        "id": result.id,
-        "status": result.verdict.status,
-        "reason": result.verdict.reason,
-        "archs": dict(result.verdict.archs),
-        "platform": result.platform,
-        "toolchain": result.toolchain,
-        "bootstrapped": result.bootstrapped,
-        "fingerprint": result.fingerprint,
-        "tags": result.tags,
-        "wheel": str(result.wheel) if result.wheel else None,
-        "rebuilt": result.rebuilt,
-        "notes": result.notes,
-        "log": str(result.log) if result.log else None,
-        "shell": result.shell or None,
-        **result.about,
-        "checks": [
-            {
-                "name": check.name,
-                "status": check.status,
-                "reason": check.reason,
-                "seconds": check.seconds,
-                "notes": [*check.notes, *_tolerated(check)],
-                "cases": [asdict(c) for c in check.cases if c.required or c.status != "passed"],
-                **{key: check.data[key] for key in _SHOWN_DATA if key in check.data},
-            }
-            for check in result.verdict.checks
-        ],
-    }
-
-
-def _tolerated(check: Judged) -> Iterator[str]:
-    """What did not pass and decides nothing: skipped cases, and submodules by cause."""
-    if check.name != "imports":
-        skipped = (c for c in check.cases if c.status == "skipped" and c.reason not in check.reason)
-        if check.name != "identity":
-            yield from dict.fromkeys(f"{case.name} was skipped: {case.reason}" for case in skipped)
-        return
-    others = [case for case in check.cases if case.status != "passed" and not case.required]
-    for cause, count in sorted(Counter(case.cause or "broken" for case in others).items()):
-        names = [case.name for case in others if (case.cause or "broken") == cause]
-        shown = ", ".join(names[:3]) + (", ..." if count > 3 else "")
-        yield f"{count} of {len(check.cases)} did not load ({cause}): {shown}"
 
 
 def _archs(result: CellResult) -> str:
@@ -93,7 +40,7 @@ def summary(results: Sequence[CellResult], stream: TextIO) -> str:
     """What there is to say of each cell, and then the table."""
     parts = ["\n".join(lines) for each in results if len(lines := list(_details(each, stream))) > 1]
     ran = [
-        name for at, name in enumerate(LADDER) if any(r.verdict.checks[at].cases for r in results)
+        name for at, name in enumerate(CHECKS) if any(r.verdict.checks[at].cases for r in results)
     ]
     rows = [
         (
@@ -130,7 +77,7 @@ def _details(result: CellResult, stream: TextIO) -> Iterator[str]:
     yield from (item("note", note) for note in result.notes)
     checks_of: dict[str, list[str]] = {}
     for check in result.verdict.checks:
-        for note in (*check.notes, *_tolerated(check)):
+        for note in (*check.notes, *tolerated(check)):
             checks_of.setdefault(note, []).append(check.name)
     yield from (item("note", f"{', '.join(names)}: {note}") for note, names in checks_of.items())
     on_device = result.verdict.checks[-1]

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TextIO
 
+from kmatrix.console.text import counted, plain, table
 from kmatrix.records.comparison import Comparison
 from kmatrix.report.grid.markdown import code as escaped
-from kmatrix.report.text import counted, plain, table
 
 _MOST = 40  # rows of a section; the JSON has all
 

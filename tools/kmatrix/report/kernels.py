@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, TextIO
 
-from kmatrix.report.text import plain, table
+from kmatrix.console.text import plain, table
 
 _HEADER = ("kernel", "shape", "time", "spread", "rate", "first call", "sweep", "error")
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from kmatrix.errors import BuildError, InputError
 from kmatrix.host.process import Finished
 from kmatrix.sources import folder
-from kmatrix.sources.git import SUBMODULE, Repository, git_in, is_local
+from kmatrix.sources.git import SUBMODULE, GitRepository, git_in, is_local
 from kmatrix.sources.patches import is_held, write_log
 
 MAX_DEPTH = 8
@@ -17,7 +17,7 @@ _Entries = dict[str, tuple[str, str]]  # each path's mode and object
 
 
 def export(
-    repository: Repository,
+    repository: GitRepository,
     commit: str,
     reverts: Sequence[str],
     target: Path,
@@ -52,23 +52,23 @@ def export(
     return notes
 
 
-def _entries(repository: Repository, tree: str) -> _Entries:
+def _entries(repository: GitRepository, tree: str) -> _Entries:
     listed = os.fsdecode(repository.git("ls-tree", "-r", "-z", tree).stdout).split("\0")[:-1]
     rows = (each.partition("\t") for each in listed)
     return {path: (details[:6], details.rpartition(" ")[2]) for details, _, path in rows}
 
 
-def _read_tree(repository: Repository, env: dict[str, str], *arguments: str) -> None:
+def _read_tree(repository: GitRepository, env: dict[str, str], *arguments: str) -> None:
     if not (done := repository.git("read-tree", *arguments, env=env)).ok:
         raise repository.unreachable(done)
 
 
-def _last_export(repository: Repository) -> tuple[str, str]:
+def _last_export(repository: GitRepository) -> tuple[str, str]:
     return "checkouts", f"{repository.folder.name}.json"
 
 
 def _write_changes(
-    repository: Repository, tree: str, entries: _Entries, target: Path, env: dict[str, str]
+    repository: GitRepository, tree: str, entries: _Entries, target: Path, env: dict[str, str]
 ) -> bool:
     """Let git write what differs from the last export, and link the rest. False if it cannot."""
     old_tree, place = repository.store.read_json(*_last_export(repository)) or ("", "")
@@ -91,7 +91,7 @@ def _write_changes(
 
 
 def _revert(
-    repository: Repository, commit: str, reverts: Sequence[str], index: dict[str, str]
+    repository: GitRepository, commit: str, reverts: Sequence[str], index: dict[str, str]
 ) -> tuple[str, list[str]]:
     def apply(diff: bytes, *flags: str) -> Finished:
         return repository.git("apply", "--cached", *flags, env=index, stdin=diff)
@@ -132,7 +132,7 @@ def _submodules(tree: Path) -> dict[str, str]:
     }
 
 
-def _child_url(parent: Repository, url: str) -> str:
+def _child_url(parent: GitRepository, url: str) -> str:
     if url.startswith(("./", "../")):
         return relative_url(parent.url, url)
     # As in git: a remote repository must not make us read this machine's folders.

@@ -10,7 +10,7 @@ from typing import Any
 from kmatrix.errors import InputError, KmatrixError, UnreachableError
 from kmatrix.matrix.source import Entry, Source
 from kmatrix.sources import folder, patches, releases, vendored
-from kmatrix.sources.git import Repository, describe, git_in
+from kmatrix.sources.git import GitRepository, describe, git_in
 from kmatrix.store import Store, digest, file_digest
 
 
@@ -134,8 +134,8 @@ class Fetcher:
         notes = [f"the patch {name} is passed over: upstream already holds it" for name in names]
         return Tree(path, key, source.label, (*plain.notes, *notes))
 
-    def repository(self, source: Source) -> Repository:
-        return Repository(source.address, self.store, self.packages_only, source.where)
+    def repository(self, source: Source) -> GitRepository:
+        return GitRepository(source.address, self.store, self.packages_only, source.where)
 
     def _resolve_git(self, source: Source) -> Entry:
         repository = self.repository(source)

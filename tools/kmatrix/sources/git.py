@@ -114,7 +114,7 @@ def short_names(refs: Collection[str]) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Repository:
+class GitRepository:
     """Hold `locked()` while fetching into one."""
 
     url: str

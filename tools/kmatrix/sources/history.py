@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Literal
 
 from kmatrix.errors import InputError, UnreachableError, suggest
-from kmatrix.sources.git import OFFLINE, Repository, full_name, short_names
+from kmatrix.sources.git import OFFLINE, GitRepository, full_name, short_names
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,10 @@ class Commit:
 
 
 @dataclass(frozen=True)
-class History:
+class GitHistory:
     """As the remote was when it was first asked."""
 
-    repository: Repository
+    repository: GitRepository
 
     @cached_property
     def refs(self) -> dict[str, str]:

@@ -14,7 +14,8 @@ from urllib.request import getproxies, proxy_bypass
 import httpx2
 from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
-from unearth import Link, PackageFinder, collector
+from unearth import Link as Link  # exported, as the type of what this module returns
+from unearth import PackageFinder, collector
 from unearth.auth import MultiDomainBasicAuth
 from unearth.fetchers import PyPIClient
 

@@ -12,7 +12,7 @@ from kmatrix.matrix.source import Entry, Source, is_remote
 from kmatrix.store import Store, digest, file_digest
 
 if TYPE_CHECKING:
-    from unearth import Link
+    from kmatrix.sources.index import Link
 
 
 def resolve(source: Source, store: Store) -> Entry:

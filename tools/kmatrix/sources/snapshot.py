@@ -6,7 +6,7 @@ import posixpath
 from collections.abc import Collection, Iterable
 from functools import cached_property
 
-from kmatrix.sources.git import OFFLINE, SUBMODULE, Repository
+from kmatrix.sources.git import OFFLINE, SUBMODULE, GitRepository
 
 _EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 _FILES, _LINK = ("100644", "100755", "100664"), "120000"
@@ -44,7 +44,7 @@ def _kind(name: str) -> tuple[str, str]:
 class Snapshots:
     """Of one repository. A file that several commits share is read once."""
 
-    def __init__(self, repository: Repository) -> None:
+    def __init__(self, repository: GitRepository) -> None:
         self._repository = repository
         self.loaded: dict[str, bytes] = {}
         self._commit = _EMPTY_TREE

@@ -9,12 +9,12 @@ from typing import Any
 from kmatrix import contract
 from kmatrix.errors import InputError, KmatrixError, MachineError
 from kmatrix.host.log import Log
-from kmatrix.host.probe import Site
 from kmatrix.matrix.library import Library
+from kmatrix.probe_client.protocol import Environment
 from kmatrix.records import Case
 from kmatrix.store import Store
-from kmatrix.verify.answer import Answer
-from kmatrix.verify.questions import Engine
+from kmatrix.verify.probe_output import ProbeOutput
+from kmatrix.verify.requests import EngineSource
 
 ENGINES = ("vllm", "sglang")
 # The one-file probe has no C++ parser. It knows the extensions by what loaded, and their strings.
@@ -33,14 +33,14 @@ class _Subject:
 
 
 def check(
-    where: Site,
+    where: Environment,
     store: Store,
     recipe: Library,
-    engines: Sequence[Engine],
+    engines: Sequence[EngineSource],
     identity: dict[str, Any],
     imports: dict[str, Any],
     log: Log,
-) -> tuple[Answer, list[str]]:
+) -> tuple[ProbeOutput, list[str]]:
     """Return the findings, and the library's symbols that the deciding engines use.
 
     `identity` and `imports` are those checks' data. An unreachable served engine is raised.
@@ -48,9 +48,9 @@ def check(
     places, module = identity.get("places", {}), recipe.module
     inside = [name for name in ENGINES if name in places]
     if module not in places:
-        return Answer([Case(module, "skipped", "it is not installed")]), []
+        return ProbeOutput([Case(module, "skipped", "it is not installed")]), []
     if not engines and not inside:
-        return Answer([_NO_ENGINE]), []
+        return ProbeOutput([_NO_ENGINE]), []
     moved = [name for name in identity["moved"] if name in places and name not in inside]
     loaded = contract.Loaded(imports.get("names", {}), imports.get("enums", {}))
     cases: list[Case] = []
@@ -63,7 +63,7 @@ def check(
             for p in places.get(name, ())
         }
         where.copy_out(list(paths), site, lambda path, name: _is_read(name, paths[path]))
-        place = "in the image" if where.traits["disposable"] else "as installed"
+        place = "in the image" if where.probe_settings["disposable"] else "as installed"
         subjects = [_Subject(f"{n} {place}", contract.Folder(site / n), True, n) for n in inside]
         for subject in (*subjects, *_fetched(engines, cases)):
             for library in (module, *moved):
@@ -84,7 +84,7 @@ def check(
     if not any(case.required for case in cases):
         cases.append(_NO_ENGINE)
     notes = [case.reason for case in cases if case.cause == "summary"]
-    return Answer(cases, notes, {"modules": sorted(used)}), sorted(symbols)
+    return ProbeOutput(cases, notes, {"modules": sorted(used)}), sorted(symbols)
 
 
 def _is_read(name: str, is_engine: bool) -> bool:
@@ -95,7 +95,7 @@ def _is_read(name: str, is_engine: bool) -> bool:
     return extension or (name.endswith(_READ) and not any(part in name for part in _VENDORED))
 
 
-def _fetched(engines: Sequence[Engine], cases: list[Case]) -> Iterator[_Subject]:
+def _fetched(engines: Sequence[EngineSource], cases: list[Case]) -> Iterator[_Subject]:
     for engine in engines:
         try:
             tree = engine.fetch()

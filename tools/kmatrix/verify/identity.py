@@ -8,13 +8,13 @@ from packaging.utils import canonicalize_name
 
 from kmatrix.images.inventory import TRITONS, Inventory
 from kmatrix.records import Case
-from kmatrix.verify.answer import Answer
-from kmatrix.verify.subject import Subject
+from kmatrix.verify.probe_output import ProbeOutput
+from kmatrix.verify.target import CheckTarget
 
 _PROMISED = ("build", "torch", "triton")
 
 
-def judge(facts: dict[str, Any], subject: Subject) -> Answer:
+def judge(facts: dict[str, Any], subject: CheckTarget) -> ProbeOutput:
     now, build = Inventory(facts), facts["build"]
     before, after = build["base"], now.versions
     library = canonicalize_name(build["distribution"])
@@ -53,7 +53,7 @@ def judge(facts: dict[str, Any], subject: Subject) -> Answer:
         "places": places,
         "moved": sorted({module for name in moved for module in facts["modules"].get(name, ())}),
     }
-    return Answer(cases, notes, data)
+    return ProbeOutput(cases, notes, data)
 
 
 def _build(facts: dict[str, Any], module: str, fingerprint: str) -> str:

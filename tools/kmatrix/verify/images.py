@@ -5,14 +5,18 @@ from collections.abc import Sequence
 from kmatrix.daemon import Image
 from kmatrix.host.log import Activity
 from kmatrix.images.probe import Container
-from kmatrix.images.workshop import Workshop
-from kmatrix.verify.ladder import Ladder
-from kmatrix.verify.questions import Engine
-from kmatrix.verify.subject import Subject
+from kmatrix.images.stages import StageRunner
+from kmatrix.verify.requests import EngineSource
+from kmatrix.verify.runner import CheckRunner
+from kmatrix.verify.target import CheckTarget
 
 
-def ladder(
-    shop: Workshop, subject: Subject, image: Image, engines: Sequence[Engine], activity: Activity
-) -> Ladder:
-    site = Container(shop, image, ours=bool(subject.fingerprint))
-    return Ladder(site, subject, shop.config_digest(image), shop.store, engines, activity)
+def runner_for(
+    stages: StageRunner,
+    subject: CheckTarget,
+    image: Image,
+    engines: Sequence[EngineSource],
+    activity: Activity,
+) -> CheckRunner:
+    site = Container(stages, image, ours=bool(subject.fingerprint))
+    return CheckRunner(site, subject, stages.config_digest(image), stages.store, engines, activity)

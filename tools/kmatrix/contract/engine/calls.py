@@ -6,7 +6,7 @@ import re
 from kmatrix.contract.conditions import Cond, both
 from kmatrix.contract.engine import values as v
 from kmatrix.contract.engine.expressions import includes, only_text
-from kmatrix.contract.engine.program import DIRECT, Context
+from kmatrix.contract.engine.program import DIRECT, CallContext
 from kmatrix.contract.engine.reflection import Reflection
 from kmatrix.contract.engine.values import UNKNOWN, Arguments, Entry, Items, Ref, Text, Value
 from kmatrix.contract.model import Place
@@ -24,7 +24,7 @@ class Calls(Reflection):
     def on_Call(self, node: ast.Call) -> Value:
         function = node.func
         name = getattr(function, "attr", None) or getattr(function, "id", "")
-        self.out.calls[name].append(Context(self.when, self.catches))
+        self.out.calls[name].append(CallContext(self.when, self.catches))
         if self.catches:
             self.may_fail("other")
         if type(function) is ast.Subscript and dotted(function.value) and self.program.index:

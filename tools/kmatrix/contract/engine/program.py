@@ -43,7 +43,7 @@ class Catch:
         self.other_causes: set[str] = set()  # faults that may arise without the library
 
 
-class Context(NamedTuple):
+class CallContext(NamedTuple):
     when: Cond
     catches: tuple[Catch, ...]
 
@@ -56,8 +56,8 @@ class Walked:
         self.unresolved: list[Unresolved] = []
         self.asked: list[Unresolved] = []  # unresolved unless a caller has been followed in
         self.writes: dict[Cell, Value] = {}
-        self.calls: dict[str, list[Context]] = defaultdict(list)
-        self.imports: dict[str, list[Context]] = defaultdict(list)  # of the engine's modules
+        self.calls: dict[str, list[CallContext]] = defaultdict(list)
+        self.imports: dict[str, list[CallContext]] = defaultdict(list)  # of the engine's modules
         self.patched: dict[str, int] = {}  # library paths that the engine assigns to, and where
         self.mentioned: set[str] = set()  # library paths that were loaded by name
         self.forwards = False  # what it uses depends on its arguments

@@ -73,7 +73,7 @@ class Reflection(Expressions):
         cond: Cond,
         arguments: Arguments,
         inherited: tuple[str, ...] = (),
-        **traits: Any,
+        **probe_settings: Any,
     ) -> None:
         shape = Shape(
             tuple(entry.name for entry in arguments.positional),
@@ -84,7 +84,7 @@ class Reflection(Expressions):
             tuple(
                 n for n, entry in arguments.keywords.items() if entry.branch not in self.branches
             ),
-            **traits,
+            **probe_settings,
         )
         if site.file:
             self.record("call", ref, site, cond, shape)

@@ -7,7 +7,7 @@ from kmatrix.contract.conditions import Cond, both, either
 from kmatrix.contract.engine import values as v
 from kmatrix.contract.engine.expressions import only_text
 from kmatrix.contract.engine.flow import Flow
-from kmatrix.contract.engine.program import RESULT, Context, Program, Walked
+from kmatrix.contract.engine.program import RESULT, CallContext, Program, Walked
 from kmatrix.contract.engine.reflection import instances
 from kmatrix.contract.engine.values import UNKNOWN, Arguments, Defined, Entry, Items, Ref, Value
 from kmatrix.contract.layout import package_of
@@ -207,7 +207,7 @@ class Walker(Flow):
         """Of a module of the engine, or of a copy of the library that its build puts there."""
         library, files = self.program.library, self.program.files
         if (module := name if name in files else name.rpartition(".")[0]) in files:
-            self.out.imports[module].append(Context(self.when, self.catches))
+            self.out.imports[module].append(CallContext(self.when, self.catches))
         if library in name and (found := _VENDORED.match(name)) and found[2] == library:
             self.give_up(self.at(node), found[0], "it is the engine's own copy of the library")
 

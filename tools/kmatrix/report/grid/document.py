@@ -4,17 +4,17 @@ from dataclasses import asdict
 from typing import Any
 
 from kmatrix.records import CellResult
-from kmatrix.records.card import Card
-from kmatrix.report import cells
+from kmatrix.records.documents import as_json
+from kmatrix.records.summary import CellSummary
 from kmatrix.report.grid import details, speeds
 from kmatrix.report.grid.engines import Trial, trials
-from kmatrix.report.grid.sheet import Sheet, commit
+from kmatrix.report.grid.model import Grid, commit
 
 FORMAT = 1
 _OF_ONE_MACHINE = ("tags", "wheel", "rebuilt", "log", "shell")
 
 
-def render(sheet: Sheet) -> dict[str, Any]:
+def render(sheet: Grid) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "counts": sheet.counts,
@@ -35,10 +35,10 @@ def render(sheet: Sheet) -> dict[str, Any]:
     }
 
 
-def _cell(card: Card) -> dict[str, Any]:
+def _cell(card: CellSummary) -> dict[str, Any]:
     result = CellResult(card.cell, card.platform, card.toolchain, card.verdict, card.fingerprint)
     result.notes, result.bootstrapped = list(card.notes), card.bootstrapped
-    (listed,) = cells.as_json([result])["cells"]
+    (listed,) = as_json([result])["cells"]
     return {key: value for key, value in listed.items() if key not in _OF_ONE_MACHINE} | {
         "library": card.library,
         "pin": card.pin,

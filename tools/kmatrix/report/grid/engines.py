@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from kmatrix.console.text import counted
 from kmatrix.records import Case
-from kmatrix.records.card import Card, Engine, Fit
-from kmatrix.report.text import counted
+from kmatrix.records.summary import CellSummary, EngineCompatibility, EngineSummary
 
 State = Literal["fits", "breaks", "mixed", "unproven", "unused", "untested"]
 _PLACED = re.compile(r"(?P<file>[^\n]*?):(?P<line>\d{1,9}): (?P<message>.*)", re.DOTALL)
@@ -21,7 +21,7 @@ class Column:
     held: bool
 
     @classmethod
-    def of(cls, engine: Engine) -> "Column":
+    def of(cls, engine: EngineSummary) -> "Column":
         name = f"{engine.name} {engine.version}".strip() if engine.held else engine.name
         return cls(name, engine.held)
 
@@ -30,7 +30,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Finding:
+class FindingRow:
     kind: str
     symbol: str
     file: str
@@ -47,8 +47,8 @@ class Finding:
 class Trial:
     """One engine against one image."""
 
-    card: Card
-    fit: Fit
+    card: CellSummary
+    fit: EngineCompatibility
 
     @property
     def column(self) -> Column:
@@ -63,22 +63,22 @@ class Trial:
         return "fits" if self.card.verdict.verified else "unproven"
 
     @property
-    def findings(self) -> list[Finding]:
+    def findings(self) -> list[FindingRow]:
         return [self._finding(case) for case in self.fit.findings]
 
-    def _finding(self, case: Case) -> Finding:
+    def _finding(self, case: Case) -> FindingRow:
         engine = self.fit.engine
         excused = (engine.served or engine.held) and any(
             each.covers("contract", case) for each in self.card.excuses
         )
         said = case.reason.partition(", ")[2]
         if not (match := _PLACED.fullmatch(said)):
-            return Finding(case.cause, case.name, "", None, said, excused)
+            return FindingRow(case.cause, case.name, "", None, said, excused)
         place = match["file"], int(match["line"])
-        return Finding(case.cause, case.name, *place, match["message"], excused)
+        return FindingRow(case.cause, case.name, *place, match["message"], excused)
 
 
-def trials(card: Card) -> list[Trial]:
+def trials(card: CellSummary) -> list[Trial]:
     return [Trial(card, fit) for fit in card.fits]
 
 

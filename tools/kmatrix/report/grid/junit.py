@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from kmatrix.records import Judged, Outcome
-from kmatrix.records.card import BUILD_LOG, Card
+from kmatrix.records import CheckResult, Outcome
+from kmatrix.records.summary import BUILD_LOG, CellSummary
 from kmatrix.report.grid import details
-from kmatrix.report.grid.sheet import Sheet
+from kmatrix.report.grid.model import Grid
 from kmatrix.report.grid.wording import inert, line
 
 
-def render(sheet: Sheet) -> str:
+def render(sheet: Grid) -> str:
     root = Element("testsuites", name="kmatrix")
     root.extend([_suite(card) for card in sheet.cards])
     for element in (root, *root):
@@ -20,7 +20,7 @@ def render(sheet: Sheet) -> str:
     return '<?xml version="1.0" encoding="UTF-8"?>\n' + ElementTree.tostring(root, "unicode")
 
 
-def _suite(card: Card) -> Element:
+def _suite(card: CellSummary) -> Element:
     suite = Element("testsuite", name=line(card.cell))
     facts = {"library": card.library, "pin": card.pin, "base": card.base, "status": card.status}
     facts |= {"source": card.source, "fingerprint": card.fingerprint or ""}
@@ -42,14 +42,14 @@ def _suite(card: Card) -> Element:
     return suite
 
 
-def _build(card: Card) -> Judged:
+def _build(card: CellSummary) -> CheckResult:
     if card.image and not card.setback:
-        return Judged(BUILD_LOG, "passed")
+        return CheckResult(BUILD_LOG, "passed")
     status: Outcome = "failed" if card.status == "failed" else "skipped"
-    return Judged(BUILD_LOG, status, card.verdict.reason or "it has not been built")
+    return CheckResult(BUILD_LOG, status, card.verdict.reason or "it has not been built")
 
 
-def _every_failure(check: Judged) -> str:
+def _every_failure(check: CheckResult) -> str:
     failed = (case for case in check.cases if case.status == "failed" and case.required)
     lines = [f"{c.name}{f' on {c.arch}' if c.arch else ''}: {c.reason}" for c in failed]
     return "\n".join(lines) or check.reason

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from kmatrix.records.card import Card
+from kmatrix.console.text import counted
+from kmatrix.records.summary import CellSummary
 from kmatrix.report.grid import details
 from kmatrix.report.grid.engines import Match, trials
-from kmatrix.report.grid.sheet import Grid, Row, Sheet, revision
+from kmatrix.report.grid.model import Grid, LibraryGrid, Row, revision
 from kmatrix.report.grid.wording import inert, line
-from kmatrix.report.text import counted
 
 MAX_BYTES = 1_000_000  # GitHub drops a job summary above 1 MiB
 _FINDINGS = 10
@@ -27,7 +27,7 @@ _MARKS = {
 }
 
 
-def render(sheet: Sheet) -> str:
+def render(sheet: Grid) -> str:
     parts = ["# Compatibility", f"{sheet.summary}."]
     room, left_out = MAX_BYTES, 0
     for part in _sections(sheet):
@@ -41,7 +41,7 @@ def render(sheet: Sheet) -> str:
     return "\n\n".join(parts)
 
 
-def _sections(sheet: Sheet) -> Iterator[str]:
+def _sections(sheet: Grid) -> Iterator[str]:
     yield from ("\n\n".join(_grids(grid)) for grid in sheet.grids.values())
     for status, title in (("failed", "Failed"), ("skipped", "Skipped")):
         if cards := [card for card in sheet.cards if card.status == status]:
@@ -57,7 +57,7 @@ def _sections(sheet: Sheet) -> Iterator[str]:
             yield f"## {title}\n\n{_table(['cell', 'at', 'fits', 'pull'], rows)}"
 
 
-def _grids(grid: Grid) -> Iterator[str]:
+def _grids(grid: LibraryGrid) -> Iterator[str]:
     yield f"## {code(grid.library)}"
     bases = [code(name) + " (toolchain)" * card.toolchain for name, card in grid.bases.items()]
     rows = grid.rows.values()
@@ -80,7 +80,7 @@ def _marked(word: str) -> str:
     return f"{_MARKS[word]} " + (f"**{word}**" if word in ("failed", "breaks") else word)
 
 
-def _status(card: Card | None) -> str:
+def _status(card: CellSummary | None) -> str:
     if not card:
         return ""
     archs = details.differing_archs(card).items()
@@ -91,7 +91,7 @@ def _match(match: Match | None) -> str:
     return f"{_marked(match.state)} {code(match.remark)}".strip() if match else ""
 
 
-def _trouble(card: Card) -> Iterator[str]:
+def _trouble(card: CellSummary) -> Iterator[str]:
     yield f"### {code(card.cell)}"
     yield _block(card.verdict.reason)
     found = [(trial, each) for trial in trials(card) for each in trial.findings]

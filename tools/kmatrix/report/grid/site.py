@@ -12,12 +12,12 @@ from urllib.parse import quote
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from kmatrix.records.card import Card
+from kmatrix.console.text import counted, duration
+from kmatrix.records.summary import CellSummary
 from kmatrix.report.grid import details, speeds
 from kmatrix.report.grid.engines import trials
-from kmatrix.report.grid.sheet import Sheet, commit, revision
+from kmatrix.report.grid.model import Grid, commit, revision
 from kmatrix.report.grid.wording import inert, line
-from kmatrix.report.text import counted, duration
 
 INDEX = "index.html"
 CELLS = "cells"
@@ -25,7 +25,7 @@ SIGNATURE = '<meta name="generator" content="kmatrix report">'
 _TEMPLATES = Path(__file__).with_name("templates")
 
 
-def pages(sheet: Sheet) -> Iterator[tuple[str, str]]:
+def pages(sheet: Grid) -> Iterator[tuple[str, str]]:
     """Each page's path and text. The index is last, so that it never links to a missing page."""
     templates = _environment()
     for card in (*sheet.cards, *sheet.earlier):
@@ -33,7 +33,7 @@ def pages(sheet: Sheet) -> Iterator[tuple[str, str]]:
     yield INDEX, templates.get_template(INDEX).render(sheet=sheet)
 
 
-def _path(card: Card) -> str:
+def _path(card: CellSummary) -> str:
     which = f"~{(card.image or '')[-12:]}" if card.superseded else ""
     return f"{CELLS}/{quote(card.cell + which, safe='')}.html"
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BaseModel, Field, ValidationError
 
 from kmatrix.records import ON_DEVICE, Record
-from kmatrix.records.card import Card
+from kmatrix.records.summary import CellSummary
 
 _Measured = Annotated[float, Field(ge=0, lt=1e15)]
 _Model = TypeVar("_Model", bound=BaseModel)
@@ -69,7 +69,7 @@ class Device:
         return [Plot(unit, [each for each in self.speeds if each.unit == unit]) for unit in units]
 
 
-def devices(card: Card) -> list[Device]:
+def devices(card: CellSummary) -> list[Device]:
     """Those with figures. Another machine wrote them, so one that makes no sense is left out."""
     record = card.found.get(ON_DEVICE)
     found = []

@@ -5,17 +5,17 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from typing import TextIO
 
-from kmatrix.records.card import Card
+from kmatrix.console.text import paint, table
+from kmatrix.records.summary import CellSummary
 from kmatrix.report.grid import details, speeds
 from kmatrix.report.grid.engines import trials
-from kmatrix.report.grid.sheet import Grid, Sheet, revision
+from kmatrix.report.grid.model import Grid, LibraryGrid, revision
 from kmatrix.report.grid.wording import inert, line
-from kmatrix.report.text import paint, table
 
 _FINDINGS = 5
 
 
-def render(sheet: Sheet, stream: TextIO, *, verbose: bool = False) -> str:
+def render(sheet: Grid, stream: TextIO, *, verbose: bool = False) -> str:
     """With `verbose`, each cell's checks, findings, versions and speeds follow the grids."""
     parts = [part for grid in sheet.grids.values() for part in _grids(grid, stream)]
     for card in sheet.cards:
@@ -32,7 +32,7 @@ def render(sheet: Sheet, stream: TextIO, *, verbose: bool = False) -> str:
     return "\n\n".join([*parts, sheet.summary])
 
 
-def _grids(grid: Grid, stream: TextIO) -> Iterator[str]:
+def _grids(grid: LibraryGrid, stream: TextIO) -> Iterator[str]:
     bases = [name + " (toolchain)" * card.toolchain for name, card in grid.bases.items()]
     rows = [
         (pin, *(row.cards[base].status if base in row.cards else "-" for base in grid.bases))
@@ -64,14 +64,14 @@ def _item(label: str, text: str) -> str:
     return f"{label + ':':<13}" + text.replace("\n", "\n" + " " * 13)
 
 
-def _about(card: Card, verbose: bool) -> Iterator[str]:
+def _about(card: CellSummary, verbose: bool) -> Iterator[str]:
     if card.verdict.reason:
         yield _item("cause", card.verdict.reason)
     if verbose or details.differing_archs(card):
         yield _item("archs", ", ".join(" ".join(each) for each in card.verdict.archs.items()))
 
 
-def _in_full(card: Card) -> Iterator[str]:
+def _in_full(card: CellSummary) -> Iterator[str]:
     yield _item("source", card.source)
     if card.versions:
         yield _item("versions", ", ".join(" ".join(each) for each in card.versions.items()))

@@ -2,7 +2,7 @@
 
 import re
 
-from kmatrix.report.text import plain
+from kmatrix.console.text import plain
 
 _TITLE_OR_LINK = re.compile(r"\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)")
 # These reorder or break a line, or cannot be written as UTF-8 or XML.

@@ -1,0 +1,18 @@
+import pytest
+
+from kmatrix.bisect.cell import Failure
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "alike"),
+    [
+        ("3 of 64 differ, most by 1.5e-3", "12 of 64 differ, most by nan", True),
+        ("/tmp/a1/k.cu(3): error: no x | 1 error", "/tmp/zz/k.cu(9): error: no x", True),
+        ("scale(21) is 43, not 42", "NameError: name 'x' is not defined", False),
+        ("No module named 'a'", "No module named 'b'", False),
+    ],
+)
+def test_a_failure_is_the_same_whatever_its_numbers_and_not_whatever_its_words(one, other, alike):
+    failure = Failure("compile", "kernel", "gfx942", one)
+    assert failure.is_like(Failure("compile", "kernel", "gfx942", other)) == alike
+    assert not failure.is_like(Failure("compile", "kernel", "gfx950", other))

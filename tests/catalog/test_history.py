@@ -1,0 +1,66 @@
+"""Which cards the catalogue keeps, where tags go, and when a published cell is settled."""
+
+from dataclasses import replace
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kmatrix.build.reuse import unanswered
+from kmatrix.catalog.history import HistoryEntry, PublishHistory
+from kmatrix.host.gpus import Gpu
+from kmatrix.records.summary import CellSummary, read_record
+from tests.support.publishing import Built
+
+
+def _subsets(*names):
+    return st.sets(st.sampled_from(names)).map(sorted).map(tuple)
+
+
+@st.composite
+def histories(draw):
+    lines = []
+    for number in range(draw(st.integers(1, 12))):
+        image, verified = draw(st.sampled_from("uvwxyz")), draw(st.booleans())
+        broken = not verified and draw(st.booleans())
+        facts = draw(st.tuples(_subsets("gfx942", "gfx950"), _subsets("e", "f"), _subsets("alias")))
+        cell = draw(st.sampled_from("ab"))
+        lines.append(
+            HistoryEntry(f"{number:02}", "", cell, image, image, image, verified, broken, *facts)
+        )
+    return PublishHistory.of(draw(st.permutations(lines)))
+
+
+@given(histories(), st.sampled_from([None, *"uvwxyz"]), st.booleans())
+def test_a_tag_only_moves_to_a_good_image_and_then_rests(history, now, allow_less):
+    def on_gpu(manifest):
+        return {arch for each in history.good if each.manifest == manifest for arch in each.on_gpu}
+
+    for tag, cell in history.moving.items():
+        target = history.place(tag, now, allow_less=allow_less).manifest
+        if target != now:
+            assert (cell, target, True) in {(e.cell, e.manifest, e.verified) for e in history.lines}
+            assert allow_less or on_gpu(now) <= on_gpu(target)
+        assert history.place(tag, target, allow_less=allow_less).manifest == target
+
+
+@given(histories())
+def test_no_engine_loses_its_last_good_image(history):
+    kept = history.kept({})
+    assert set(history.current.values()) <= set(kept) <= {*history.good, *history.current.values()}
+    for line in history.good:
+        for engine in line.engines:
+            later = (e for e in kept if e.cell == line.cell and e.created >= line.created)
+            assert any(engine in each.engines and each.verified for each in later)
+    assert len(kept) <= len(history.current) * 4
+
+
+def test_what_is_left_to_run_in_a_published_image():
+    built, h100 = Built("a"), Gpu("cuda", "H100", "sm_90", "580")
+    card = CellSummary.from_json(built.card())
+    assert unanswered(card, []) == unanswered(card, [replace(h100, arch="sm_100")]) == []
+    assert unanswered(replace(card, records=card.records[:2]), []) == ["contract"]
+    assert unanswered(card, [h100]) == ["kernels-gpu"]
+    tried = card.with_records([*card.records, read_record(built.on_gpu())])
+    assert unanswered(tried, [h100]) == []
+    assert unanswered(tried, [replace(h100, driver="590")]) == ["kernels-gpu"]
+    assert unanswered(CellSummary.from_json(Built("a", failing="identity").card()), [h100]) == []

@@ -1,0 +1,1 @@
+"""Resolve the lock, build and verify cells, and reuse published work."""

@@ -1,0 +1,1 @@
+"""The layout of a repository that kmatrix has published to."""

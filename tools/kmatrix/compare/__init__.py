@@ -1,0 +1,1 @@
+"""Compare two cells, images, Pythons or saved results."""

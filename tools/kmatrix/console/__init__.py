@@ -1,0 +1,1 @@
+"""Text and progress for a terminal."""

@@ -1,0 +1,1 @@
+"""Upload images and records to a registry, or export them as files."""

@@ -1,0 +1,35 @@
+"""What is checked: a cell, or a library that was found in an image or on this host."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from kmatrix.matrix.library import Library, Shape
+from kmatrix.records import Excuse
+
+if TYPE_CHECKING:
+    from kmatrix.matrix.cells import Cell
+
+
+@dataclass(frozen=True)
+class CheckTarget:
+    library: Library
+    archs: tuple[str, ...]
+    toolchain: bool = False
+    fingerprint: str | None = None  # None: not our build, so there is no promise to hold it to
+    serves: bool = False
+    excuses: tuple[Excuse, ...] = ()
+    vendored: str | None = None  # the folder of an engine's own copy, where none is installed
+    only: tuple[Shape, ...] = ()  # in place of the recipe's kernels and shapes
+    warm: tuple[Shape, ...] = ()  # in place of the kernel tests: these must compile nothing
+
+    @classmethod
+    def of(cls, cell: "Cell", fingerprint: str | None = None) -> "CheckTarget":
+        base, pin = cell.base, cell.pin
+        excuses = tuple(Excuse(each.check, each.case, each.reason) for each in pin.excuses)
+        return cls(
+            cell.recipe.library, base.archs, base.toolchain, fingerprint, bool(pin.serves), excuses
+        )
+
+    @property
+    def required(self) -> list[str]:
+        return [*self.library.spec["required"], *(["contract"] if self.serves else [])]

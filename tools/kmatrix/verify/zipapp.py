@@ -1,0 +1,65 @@
+"""`verify --here` as one file, for a pod with no network: a zip that Python 3.10 or later runs."""
+
+import io
+import json
+import zipfile
+from collections.abc import Iterator, Sequence
+from importlib.metadata import distribution
+from pathlib import Path
+
+from kmatrix.matrix.known_libraries import READ_AHEAD
+from kmatrix.matrix.library import Library
+from kmatrix.resources import DOCKER, list_files
+from kmatrix.store import write_atomic
+
+# Unpacked first, because the probe and the recipes are read as files.
+_MAIN = """\
+import ast, datetime, hashlib, os, shutil, sys, tempfile, zipfile
+
+if sys.version_info < (3, 10):
+    print("error: this needs Python 3.10 or later", file=sys.stderr)
+    sys.exit(3)
+if sys.version_info < (3, 11):
+    datetime.UTC = datetime.timezone.utc
+    ast.TryStar = type("TryStar", (ast.stmt,), {})
+    hashlib.file_digest = lambda file, name: hashlib.new(name, file.read())
+# A pod may have no home to write in. The logs of a failure are kept.
+store = None
+if not os.environ.get("KMATRIX_CACHE"):
+    store = os.environ["KMATRIX_CACHE"] = tempfile.mkdtemp(prefix="kmatrix-")
+with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(sys.path[0]) as archive:
+    archive.extractall(folder)
+    sys.path[0] = folder
+    from kmatrix.cli.one_file import main
+
+    status = main(f"python3 {sys.argv[0]}", sys.argv[1:])
+if store and not (status and os.listdir(store)):
+    shutil.rmtree(store, ignore_errors=True)
+sys.exit(status)
+"""
+
+
+def write(path: Path, libraries: Sequence[Library]) -> None:
+    file = io.BytesIO()
+    file.write(b"#!/usr/bin/env python3\n")
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("__main__.py", _MAIN)
+        specs = {each.name: each.spec for each in libraries}
+        archive.writestr(f"kmatrix/_docker/{READ_AHEAD}", json.dumps(specs))
+        for name, source in _members(libraries):
+            archive.writestr(name, source.read_bytes())
+    write_atomic(path, file.getvalue())
+    if path.is_file():
+        path.chmod(0o755)
+
+
+def _members(libraries: Sequence[Library]) -> Iterator[tuple[str, Path]]:
+    folders = {"kmatrix": Path(__file__).parents[1], "kmatrix/_docker/probe": DOCKER / "probe"}
+    folders |= {f"kmatrix/_docker/libraries/{each.name}": each.folder for each in libraries}
+    for prefix, folder in folders.items():
+        for name, path in list_files(folder).items():
+            if name != "recipe.yaml" and not name.startswith(("_docker/", "_starter/")):
+                yield f"{prefix}/{name}", path
+    for file in distribution("packaging").files or ():  # with its metadata, for its licence
+        if file.suffix != ".pyc" and ".." not in file.parts:
+            yield file.as_posix(), Path(str(file.locate()))
