@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kmatrix.project import summaries
-from kmatrix.records import Case, Excuse
+from kmatrix.records import Case, ExcuseRule
 from kmatrix.records.summary import CellSummary, EngineSummary, read_record
 from tests.support.publishing import Built
 
@@ -42,7 +42,7 @@ def test_an_engine_in_the_image_and_an_excused_finding():
     card = replace(CARD, records=(identity, imports, contract))
     assert card.fits[0].engine == EngineSummary("vllm", "vllm", "0.35.0", held=True)
     assert [fit.status for fit in card.fits] == ["failed", "skipped", "skipped"]
-    excused = replace(card, excuses=(Excuse("contract", "tiny.*", "unused"),))
+    excused = replace(card, excuses=(ExcuseRule("contract", "tiny.*", "unused"),))
     assert (excused.status, excused.fits[0].status) == ("cpu-verified", "passed")
 
 

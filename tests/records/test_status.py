@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kmatrix.records import CHECKS, Case, Excuse, Record, derive
+from kmatrix.records import CHECKS, Case, ExcuseRule, Record, derive
 from kmatrix.verify.result_store import ResultStore
 
 ARCHS = ("gfx942", "gfx950")
@@ -47,7 +47,7 @@ def test_a_module_that_a_served_engine_uses_must_load():
     assert status(imports, record("contract", PASSED)).status == "cpu-verified"
     contract = record("contract", PASSED, data={"modules": ["lib.extra"]})
     assert status(imports, contract).reason == "imports failed: lib.extra: broken"
-    assert status(imports, contract, excuses=[Excuse("imports", "lib.*", "why")]).verified
+    assert status(imports, contract, excuses=[ExcuseRule("imports", "lib.*", "why")]).verified
 
 
 def test_a_core_module_that_needs_a_gpu_verifies_nothing_but_an_engines_may():
@@ -59,7 +59,7 @@ def test_a_core_module_that_needs_a_gpu_verifies_nothing_but_an_engines_may():
 
 def test_excusing_every_case_verifies_nothing():
     imports = record("imports", Case("lib", "failed"))
-    assert status(imports, excuses=[Excuse("imports", "*", "why")]).status == "skipped"
+    assert status(imports, excuses=[ExcuseRule("imports", "*", "why")]).status == "skipped"
 
 
 _CASES = st.builds(

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kmatrix.records import Case, Excuse
+from kmatrix.records import Case, ExcuseRule
 from kmatrix.report.grid import details, speeds
 from kmatrix.report.grid.engines import Column, trials
 from kmatrix.report.grid.model import Grid, revision
@@ -12,7 +12,7 @@ from tests.report.samples import SPEEDS, card, every_state, finding, summary, wi
 
 BREAKS = {"contract": [finding("vllm-0.9"), summary("vllm-0.9")]}
 NO_KERNEL = {"compile": [Case("gemm", "failed", "no")]}
-EXCUSED = (Excuse("contract", "tiny.*", "known"),)
+EXCUSED = (ExcuseRule("contract", "tiny.*", "known"),)
 
 
 @pytest.mark.parametrize(

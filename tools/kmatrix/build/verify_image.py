@@ -11,7 +11,7 @@ from kmatrix.images.labels import FINGERPRINT
 from kmatrix.images.probe import Container
 from kmatrix.images.stages import StageRunner
 from kmatrix.matrix.cells import Cell
-from kmatrix.matrix.library import Library
+from kmatrix.matrix.library import PortableRecipe
 from kmatrix.project.project import OfflineResolver
 from kmatrix.records import CellResult
 from kmatrix.store import digest
@@ -53,7 +53,7 @@ class AnyImage:
         return cls(stages, name, image, watcher, known)
 
     def find(
-        self, libraries: Sequence[Library], request: DiscoveryOptions
+        self, libraries: Sequence[PortableRecipe], request: DiscoveryOptions
     ) -> list[InstalledLibrary]:
         labels = self.image.labels
         ours = [e for e in request.among(libraries) if e.name == labels.get("kmatrix.library")]

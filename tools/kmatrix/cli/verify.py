@@ -11,7 +11,7 @@ from kmatrix.errors import InputError
 from kmatrix.records.documents import as_json
 
 if TYPE_CHECKING:
-    from kmatrix.matrix.library import Library
+    from kmatrix.matrix.library import PortableRecipe
     from kmatrix.records import CellResult
     from kmatrix.verify.discovery import DiscoveryOptions
 
@@ -95,7 +95,7 @@ def _refuse_mixtures(args: argparse.Namespace) -> None:
 def _here(
     args: argparse.Namespace,
     context: CommandContext,
-    known: Sequence["Library"],
+    known: Sequence["PortableRecipe"],
     request: "DiscoveryOptions",
 ) -> int:
     from kmatrix.console.steps import Steps
@@ -116,7 +116,7 @@ def _here(
 def _image(
     args: argparse.Namespace,
     context: CommandContext,
-    known: Sequence["Library"],
+    known: Sequence["PortableRecipe"],
     request: "DiscoveryOptions",
 ) -> int:
     from kmatrix.build.verify_image import AnyImage

@@ -17,7 +17,7 @@ _SECONDS = {"compile": 900.0, "kernels-cpu": 300.0, "kernels-gpu": 300.0}
 
 
 @dataclass(frozen=True)
-class Library:
+class PortableRecipe:
     name: str
     folder: Path
     files: dict[str, str]  # each one's hash

@@ -10,7 +10,7 @@ from pydantic import PositiveFloat, model_validator
 from kmatrix.errors import InputError
 from kmatrix.matrix import values as v
 from kmatrix.matrix.document import Document
-from kmatrix.matrix.library import Library
+from kmatrix.matrix.library import PortableRecipe
 from kmatrix.matrix.schema import Check, Platform, Version
 from kmatrix.resources import DOCKER, hash_files
 
@@ -82,8 +82,8 @@ class Recipe:
         return [self.spec.module, *self.spec.owns]
 
     @cached_property
-    def library(self) -> Library:
-        return Library(self.name, self.folder, self.files, self.spec.model_dump(mode="json"))
+    def library(self) -> PortableRecipe:
+        return PortableRecipe(self.name, self.folder, self.files, self.spec.model_dump(mode="json"))
 
 
 def recipe_folders(beside: Path) -> dict[str, Path]:

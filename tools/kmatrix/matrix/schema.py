@@ -129,7 +129,7 @@ class Origin(v.Model):
         return self
 
 
-class DeclaredExcuse(v.Model):
+class Excuse(v.Model):
     check: Check
     case: v.Line = _key("The failing case's name, or a glob.")
     reason: v.Text
@@ -157,7 +157,7 @@ class Pin(Origin, defer_build=False):
     serves: v.Many[v.Line] = _key("The engines that this pin must work with.", ())
     follow: v.Line | None = _key("What `bump` tries: a branch, or a glob of tags.", None)
     warm: Warm | None = _key("Compiled kernels to ship in a top layer.", None)
-    excuses: v.Many[DeclaredExcuse] = _key("Known failures that do not fail the cell.", ())
+    excuses: v.Many[Excuse] = _key("Known failures that do not fail the cell.", ())
 
     @model_validator(mode="after")
     def _vendored_in_a_wheel(self) -> Self:
@@ -173,7 +173,7 @@ class Pin(Origin, defer_build=False):
         return [] if isinstance(self.prebuild, bool) else sorted(set(self.prebuild))
 
 
-class LibraryPins(v.Model):
+class Library(v.Model):
     git: v.Location | None = _key("The repository of pins that name none.", None)
     pins: dict[v.Name, Pin]
 
@@ -191,7 +191,7 @@ class MatrixFile(v.Model):
     aliases: dict[v.Name, v.Line] = _key("More tags to publish, each with its cell's name.", {})
     default: v.Many[v.Line] = _key("The cells built when none is named; all if absent.", ())
     bases: dict[v.Name, Base]
-    libraries: dict[v.Name, LibraryPins] = _key("By the name of their recipe.")
+    libraries: dict[v.Name, Library] = _key("By the name of their recipe.")
     engines: dict[v.Name, Origin] = {}
     exclude: v.Many[Exclusion] = ()
 

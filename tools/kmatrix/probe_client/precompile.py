@@ -6,14 +6,14 @@ from pathlib import Path
 from kmatrix.errors import BuildError, InputError, UnreachableError
 from kmatrix.host.gpus import Gpu
 from kmatrix.host.log import Log
-from kmatrix.matrix.library import Library, Shape, cases_file
+from kmatrix.matrix.library import PortableRecipe, Shape, cases_file
 from kmatrix.probe_client import protocol
 
 
 def fill(
     folder: Path,
     site: protocol.Environment,
-    library: Library,
+    library: PortableRecipe,
     shapes: Sequence[Shape],
     gpu: Gpu,
     log: Log,

@@ -10,7 +10,7 @@ from kmatrix.errors import KmatrixError
 from kmatrix.matrix.cells import Cell, Matrix
 from kmatrix.matrix.source import Source, without_credentials
 from kmatrix.project.project import NotLocked, OfflineResolver
-from kmatrix.records import Excuse, Record
+from kmatrix.records import ExcuseRule, Record
 from kmatrix.records.summary import (
     BUILD_LOG,
     CellSummary,
@@ -152,7 +152,7 @@ def _declared(matrix: Matrix, cell: Cell) -> CellSummary:
         aliases=tuple(sorted(tag for tag, name in matrix.file.aliases.items() if name == cell.id)),
         engines=tuple(_engine(name, each, cell) for name, each in matrix.engines.items()),
         required=(*cell.recipe.spec.required, *(["contract"] if pin.serves else [])),
-        excuses=tuple(Excuse(each.check, each.case, each.reason) for each in pin.excuses),
+        excuses=tuple(ExcuseRule(each.check, each.case, each.reason) for each in pin.excuses),
         created=now(),
     )
 

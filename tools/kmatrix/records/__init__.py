@@ -5,7 +5,7 @@ from kmatrix.records.record import CHECKS, NEEDS, Case, Outcome, Record
 from kmatrix.records.status import (
     CellResult,
     CheckResult,
-    Excuse,
+    ExcuseRule,
     Status,
     Verdict,
     derive,
@@ -19,7 +19,7 @@ __all__ = [
     "Case",
     "CellResult",
     "CheckResult",
-    "Excuse",
+    "ExcuseRule",
     "Outcome",
     "Record",
     "Status",

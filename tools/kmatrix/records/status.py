@@ -14,7 +14,7 @@ _WORST_FIRST: tuple[Status, ...] = ("failed", "unbuilt", "skipped", "cpu-verifie
 
 
 @dataclass(frozen=True)
-class Excuse:
+class ExcuseRule:
     check: str
     case: str  # a glob
     reason: str
@@ -81,7 +81,7 @@ def derive(
     found: Mapping[str, Record | str],
     archs: Sequence[str],
     required: Sequence[str],
-    excuses: Sequence[Excuse] = (),
+    excuses: Sequence[ExcuseRule] = (),
 ) -> Verdict:
     """`found` gives each check's current record, or the reason why there is none."""
     checks: dict[str, CheckResult] = {}
@@ -128,7 +128,7 @@ def _outcome(cases: Iterable[Case]) -> Outcome:
     return "passed" if "passed" in seen and not untried else "skipped"
 
 
-def _judge(record: Record, excuses: Sequence[Excuse]) -> CheckResult:
+def _judge(record: Record, excuses: Sequence[ExcuseRule]) -> CheckResult:
     notes = list(record.notes)
     cases = list(record.cases)
     for excuse in (each for each in excuses if each.check == record.check):

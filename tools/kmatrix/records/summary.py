@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from kmatrix.records.devices import ON_DEVICE, on_devices
 from kmatrix.records.record import CHECKS, Case, Outcome, Record
-from kmatrix.records.status import Excuse, Status, Verdict, derive
+from kmatrix.records.status import ExcuseRule, Status, Verdict, derive
 
 FORMAT = 1
 BUILD_LOG = "build"
@@ -78,7 +78,7 @@ class CellSummary:
 
     engines: tuple[EngineSummary, ...] = ()  # the matrix's; `fits` adds those in the image
     required: tuple[str, ...] = ()
-    excuses: tuple[Excuse, ...] = ()
+    excuses: tuple[ExcuseRule, ...] = ()
     asked: dict[str, CheckKey] = field(default_factory=dict)
     records: tuple[Record, ...] = ()
     logs: dict[str, str] = field(default_factory=dict)  # failures' ends, by check or BUILD_LOG

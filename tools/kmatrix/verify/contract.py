@@ -9,7 +9,7 @@ from typing import Any
 from kmatrix import contract
 from kmatrix.errors import InputError, KmatrixError, MachineError
 from kmatrix.host.log import Log
-from kmatrix.matrix.library import Library
+from kmatrix.matrix.library import PortableRecipe
 from kmatrix.probe_client.protocol import Environment
 from kmatrix.records import Case
 from kmatrix.store import Store
@@ -35,7 +35,7 @@ class _Subject:
 def check(
     where: Environment,
     store: Store,
-    recipe: Library,
+    recipe: PortableRecipe,
     engines: Sequence[EngineSource],
     identity: dict[str, Any],
     imports: dict[str, Any],

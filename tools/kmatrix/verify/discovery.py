@@ -6,7 +6,7 @@ from typing import Any
 
 from kmatrix.errors import BuildError, InputError, UnreachableError, suggest
 from kmatrix.host.log import Log
-from kmatrix.matrix.library import ARCHS, Library, Shape, is_arch
+from kmatrix.matrix.library import ARCHS, PortableRecipe, Shape, is_arch
 from kmatrix.probe_client import protocol
 from kmatrix.verify.target import CheckTarget
 
@@ -21,7 +21,7 @@ class DiscoveryOptions:
     only: tuple[Shape, ...] = ()
     warm: tuple[Shape, ...] = ()
 
-    def among(self, known: Sequence[Library]) -> list[Library]:
+    def among(self, known: Sequence[PortableRecipe]) -> list[PortableRecipe]:
         chosen = [each for each in known if self.library in (None, each.name)]
         if not chosen:
             hint = suggest(str(self.library), (each.name for each in known))
@@ -48,7 +48,7 @@ class InstalledLibrary:
 def discover(
     site: protocol.Environment,
     place: str,
-    known: Sequence[Library],
+    known: Sequence[PortableRecipe],
     request: DiscoveryOptions,
     log: Log,
 ) -> list[InstalledLibrary]:
@@ -67,7 +67,10 @@ def discover(
 
 
 def _found(
-    site: protocol.Environment, library: Library, facts: dict[str, Any], request: DiscoveryOptions
+    site: protocol.Environment,
+    library: PortableRecipe,
+    facts: dict[str, Any],
+    request: DiscoveryOptions,
 ) -> Iterator[InstalledLibrary]:
     copies = facts["libraries"][library.module]
     installed, vendored = copies["installed"], copies["vendored"]
@@ -87,7 +90,7 @@ def _found(
     yield InstalledLibrary(request.applied(subject), notes)
 
 
-def _gpu_archs(site: protocol.Environment, library: Library) -> list[str]:
+def _gpu_archs(site: protocol.Environment, library: PortableRecipe) -> list[str]:
     try:
         return [gpu.target for gpu in site.gpus() if gpu.platform == library.platform]
     except UnreachableError:

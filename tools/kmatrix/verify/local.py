@@ -9,7 +9,7 @@ from pathlib import Path
 from kmatrix.errors import InputError
 from kmatrix.host import gpus
 from kmatrix.host.log import Activity, ProgressReporter
-from kmatrix.matrix.library import Library
+from kmatrix.matrix.library import PortableRecipe
 from kmatrix.probe_client import precompile
 from kmatrix.probe_client.python import Python
 from kmatrix.records import CellResult, Verdict
@@ -33,7 +33,7 @@ class Here:
     watcher: ProgressReporter
 
     def find(
-        self, libraries: Sequence[Library], request: DiscoveryOptions
+        self, libraries: Sequence[PortableRecipe], request: DiscoveryOptions
     ) -> list[InstalledLibrary]:
         path = self.site.store.folder("logs") / f"survey-{self._name()}.log"
         with Activity("here", self.watcher).logged("looking for libraries", path) as log:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from kmatrix.matrix.library import Library, Shape
-from kmatrix.records import Excuse
+from kmatrix.matrix.library import PortableRecipe, Shape
+from kmatrix.records import ExcuseRule
 
 if TYPE_CHECKING:
     from kmatrix.matrix.cells import Cell
@@ -12,12 +12,12 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class CheckTarget:
-    library: Library
+    library: PortableRecipe
     archs: tuple[str, ...]
     toolchain: bool = False
     fingerprint: str | None = None  # None: not our build, so there is no promise to hold it to
     serves: bool = False
-    excuses: tuple[Excuse, ...] = ()
+    excuses: tuple[ExcuseRule, ...] = ()
     vendored: str | None = None  # the folder of an engine's own copy, where none is installed
     only: tuple[Shape, ...] = ()  # in place of the recipe's kernels and shapes
     warm: tuple[Shape, ...] = ()  # in place of the kernel tests: these must compile nothing
@@ -25,7 +25,7 @@ class CheckTarget:
     @classmethod
     def of(cls, cell: "Cell", fingerprint: str | None = None) -> "CheckTarget":
         base, pin = cell.base, cell.pin
-        excuses = tuple(Excuse(each.check, each.case, each.reason) for each in pin.excuses)
+        excuses = tuple(ExcuseRule(each.check, each.case, each.reason) for each in pin.excuses)
         return cls(
             cell.recipe.library, base.archs, base.toolchain, fingerprint, bool(pin.serves), excuses
         )

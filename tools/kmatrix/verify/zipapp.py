@@ -8,7 +8,7 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 from kmatrix.matrix.known_libraries import READ_AHEAD
-from kmatrix.matrix.library import Library
+from kmatrix.matrix.library import PortableRecipe
 from kmatrix.resources import DOCKER, list_files
 from kmatrix.store import write_atomic
 
@@ -39,7 +39,7 @@ sys.exit(status)
 """
 
 
-def write(path: Path, libraries: Sequence[Library]) -> None:
+def write(path: Path, libraries: Sequence[PortableRecipe]) -> None:
     file = io.BytesIO()
     file.write(b"#!/usr/bin/env python3\n")
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
@@ -53,7 +53,7 @@ def write(path: Path, libraries: Sequence[Library]) -> None:
         path.chmod(0o755)
 
 
-def _members(libraries: Sequence[Library]) -> Iterator[tuple[str, Path]]:
+def _members(libraries: Sequence[PortableRecipe]) -> Iterator[tuple[str, Path]]:
     folders = {"kmatrix": Path(__file__).parents[1], "kmatrix/_docker/probe": DOCKER / "probe"}
     folders |= {f"kmatrix/_docker/libraries/{each.name}": each.folder for each in libraries}
     for prefix, folder in folders.items():
