@@ -76,7 +76,9 @@ def run(args: argparse.Namespace, context: CommandContext) -> int:
             args.sbom,
             args.sign,
             args.rebuild_catalogue,
-            strays=() if args.exports or args.bases_only or args.rebuild_catalogue else strays,
+            extra_record_cells=()
+            if args.exports or args.bases_only or args.rebuild_catalogue
+            else strays,
         )
         done = run.publish(repository, items, context.store, progress, how)
     context.show(_summary(done, context, dry_run=args.dry_run), _document(done, args.dry_run))

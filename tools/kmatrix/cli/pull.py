@@ -48,7 +48,7 @@ def run(args: argparse.Namespace, context: CommandContext) -> int:
     if not (found or args.gpu or args.platform or args.library or args.cell):
         raise fetch.no_gpu(cards)
 
-    choice = fetch.settle(repository, cards, wish)
+    choice = fetch.choose_available(repository, cards, wish)
     print(explain.text(choice, wish, context.stream), file=context.stream, flush=True)
     document: dict[str, Any] = {"repository": repository.name, **explain.as_json(choice, wish)}
     if not choice.best:

@@ -33,7 +33,7 @@ class Options:
     sbom: bool = False
     sign: str | None = None  # cosign's key
     rebuild_catalogue: bool = False
-    strays: Sequence[str] = ()  # globs: the cells whose images' records the store is searched for
+    extra_record_cells: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def publish(
         uploader = Uploader(
             remote, store, watcher, survey.history, options.sbom, signer, options.allow_older
         )
-        strays = list(_send_strays(uploader, store, options.strays))
+        strays = list(_send_strays(uploader, store, options.extra_record_cells))
         results = [(item, _send(uploader, item)) for item in items]
     cells = _joined([sent for item, sent in results if item.card], strays)
     touched = [sent for sent in cells if not sent.exit_status and sent.status != "unbuilt"]

@@ -38,7 +38,9 @@ def check_selection(cards: Sequence[CellSummary], wish: PullRequirements, reposi
         raise InputError(message, hint=hint)
 
 
-def settle(repository: Repository, cards: Sequence[CellSummary], wish: PullRequirements) -> Choice:
+def choose_available(
+    repository: Repository, cards: Sequence[CellSummary], wish: PullRequirements
+) -> Choice:
     """The best image that is still there, and is the one that the records speak of."""
     gone: list[str] = []
     while best := (choice := choose(cards, wish, gone)).best:
