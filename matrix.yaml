@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=matrix.schema.json
-# A cell is a pin on a base, named LIBRARY-PIN-BASE. docs/matrix.md describes every key.
+# A cell is a pin on a base, named LIBRARY-PIN-BASE. docs/reference/matrix.md has every key.
 version: 1
 
 # For each platform: Debian cells, which need only package mirrors, and one vendor cell.

@@ -1,4 +1,6 @@
-"""Each of our speed targets beside its baseline, in one run. docs/speed.md has the figures.
+"""Each of our speed targets beside its baseline, in one run.
+
+docs/project/benchmarks.md has the figures.
 
 Exits 1 if a target is missed. `quiet`, `aiter` and `deepgemm` need Docker, and take minutes.
 """

@@ -7,7 +7,7 @@
     python bench/gpu.py itself SITE       against itself, ten times
     python bench/gpu.py warm SITE
 
-Exits 1 if a target is missed. docs/gpu.md has the figures.
+Exits 1 if a target is missed. docs/project/benchmarks.md has the figures.
 """
 
 import argparse

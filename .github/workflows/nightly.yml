@@ -1,5 +1,5 @@
 # Jobs that run upstream's code can only read. They hand their work on as artifacts, to jobs that
-# can write and that run none of it. docs/workflows.md has the settings.
+# can write and that run none of it. docs/how-to/github-actions.md has the settings.
 name: Nightly
 
 on:

@@ -37,7 +37,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add = parser.add_argument_group("with --format github").add_argument
     add("--for", dest="per", choices=("cells", "bases", "gpus", "pins"), help="default: cells")
-    add("--runners", metavar="'KIND=LABEL ...'", help="your runners; see docs/workflows.md")
+    add(
+        "--runners",
+        metavar="'KIND=LABEL ...'",
+        help="your runners; see docs/how-to/github-actions.md",
+    )
     add("--fitting", action="store_true", help="leave out the cells that no runner holds")
 
 

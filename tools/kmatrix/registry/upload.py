@@ -1,7 +1,7 @@
 """Blob uploads: in chunks that resume after a fault, or in one request if a registry takes none.
 
 Registries differ, and only a smallest chunk size is ever announced, so the rest is learned from
-their refusals. docs/publishing.md lists what the hosted ones are reported to accept.
+their refusals. docs/reference/registries.md lists what the hosted ones are reported to accept.
 """
 
 import re
