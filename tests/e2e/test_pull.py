@@ -12,7 +12,7 @@ import pytest
 from kmatrix.catalog import catalogue
 from kmatrix.registry import Manifest, Repository
 from kmatrix.registry.manifest import OCI_MANIFEST
-from tests.support import docker, offers
+from tests.support import docker, sample_cards
 from tests.support.publishing import write_catalogue
 
 NO_DAEMON = {"DOCKER_HOST": "unix:///nonexistent/docker.sock"}
@@ -35,7 +35,7 @@ def nvidia_smi(workspace, listing):
 
 @pytest.fixture
 def repository(user, secure):
-    """The catalogue of tests/support/offers.py, over images that have a config and no layer."""
+    """The catalogue of sample_cards.py, over images that have a config and no layer."""
     repository = Repository.open(f"{secure.address}/{uuid.uuid4().hex}", push=True)
 
     def published(cell, *arguments, **facts):
@@ -43,9 +43,11 @@ def repository(user, secure):
         config = repository.put_blob(raw, "application/vnd.oci.image.config.v1+json")
         value = {"schemaVersion": 2, "mediaType": OCI_MANIFEST, "config": config.to_json()}
         there = repository.put_manifest(Manifest.from_json(value | {"layers": []}), cell)
-        return offers.card(cell, *arguments, image=config.digest, manifest=there.digest, **facts)
+        return sample_cards.card(
+            cell, *arguments, image=config.digest, manifest=there.digest, **facts
+        )
 
-    write_catalogue(repository, offers.remote(published))
+    write_catalogue(repository, sample_cards.remote(published))
     user.env |= NO_DAEMON
     return repository
 

@@ -12,7 +12,7 @@ from kmatrix.pull.choice import PullRequirements, choose
 from kmatrix.pull.engines import WantedEngine
 from kmatrix.pull.target import Target, named_gpu
 from kmatrix.records.summary import EngineSummary, NoImageReason
-from tests.support.offers import NEEDS_13_2, OLD_VLLM, VLLM, card, remote
+from tests.support.sample_cards import NEEDS_13_2, OLD_VLLM, VLLM, card, remote
 
 SHELF = remote()
 

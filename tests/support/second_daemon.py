@@ -1,4 +1,4 @@
-"""`python -m tests.support.apart COMMAND...` runs it with a daemon and a store of its own."""
+"""Run the command in the arguments with a Docker daemon and a store of its own."""
 
 import os
 import subprocess
