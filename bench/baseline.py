@@ -34,10 +34,12 @@ class ByHand:
     folder: Path  # each pin's files are in context/PIN
 
     def tag(self, pin: str) -> str:
-        return f"kmatrix-bench:{self.cell.recipe.name}-{pin}"
+        return f"kmatrix-bench:{self.cell.libraries[0].recipe.name}-{pin}"
 
     def build(self, pin: str) -> float:
-        file = Path(__file__).with_name("by_hand") / f"{self.cell.recipe.name}.Dockerfile"
+        file = (
+            Path(__file__).with_name("by_hand") / f"{self.cell.libraries[0].recipe.name}.Dockerfile"
+        )
         command = [docker_command(), "build", f"--file={file}", f"--tag={self.tag(pin)}"]
         command += [f"--build-arg=BASE={self.base}", f"--build-arg=PIN={pin}", "--network=none"]
         env = os.environ | {"DOCKER_BUILDKIT": "1"}
@@ -51,7 +53,7 @@ class ByHand:
     def _run(self, pin: str, question: CheckRequest) -> float:
         if not (mounted := self.folder / "mounted").exists():
             shutil.copytree(DOCKER / "probe", mounted / "probe")
-            shutil.copytree(self.cell.recipe.folder, mounted / "recipe")
+            shutil.copytree(self.cell.libraries[0].recipe.folder, mounted / "recipe")
         job = question.job | {"jobs": os.cpu_count(), "workdir": "", "ours": False, "engines": []}
         (mounted / "job.json").write_text(json.dumps(job))
         command = [docker_command(), "run", "--rm", "-i", "--network=none"]

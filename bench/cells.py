@@ -84,7 +84,7 @@ class Trial:
 
     def files(self) -> set[str]:
         cell = self.by_hand.cell
-        patterns = [*cell.recipe.modules, f"*{self.library}-*.dist-info"]
+        patterns = [*cell.libraries[0].recipe.modules, f"*{self.library}-*.dist-info"]
         said = docker(
             "run", "--rm", "--network=none", cell.tag(), "python3", "-c", _FILES, *patterns
         )
@@ -110,7 +110,9 @@ class Trial:
         for _ in range(2):
             self.pin(self.repo.commit({edited: "+\n\ndef added_by_a_bump(x):\n    return x"}))
             seconds.append(self.ours()[1])
-            shutil.copytree(self.by_hand.cell.recipe.folder, own_recipe, dirs_exist_ok=True)
+            shutil.copytree(
+                self.by_hand.cell.libraries[0].recipe.folder, own_recipe, dirs_exist_ok=True
+            )
             (own_recipe / "checks" / "audit.py").unlink()
         shutil.rmtree(own_recipe)
         return slower("a bump's verdict with the audits", seconds[1], seconds[0], 1.6)

@@ -47,7 +47,10 @@ def test_a_matrix_and_a_lock_of_format_1_open_whole(tmp_path, store):
     project = Project.open(tmp_path / "matrix.yaml", store)
     (cell,) = project.matrix.cells
     plan = OfflineResolver(project).plan(cell)
-    assert (plan.root.identity, plan.source["commit"]) == ("sha256:" + "d" * 64, "a" * 40)
-    assert (plan.base_packages, plan.pin_packages) == (("torch==2.11.0",), ("extra==1",))
+    assert (plan.root.identity, plan.libraries[0].entry["commit"]) == (
+        "sha256:" + "d" * 64,
+        "a" * 40,
+    )
+    assert (plan.base_packages, plan.libraries[0].packages) == (("torch==2.11.0",), ("extra==1",))
     project.lock.keep(lock_keys(project.matrix, cell))
     assert json.loads(project.lock.text()) == LOCK_1

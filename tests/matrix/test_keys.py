@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from kmatrix.images.origin import Root
-from kmatrix.images.resolved import ResolvedCell
+from kmatrix.images.resolved import ResolvedCell, ResolvedLibrary
 from kmatrix.resources import DOCKER
 from tests.support.workspace import write_files
 
@@ -11,8 +11,9 @@ KEYS = ("base_key", "wheel_key", "fingerprint")
 
 
 def keys(matrix, root="sha256:0", commit="0" * 40, packages=()):
-    plan = ResolvedCell(matrix.cells[0], Root("registry", root), {"commit": commit}, packages, ())
-    return [getattr(plan, key) for key in KEYS]
+    library = ResolvedLibrary(matrix.cells[0].libraries[0], {"commit": commit}, ())
+    plan = ResolvedCell(matrix.cells[0], Root("registry", root), packages, (library,))
+    return [plan.base_key, *plan.wheel_keys, plan.fingerprint]
 
 
 def changed(before, after):

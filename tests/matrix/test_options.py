@@ -19,7 +19,9 @@ PYPI = "deep-gemm==1.0"
     ],
 )
 def test_prebuild_is_a_switch_or_a_list(read, text, value):
-    assert read("0123456}", f"0123456, prebuild: {text}}}").cells[0].pin.prebuild == value
+    assert (
+        read("0123456}", f"0123456, prebuild: {text}}}").cells[0].libraries[0].pin.prebuild == value
+    )
 
 
 @pytest.mark.parametrize(
@@ -48,4 +50,7 @@ def test_a_mistake_is_named_with_its_line(read, old, new, cause):
 def test_a_trial_stays_vendored_only_in_another_release_of_the_same_carrier(read, trial, vendored):
     matrix = read(PYPI, "my-host==1, vendored: host.copies.deep_gemm")
     (cell,) = Selection(trials=[f"c={trial}"]).apply(matrix)
-    assert (cell.source.vendored, cell.source.format) == (vendored, "wheel" if vendored else "")
+    assert (cell.libraries[0].source.vendored, cell.libraries[0].source.format) == (
+        vendored,
+        "wheel" if vendored else "",
+    )

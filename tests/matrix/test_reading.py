@@ -39,22 +39,22 @@ def test_a_pin_is_crossed_with_the_bases_of_its_platform(read):
 
 @pytest.mark.parametrize("text", ["0123456", "1234e56", "1234567", "0000000"])
 def test_a_sha_stays_as_typed(read, text):
-    assert read("0123456", text).cells[0].source.commit == text
+    assert read("0123456", text).cells[0].libraries[0].source.commit == text
 
 
 def test_names_and_values_stay_as_typed(read):
     cell = read(
         "a: {commit: 0123456}", "3.10: {ref: 1.20, env: {A: 3.10, B: no, C: ~, D: , E: 0x1F}}"
     ).cells[0]
-    assert (cell.id, cell.source.ref) == ("aiter-3.10-one", "1.20")
-    assert cell.pin.env == {"A": "3.10", "B": "no", "C": "~", "D": "", "E": "0x1F"}
+    assert (cell.id, cell.libraries[0].source.ref) == ("aiter-3.10-one", "1.20")
+    assert cell.libraries[0].pin.env == {"A": "3.10", "B": "no", "C": "~", "D": "", "E": "0x1F"}
 
 
 @pytest.mark.parametrize(
     "text", ["ABCDEF1", PAGE, f"{PAGE}?diff=split#r1", "https://h/o/r/pull/1/commits/abcdef1 "]
 )
 def test_a_commit_as_people_paste_it(read, text):
-    assert read("0123456", f'"{text}"').cells[0].source.commit == "abcdef1"
+    assert read("0123456", f'"{text}"').cells[0].libraries[0].source.commit == "abcdef1"
 
 
 @pytest.mark.parametrize(

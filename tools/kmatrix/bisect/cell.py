@@ -11,7 +11,7 @@ from kmatrix.bisect.run import NothingToFind, Tracked
 from kmatrix.bisect.trials import Trials
 from kmatrix.build.run import BuildRun
 from kmatrix.errors import InputError, MachineError, UnreachableError
-from kmatrix.matrix.cells import Cell
+from kmatrix.matrix.cells import Cell, PinnedLibrary
 from kmatrix.records import CHECKS, CellResult
 
 BUILD = "build"
@@ -84,7 +84,15 @@ def _blocked(result: CellResult, check: str) -> str:
 
 
 class CellTest:
-    def __init__(self, trail: VersionRange, trials: Trials, cell: Cell, only: str = "*") -> None:
+    def __init__(
+        self,
+        trail: VersionRange,
+        trials: Trials,
+        library: PinnedLibrary,
+        cell: Cell,
+        only: str = "*",
+    ) -> None:
+        self._library = library
         self._trail, self._trials, self._cell, self._only = trail, trials, cell, only
         self._upto = CHECKS[0]
         self._tracked: list[Failure] = []
@@ -109,7 +117,7 @@ class CellTest:
                     raise NothingToFind(message, hint="choose another --good")
                 self._tracked = [each for each in new if each.check == new[0].check]
                 self._expected = failing + old
-                key = [good.fingerprint, bad.fingerprint, self._upto, self._cell.recipe.files]
+                key = [good.fingerprint, bad.fingerprint, self._upto, self._library.recipe.files]
                 sites = [[*each.site, *sorted(gist(each.reason))] for each in self._tracked]
                 return Tracked(tuple(map(str, self._tracked)), [*key, sites])
             if _blocked(bad, BUILD):
@@ -149,7 +157,7 @@ class CellTest:
             raise NothingToFind(f"{short(point)} cannot be tested: {error}") from error
 
     def _climb(self, point: str) -> CellResult:
-        cell = self._trials.cell(self._cell, self._trail.version(point))
+        cell = self._trials.cell(self._cell, self._library, self._trail.version(point))
         result = BuildRun(self._trials, upto=self._upto).build_cell(cell)
         verdict = result.verdict
         if result.exit_status == InputError.exit_status:

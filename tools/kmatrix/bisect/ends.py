@@ -5,7 +5,7 @@ from pathlib import Path
 
 from kmatrix.bisect.ranges import Commits
 from kmatrix.errors import InputError, suggest
-from kmatrix.matrix.cells import Cell, Matrix
+from kmatrix.matrix.cells import Cell, Matrix, PinnedLibrary, libraries_of
 from kmatrix.matrix.source import Source
 from kmatrix.sources import Fetcher
 from kmatrix.sources.history import GitHistory
@@ -16,13 +16,20 @@ def commits(fetcher: Fetcher, source: Source, good: str, bad: str) -> Commits:
     return Commits(fetcher, source, history, (history.find(good).commit, history.find(bad).commit))
 
 
-def of_cell(matrix: Matrix, library: str, cell: Cell) -> Source:
-    """The cell's repository with its reverts and patches; the library's, if its pin names none."""
-    if library not in (cell.recipe.name, cell.source_name):
-        raise InputError(f"{cell.id} is a cell of {cell.recipe.name}, not of {library}")
-    if cell.source.kind == "git":
-        return cell.source
-    return replace(_of_library(matrix, cell.recipe.name), patches=cell.source.patches)
+def library_in(cell: Cell, name: str) -> PinnedLibrary:
+    """Return the cell's library that LIBRARY or LIBRARY/PIN names."""
+    for library in cell.libraries:
+        if name in (library.recipe.name, library.source_name):
+            return library
+    names = " and ".join(library.recipe.name for library in cell.libraries)
+    raise InputError(f"{cell.id} is a cell of {names}, not of {name}")
+
+
+def of_pin(matrix: Matrix, pinned: PinnedLibrary) -> Source:
+    """The pin's repository with its reverts and patches; the library's, if the pin names none."""
+    if pinned.source.kind == "git":
+        return pinned.source
+    return replace(_of_library(matrix, pinned.recipe.name), patches=pinned.source.patches)
 
 
 def of_name(path: Path, library: str) -> tuple[Source, str | None]:
@@ -31,16 +38,16 @@ def of_name(path: Path, library: str) -> tuple[Source, str | None]:
         return Source.parse(library), None
     is_clone = (Path(library) / ".git").exists()
     matrix = None if is_clone and not path.exists() else Matrix.read(path)
-    cells = matrix.cells if matrix else ()
-    if cell := next((c for c in cells if library in (c.recipe.name, c.source_name)), None):
+    pins = libraries_of(matrix.cells if matrix else ())
+    if pinned := next((p for p in pins if library in (p.recipe.name, p.source_name)), None):
         assert matrix
-        source = of_cell(matrix, library, cell) if "/" in library else _of_library(matrix, library)
-        return source, cell.recipe.spec.module
+        source = of_pin(matrix, pinned) if "/" in library else _of_library(matrix, library)
+        return source, pinned.recipe.spec.module
     if matrix and library in matrix.file.libraries:
         return _of_library(matrix, library), None
     if is_clone:
         return Source("git", library, Path.cwd(), library), None
-    names = {name for cell in cells for name in (cell.recipe.name, cell.source_name)}
+    names = {name for pinned in pins for name in (pinned.recipe.name, pinned.source_name)}
     raise InputError(f"{path} has no library {library!r}", hint=suggest(library, names))
 
 

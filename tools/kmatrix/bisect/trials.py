@@ -9,7 +9,7 @@ from kmatrix.build.resolver import Resolver
 from kmatrix.daemon import Daemon
 from kmatrix.host.log import ProgressReporter
 from kmatrix.images.stages import StageRunner
-from kmatrix.matrix.cells import Cell
+from kmatrix.matrix.cells import Cell, PinnedLibrary
 from kmatrix.matrix.source import Entry, Source
 from kmatrix.project.project import Project
 
@@ -42,10 +42,10 @@ class Trials(Resolver):
         super().__init__(project, _Steps(watcher), "trial", stages=stages, emulate=emulate)
         self._entries: dict[Source, Entry] = {}
 
-    def cell(self, cell: Cell, version: Version) -> Cell:
+    def cell(self, cell: Cell, library: PinnedLibrary, version: Version) -> Cell:
         source = replace(version.source, commit=version.commit or "")
         self._entries[source] = version.entry
-        return replace(cell, source=source, trial=True)
+        return cell.with_library(replace(library, source=source, trial=True))
 
     def source(self, name: str, source: Source, *, trial: bool = False) -> Entry:
         return self._entries[source] if trial else super().source(name, source)

@@ -38,7 +38,7 @@ def bake(project: Project, cells: Sequence[Cell], watcher: ProgressReporter) -> 
     names = target_names([cell.id for cell in cells])
     for cell in cells:
         try:
-            if cell.pin.warm:
+            if any(library.pin.warm for library in cell.libraries):
                 raise UnreachableError("its warm layer is made on a GPU, by `kmatrix build`")
             target = _escaped(_target(resolver, resolver.plan(cell)))
             chosen = f'${{KMATRIX_NETWORK == "" ? "{target["network"]}" : KMATRIX_NETWORK}}'
@@ -89,7 +89,9 @@ def _target(resolver: Resolver, plan: ResolvedCell) -> dict[str, Any]:
     folder.mkdir(mode=0o700)  # the secret has the mirrors' passwords
     isolate, has_bridge = resolver.once("traits", partial(_daemon_traits, resolver))
     base = cell.base
-    fetches = cell.pin.pip or (not start.is_finished and (base.apt or base.pip or base.commands))
+    fetches = any(library.pin.pip for library in cell.libraries) or (
+        not start.is_finished and (base.apt or base.pip or base.commands)
+    )
     context = folder / "context"
     labels = bake_context.write(
         plan, start, resolver.project.fetcher, activity, context, isolate=isolate

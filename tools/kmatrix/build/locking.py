@@ -7,7 +7,7 @@ from functools import partial
 from kmatrix.build.resolver import Resolver
 from kmatrix.errors import KmatrixError, UnreachableError
 from kmatrix.images import origin
-from kmatrix.matrix.cells import Cell
+from kmatrix.matrix.cells import Cell, libraries_of
 from kmatrix.matrix.lock import Lock, LockKey, lock_keys
 from kmatrix.matrix.source import Source, is_remote
 from kmatrix.sources import source_key
@@ -26,7 +26,7 @@ class LockReport:
 
 def _sources(resolver: Resolver, cells: Sequence[Cell]) -> dict[str, Source]:
     engines = resolver.project.matrix.engines
-    return {c.source_name: c.source for c in cells} | {
+    return {library.source_name: library.source for library in libraries_of(cells)} | {
         f"engines/{n}": s for n, s in engines.items()
     }
 
@@ -51,7 +51,9 @@ def fill(resolver: Resolver, cells: Sequence[Cell]) -> LockReport:
         resolver.watcher.done(cell.id)
     _drop_stale(resolver)
     known = (
-        c.source.is_local_file or lock.get(LockKey.source(c.source_name, c.source)) for c in cells
+        library.source.is_local_file
+        or lock.get(LockKey.source(library.source_name, library.source))
+        for library in libraries_of(cells)
     )
     report.stuck = bool(report.skipped) and not any(known)
     report.changed = list(map(str, resolver.written))
@@ -63,8 +65,9 @@ def _work(resolver: Resolver, cells: Sequence[Cell]) -> Iterator[Callable[[], ob
     def base(cell: Cell) -> None:
         root = resolver.root(cell)
         packages = resolver.base_packages(cell, root) if cell.base.pip else ()
-        if cell.pin.pip:
-            resolver.pin_packages(cell, root, packages)
+        for library in cell.libraries:
+            if library.pin.pip:
+                resolver.pin_packages(cell, library, root, packages)
 
     def source(name: str, declared: Source) -> None:
         source_key(declared, resolver.source(name, declared))  # which reads its patches too

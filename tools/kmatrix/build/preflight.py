@@ -38,10 +38,7 @@ def choose_parallelism(daemon: Daemon, cells: Sequence[Cell], asked: int | None)
     memory = int(daemon.info["MemTotal"])
     if daemon.data_folder:
         memory = min(memory, available_memory() or memory)
-    needs = [
-        c.recipe.spec.memory.prebuild if c.pin.prebuild else c.recipe.spec.memory.build
-        for c in cells
-    ]
+    needs = [max(library.memory for library in cell.libraries) for cell in cells]
     return divide(int(daemon.info["NCPU"]), memory, [int(need * GB) for need in needs], asked)
 
 
@@ -122,7 +119,7 @@ def _downloads(
         yield f"apt: {' '.join(base.apt)}", _EXTENSION // 2
     if base.pip and not has_base:
         yield f"pip: {' '.join(base.pip)}", _EXTENSION // 2
-    sources = {cell.source_name: cell.source}
+    sources = {library.source_name: library.source for library in cell.libraries}
     sources |= {f"engines/{name}": each for name, each in known.project.matrix.engines.items()}
     for name, source in sources.items():
         with contextlib.suppress(KmatrixError):

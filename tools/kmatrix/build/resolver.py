@@ -14,7 +14,7 @@ from kmatrix.images import origin, roots
 from kmatrix.images.bases import BaseBuilder
 from kmatrix.images.origin import Root
 from kmatrix.images.stages import StageRunner
-from kmatrix.matrix.cells import Cell
+from kmatrix.matrix.cells import Cell, PinnedLibrary
 from kmatrix.matrix.lock import Lock, LockKey
 from kmatrix.matrix.source import Entry, Source, without_credentials
 from kmatrix.project.project import OfflineResolver, Project, repository_name
@@ -130,12 +130,14 @@ class Resolver(OfflineResolver):
 
         return self._packages(LockKey.base_pip(cell.base_name, cell.base), resolve)
 
-    def pin_packages(self, cell: Cell, root: Root, base: tuple[str, ...]) -> tuple[str, ...]:
+    def pin_packages(
+        self, cell: Cell, library: PinnedLibrary, root: Root, base: tuple[str, ...]
+    ) -> tuple[str, ...]:
         def resolve() -> list[str]:
             bases = self.bases(cell, root)
-            return bases.resolve(bases.finished(base), cell.pin.pip)
+            return bases.resolve(bases.finished(base), library.pin.pip)
 
-        return self._packages(LockKey.pin_pip(cell), resolve)
+        return self._packages(LockKey.pin_pip(cell, library), resolve)
 
     def _packages(self, lock_key: LockKey, resolve: Callable[[], list[str]]) -> tuple[str, ...]:
         entry = self._answer(

@@ -76,8 +76,11 @@ class BuildRun:
             result = self._stopped(cell, plan, error)
         except OSError as error:  # a full or read-only disk, above all
             result = self._stopped(cell, plan, MachineError(str(error)))
-        if not cell.trial and (moved := self.resolver.moved_tag(cell.source_name, cell.source)):
-            result.notes.append(moved)
+        for library in cell.libraries:
+            if not library.trial and (
+                moved := self.resolver.moved_tag(library.source_name, library.source)
+            ):
+                result.notes.append(moved)
         self.resolver.watcher.done(cell.id, result.verdict.status)
         return result
 
@@ -142,7 +145,8 @@ class BuildRun:
 
     def _builder(self, plan: ResolvedCell) -> CellBuilder:
         if remote := self.resolver.remote:
-            reuse.take_wheel(remote, plan.wheel_key, self.stages.store)
+            for wheel_key in plan.wheel_keys:
+                reuse.take_wheel(remote, wheel_key, self.stages.store)
         bases = self.resolver.bases(plan.cell, plan.root)
         return CellBuilder(plan, bases, self.resolver.project.fetcher)
 
@@ -161,7 +165,8 @@ class BuildRun:
         if rebuilt or (self.needs_wheels and not (wheel and stages.store.path(wheel).exists())):
             builder = self._builder(plan)
             # The source comes first: it is quick to get, and a base is not.
-            if not stages.store.path("wheels", plan.wheel_key).is_dir() or not self.resolver.remote:
+            (wheel_key,) = plan.wheel_keys  # a stored build names one wheel
+            if not stages.store.path("wheels", wheel_key).is_dir() or not self.resolver.remote:
                 notes = list(builder.tree.notes) if builder.tree else []
             wheel = self._in_store(path := builder.wheel())
             if rebuilt:

@@ -87,7 +87,9 @@ class AnyImage:
     def _cell(self) -> Cell | None:
         known, labels = self.known, self.image.labels
         for cell in known.project.matrix.cells if known else ():
-            if known and cell.recipe.name == labels.get("kmatrix.library"):
+            if known and any(
+                library.recipe.name == labels.get("kmatrix.library") for library in cell.libraries
+            ):
                 with contextlib.suppress(KmatrixError):  # one that cannot be planned is not it
                     if known.plan(cell).fingerprint == labels.get(FINGERPRINT):
                         return cell

@@ -12,7 +12,7 @@ from kmatrix.build.run import BuildRun
 from kmatrix.bump.contracts import Contract, Contracts
 from kmatrix.compare.results import compare_cells
 from kmatrix.errors import BuildError, InputError, MachineError
-from kmatrix.matrix.cells import Cell
+from kmatrix.matrix.cells import Cell, PinnedLibrary
 from kmatrix.records import CellResult
 from kmatrix.records.comparison import Comparison
 
@@ -59,7 +59,8 @@ class Assessment:
 
 @dataclass(frozen=True)
 class Assessor:
-    cells: Sequence[Cell]
+    library: PinnedLibrary
+    cells: Sequence[Cell]  # those that contain it
     contracts: Contracts
     rigour: Rigour
 
@@ -71,7 +72,7 @@ class Assessor:
     def assess(self, version: Version, *, build: bool = True) -> Assessment:
         found = Assessment(version)
         self._read(found)
-        self.contracts.watcher.done(self.cells[0].source_name)
+        self.contracts.watcher.done(self.library.source_name)
         if found.failures:
             return found
         if build and not self.rigour.contract_only:
@@ -83,8 +84,8 @@ class Assessor:
         return found
 
     def _read(self, found: Assessment) -> None:
-        version, cell = found.version, self.cells[0]
-        self.contracts.watcher.step(cell.source_name, f"fetching {version.name}")
+        version = found.version
+        self.contracts.watcher.step(self.library.source_name, f"fetching {version.name}")
         try:
             tree = self.contracts.project.fetcher.tree(version.source, version.entry)
         except BuildError as error:
@@ -111,7 +112,9 @@ class Assessor:
             found.untested = f"{stops[0].cell.id} was not tested: {stops[0].reasons[0]}"
 
     def _try(self, cell: Cell, version: Version) -> Tried:
-        old, new = (self.trials.cell(cell, each) for each in (self.contracts.old, version))
+        old, new = (
+            self.trials.cell(cell, self.library, each) for each in (self.contracts.old, version)
+        )
         result = BuildRun(self.trials).build_cell(new)
         verdict = result.verdict
         if result.exit_status > 1:

@@ -13,7 +13,7 @@ from kmatrix.contract import Finding, Folder, Result, compare
 from kmatrix.contract.layout import find_package
 from kmatrix.errors import BuildError, InputError, KmatrixError
 from kmatrix.host.log import ProgressReporter
-from kmatrix.matrix.cells import Cell
+from kmatrix.matrix.cells import PinnedLibrary
 from kmatrix.matrix.lock import LockKey
 from kmatrix.project.project import Project
 from kmatrix.sources import Tree
@@ -39,7 +39,7 @@ class Contract:
 @dataclass(frozen=True)
 class Contracts:
     project: Project
-    cell: Cell  # any of the pin's
+    pinned: PinnedLibrary
     old: Version
     watcher: ProgressReporter
     notes: list[str]
@@ -47,7 +47,7 @@ class Contracts:
 
     def check(self, version: Version, library: Path) -> list[Contract]:
         """Against each engine that uses the library."""
-        found, module = [], self.cell.recipe.spec.module
+        found, module = [], self.pinned.recipe.spec.module
         for each, path in ((version, library), (self.old, self._before)) if self._engines else ():
             try:
                 find_package(path, module, role="library")
@@ -55,7 +55,7 @@ class Contracts:
                 self.notes.append(f"the source of {each.name} has no package {module} to read")
                 return []
         for name, served, tree in self._engines:
-            self.watcher.step(self.cell.source_name, f"checking the contract with {name}")
+            self.watcher.step(self.pinned.source_name, f"checking the contract with {name}")
             try:
                 found.append(self._one(name, served, Folder(tree.path, tree.key), library))
             except InputError as error:
@@ -65,7 +65,7 @@ class Contracts:
         return [each for each in found if each.result.uses]
 
     def _one(self, name: str, served: bool, engine: Folder, library: Path) -> Contract:
-        module, store = self.cell.recipe.spec.module, self.project.store
+        module, store = self.pinned.recipe.spec.module, self.project.store
         result = compare(engine, library, library_name=module, since=self._before, store=store)
         unread = _unread(result, module)
         if unread:
@@ -75,7 +75,7 @@ class Contracts:
         return Contract(name, served, subject, result, tuple(unread.values()))
 
     def _counts(self, finding: Finding) -> bool:
-        excuses = (each for each in self.cell.pin.excuses if each.check == "contract")
+        excuses = (each for each in self.pinned.pin.excuses if each.check == "contract")
         return not any(fnmatchcase(finding.symbol, each.case) for each in excuses)
 
     @cached_property
@@ -96,12 +96,12 @@ class Contracts:
     def _declared(self) -> Iterator[tuple[str, bool, Tree]]:
         project = self.project
         for name, source in project.matrix.engines.items():
-            self.watcher.step(self.cell.source_name, f"fetching {name}")
+            self.watcher.step(self.pinned.source_name, f"fetching {name}")
             locked = project.lock.get(LockKey.source(f"engines/{name}", source))
             try:
-                yield name, self.cell.serves(name), project.fetcher.open(source, locked)
+                yield name, self.pinned.serves(name), project.fetcher.open(source, locked)
             except KmatrixError as error:
-                if self.cell.serves(name):
+                if self.pinned.serves(name):
                     raise
                 self.notes.append(f"{name} was not read: {error.message}")
 

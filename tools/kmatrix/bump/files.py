@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from kmatrix.bisect.ranges import Version
 from kmatrix.errors import InputError
-from kmatrix.matrix.cells import Cell, Matrix
+from kmatrix.matrix.cells import Cell, Matrix, PinnedLibrary
 from kmatrix.matrix.edit import set_key
 from kmatrix.matrix.lock import Lock, LockKey, lock_keys
 from kmatrix.matrix.source import Source
@@ -12,10 +12,10 @@ from kmatrix.project.project import Project
 from kmatrix.store import write_atomic
 
 
-def edited(project: Project, cell: Cell, new: Source) -> bytes:
+def edited(project: Project, library: PinnedLibrary, new: Source) -> bytes:
     """The matrix as it is now, with the new source. Refuses where that would change more."""
-    path, old = project.matrix.path, cell.source
-    content, place = path.read_bytes(), ("libraries", cell.recipe.name, "pins", cell.pin_name)
+    path, old = project.matrix.path, library.source
+    content, place = path.read_bytes(), ("libraries", library.recipe.name, "pins", library.pin_name)
     if new.location != old.location:
         content = set_key(content, path, place, new.kind, new.location)
     if (new.commit, new.ref) != (old.commit, old.ref):
@@ -24,16 +24,18 @@ def edited(project: Project, cell: Cell, new: Source) -> bytes:
     return content
 
 
-def move(project: Project, cells: Sequence[Cell], new: Version) -> None:
+def move(project: Project, library: PinnedLibrary, cells: Sequence[Cell], new: Version) -> None:
     """Into the files as they are now, since the checks may have taken hours."""
-    cell, path = cells[0], project.matrix.path
+    path = project.matrix.path
     with project.store.lock("lock", str(project.lock_path.resolve())):
         matrix, before = Matrix.read(path), path.read_bytes()
-        if _declared(matrix, cell) != _declared(project.matrix, cell):
-            message = f"{path}: {cell.source_name} or its bases changed while it was being checked"
+        if _declared(matrix, library) != _declared(project.matrix, library):
+            message = (
+                f"{path}: {library.source_name} or its bases changed while it was being checked"
+            )
             raise InputError(message, hint="nothing was written; run the same command again")
-        after, lock = edited(project, cell, new.source), Lock.read(project.lock_path)
-        _fill(lock, project, matrix, cells, new)
+        after, lock = edited(project, library, new.source), Lock.read(project.lock_path)
+        _fill(lock, project, matrix, library, cells, new)
         # The matrix goes first. Should we be killed in between, its entry in the lock is void.
         try:
             if after != before:
@@ -45,15 +47,22 @@ def move(project: Project, cells: Sequence[Cell], new: Version) -> None:
             raise
 
 
-def _declared(matrix: Matrix, cell: Cell) -> list[object]:
-    ours = (each for each in matrix.cells if each.source_name == cell.source_name)
-    return [(each.id, each.pin, each.source.spec, each.base) for each in ours]
+def _declared(matrix: Matrix, library: PinnedLibrary) -> list[object]:
+    ours = (each for each in matrix.cells if each.contains(library.source_name))
+    return [
+        (cell.id, each.pin, each.source.spec, cell.base) for cell in ours for each in cell.libraries
+    ]
 
 
 def _fill(
-    lock: Lock, project: Project, matrix: Matrix, cells: Sequence[Cell], new: Version
+    lock: Lock,
+    project: Project,
+    matrix: Matrix,
+    library: PinnedLibrary,
+    cells: Sequence[Cell],
+    new: Version,
 ) -> None:
-    own = LockKey.source(cells[0].source_name, cells[0].source)
+    own = LockKey.source(library.source_name, library.source)
     for lock_key in (lock_key for cell in matrix.cells for lock_key in lock_keys(matrix, cell)):
         # Another pin with the same spec may have been living on this one's entry.
         if lock_key.spec == own.spec and (entry := lock.get(lock_key)):

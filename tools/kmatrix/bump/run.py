@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from kmatrix import pins
 from kmatrix.bisect.cell import CellTest
+from kmatrix.bisect.ends import library_in
 from kmatrix.bisect.engine import EngineTest
 from kmatrix.bisect.patch import PatchTest
 from kmatrix.bisect.ranges import Version, VersionRange
@@ -16,7 +17,7 @@ from kmatrix.bump.candidates import GitPin, ReleasePin
 from kmatrix.bump.contracts import Contracts
 from kmatrix.errors import InputError, KmatrixError, suggest
 from kmatrix.host.log import ProgressReporter
-from kmatrix.matrix.cells import Cell, Matrix
+from kmatrix.matrix.cells import Cell, Matrix, PinnedLibrary
 from kmatrix.matrix.lock import LockKey
 from kmatrix.matrix.source import without_credentials
 from kmatrix.project.project import Project
@@ -103,26 +104,26 @@ class Outcome:
 
 def bump(project: Project, request: BumpRequest, watcher: ProgressReporter) -> Outcome:
     cells = _cells(project.matrix, request.library, request.pin)
-    cell = cells[0]
-    watcher.step(cell.source_name, "looking for the candidate")
-    pin = _pin(project, cell)
+    library = library_in(cells[0], f"{request.library}/{request.pin}")
+    watcher.step(library.source_name, "looking for the candidate")
+    pin = _pin(project, library)
     version, engines = _candidate(project, request, cells, pin)
     outcome = Outcome(request, pin.old, Assessment(version), pin.notes)
     if (version.source.spec, version.point) == (pin.old.source.spec, pin.old.point):
         outcome.candidate = Assessment(pin.old)
-        watcher.done(cell.source_name)
+        watcher.done(library.source_name)
         return outcome
     if not request.dry_run:
-        files.edited(project, cell, version.source)  # so that a refusal comes before the builds
-    contracts = Contracts(project, cell, pin.old, watcher, pin.notes, engines)
-    assessor = Assessor(cells, contracts, request.rigour)
+        files.edited(project, library, version.source)  # so that a refusal comes before the builds
+    contracts = Contracts(project, library, pin.old, watcher, pin.notes, engines)
+    assessor = Assessor(library, cells, contracts, request.rigour)
     outcome.trail = _trail(pin, version)
     outcome.candidate = chosen = assessor.assess(version)
     if chosen.failures and request.search and outcome.trail:
         _search(outcome, pin, assessor)
         chosen = outcome.good if request.take_good and outcome.good else chosen
     if chosen.holds and not request.dry_run:
-        files.move(project, cells, chosen.version)
+        files.move(project, library, cells, chosen.version)
         outcome.moved_to = chosen.version
     return outcome
 
@@ -136,22 +137,22 @@ def _cells(matrix: Matrix, library: str, pin: str) -> list[Cell]:
     if pin not in libraries[library].pins:
         hint = suggest(pin, libraries[library].pins)
         raise InputError(f"{matrix.path}: {library} has no pin {pin!r}", hint=hint)
-    if not (cells := [cell for cell in matrix.cells if cell.source_name == f"{library}/{pin}"]):
+    if not (cells := [cell for cell in matrix.cells if cell.contains(f"{library}/{pin}")]):
         where = matrix.document.where("libraries", library, "pins", pin)
         raise InputError(f"{where}: {library}/{pin} has no cell to check a candidate in")
     return cells
 
 
-def _pin(project: Project, cell: Cell) -> GitPin | ReleasePin:
-    source, fetcher = cell.source, project.fetcher
+def _pin(project: Project, library: PinnedLibrary) -> GitPin | ReleasePin:
+    source, fetcher = library.source, project.fetcher
     if source.kind not in ("git", "pypi"):
         message = f"{source.where}: a `{source.kind}` pin has no upstream to move along"
         raise InputError(
-            message, hint=f"`kmatrix build --pin {cell.pin_name}=SOURCE` tries another"
+            message, hint=f"`kmatrix build --pin {library.pin_name}=SOURCE` tries another"
         )
-    entry = project.lock.get(LockKey.source(cell.source_name, source)) or fetcher.resolve(source)
+    entry = project.lock.get(LockKey.source(library.source_name, source)) or fetcher.resolve(source)
     kind = GitPin if source.kind == "git" else ReleasePin
-    return kind(fetcher, Version(source, entry), cell.pin.follow or "")
+    return kind(fetcher, Version(source, entry), library.pin.follow or "")
 
 
 def _candidate(
@@ -213,5 +214,5 @@ def _first_bad(trail: VersionRange, failed: Assessment, assessor: Assessor) -> B
             test = EngineTest(trail, broken.subject, scratch)
         else:
             cell = next(each.cell for each in failed.cells if each.outcome == "regressed")
-            test = CellTest(trail, assessor.trials, cell)
+            test = CellTest(trail, assessor.trials, assessor.library, cell)
         return bisect(trail, test, assessor.contracts.watcher)

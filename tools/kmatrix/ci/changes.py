@@ -82,8 +82,11 @@ def _declared(project: Project, cell: Cell) -> Any:
     engines = project.matrix.file.engines
     idle = {f"engines/{name}" for name in engines if not cell.serves(name)}
     return (
-        cell.pin.model_dump(exclude={"bases", "follow", "serves", "git"}),
-        cell.source.spec,
+        [
+            library.pin.model_dump(exclude={"bases", "follow", "serves", "git"})
+            for library in cell.libraries
+        ],
+        [library.source.spec for library in cell.libraries],
         cell.base,
         {name: engine for name, engine in engines.items() if cell.serves(name)},
         [
@@ -96,16 +99,18 @@ def _declared(project: Project, cell: Cell) -> Any:
 
 def _files(project: Project, cell: Cell) -> Iterator[Path]:
     matrix = project.matrix
-    yield from (*_OURS, cell.recipe.folder, matrix.folder / "docker/libraries" / cell.recipe.name)
+    yield from _OURS
+    for library in cell.libraries:
+        yield from (library.recipe.folder, matrix.folder / "docker/libraries" / library.recipe.name)
+        if library.pin.warm and library.pin.warm.cache:
+            yield matrix.folder / library.pin.warm.cache
     sources: list[Source] = [each for name, each in matrix.engines.items() if cell.serves(name)]
     if sources:
         yield _PACKAGE / "contract"
-    for source in (cell.source, *sources):
+    for source in (*(library.source for library in cell.libraries), *sources):
         yield from source.patches
         if source.is_local_file:
             yield Path(source.address)
-    if cell.pin.warm and cell.pin.warm.cache:
-        yield matrix.folder / cell.pin.warm.cache
     if stage := cell.base.dockerfile:
         yield (path := matrix.folder / stage.path)
         yield matrix.folder / stage.context if stage.context else path.parent

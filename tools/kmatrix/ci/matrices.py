@@ -7,7 +7,7 @@ from typing import Any
 
 from kmatrix.ci.runners import Labels, Runners, kinds, obstacle
 from kmatrix.errors import InputError
-from kmatrix.matrix.cells import Cell
+from kmatrix.matrix.cells import Cell, libraries_of
 
 MOST_JOBS = 256
 Job = dict[str, Any]
@@ -41,9 +41,11 @@ def for_gpus(cells: Sequence[Cell], runners: Runners) -> list[Job]:
 def for_pins(cells: Sequence[Cell], every: Sequence[Cell], runners: Runners) -> list[Job]:
     """Those that have an upstream. A bump builds all of a pin's cells, selected or not."""
     jobs = []
-    followed = {cell.source_name: cell for cell in cells if cell.source.kind in ("git", "pypi")}
-    for name, one in followed.items():
-        its_cells = [cell for cell in every if cell.source_name == name]
+    followed = [
+        library for library in libraries_of(cells) if library.source.kind in ("git", "pypi")
+    ]
+    for one in followed:
+        its_cells = [cell for cell in every if cell.contains(one.source_name)]
         hardest = max(its_cells, key=lambda cell: (bool(obstacle(cell)), cell.base.cpu == "amd64"))
         jobs.append(
             {

@@ -17,13 +17,13 @@ _VENDORS = r"rocm|cuda|nvidia|nvcr|pytorch|vllm|sglang"
 
 def obstacle(cell: Cell) -> str:
     """Why a hosted runner cannot build it, or nothing. This goes by names: no registry is asked."""
-    base, memory = cell.base, cell.recipe.spec.memory
+    base, needed = cell.base, max(library.memory for library in cell.libraries)
     if _needs_gpu(cell):
         return "its `warm.shapes` are compiled on a GPU"
     if not base.image or re.search(_VENDORS, base.image):
         what = base.image or "a stage of an engine's Dockerfile"
         return f"{what} and its export need more than a hosted runner's {_HOSTED_DISK} GB of disk"
-    if (needed := memory.prebuild if cell.pin.prebuild else memory.build) > _HOSTED_MEMORY:
+    if needed > _HOSTED_MEMORY:
         return f"it needs {needed:g} GB of memory, and a hosted runner has {_HOSTED_MEMORY}"
     return ""
 
@@ -60,7 +60,7 @@ def kinds(cell: Cell) -> list[str]:
 
 
 def _needs_gpu(cell: Cell) -> bool:
-    return bool(cell.pin.warm and not cell.pin.warm.cache)
+    return any(library.pin.warm and not library.pin.warm.cache for library in cell.libraries)
 
 
 def _kind(name: str, cell: Cell) -> str:

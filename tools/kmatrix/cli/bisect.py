@@ -95,7 +95,8 @@ def _by_cell(
     if more:
         hint = f"choose from: {', '.join(each.id for each in (cell, *more))}"
         raise InputError(f"--cell {args.cell} matches several cells", hint=hint)
-    source = ends.of_cell(project.matrix, args.library, cell)
+    library = ends.library_in(cell, args.library)
+    source = ends.of_pin(project.matrix, library)
     trail = ends.commits(project.fetcher, source, args.good, args.bad)
     trials = Trials(project, watcher, [cell], emulate=args.emulate)
-    return bisect(trail, CellTest(trail, trials, cell, args.failure), watcher)
+    return bisect(trail, CellTest(trail, trials, library, cell, args.failure), watcher)

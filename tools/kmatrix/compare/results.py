@@ -89,14 +89,15 @@ def _silent_changes(
     resolver: Resolver, old: Cell, new: Cell, notes: list[str]
 ) -> Iterator[ApiChange]:
     """What the ladder, which reads one library, cannot see."""
-    project, module = resolver.project, new.recipe.spec.module
-    for engine in resolver.engines(new) if old.recipe.spec.module == module else ():
+    (old_library,), (new_library,) = old.libraries, new.libraries  # a comparison is of one library
+    project, module = resolver.project, new_library.recipe.spec.module
+    for engine in resolver.engines(new) if old_library.recipe.spec.module == module else ():
         try:
             before, after = (
                 project.fetcher.tree(
                     c.source, resolver.source(c.source_name, c.source, trial=c.trial)
                 )
-                for c in (old, new)
+                for c in (old_library, new_library)
             )
             tree = engine.fetch()
             findings: Sequence[contract.Finding] = contract.compare(

@@ -82,7 +82,7 @@ class _Cell(CellBuilder):
 
     def _fill(self, context: BuildContext, wheels: list[Path]) -> None:
         super()._fill(context, [])
-        job = {"requirements": self.wanted, "locked": self.plan.pin_packages}
+        job = {"requirements": self.wanted, "locked": self.library.packages}
         context.write("job/wanted.json", json.dumps(job))
         lent = {f"probe/{name}": path for name, path in list_files(DOCKER / "probe").items()}
         files = list_files(Path(packaging.__file__).parent)
@@ -93,7 +93,7 @@ class _Cell(CellBuilder):
             context.write(f"lent/kmatrix/{package}__init__.py", "")
 
     def record(self) -> None:
-        cell, source = self.plan.cell, self.plan.source
+        cell, source = self.plan.cell, self.library.entry
         stages = cast(_Recorder, self.bases.stages)
         if self.tree:
             self._compile(Path())
@@ -102,7 +102,7 @@ class _Cell(CellBuilder):
             pattern = rf"(-any|linux\w*_{_MACHINES[cell.base.cpu]}[\w.]*)\.whl$"
             names = [each["name"] for each in source["files"] if re.search(pattern, each["name"])]
             names = names or [source["files"][0]["name"]]  # the build says why it does not suit
-            wheels = (self.fetcher.file(cell.source, source, name) for name in names)
+            wheels = (self.fetcher.file(self.library.pinned.source, source, name) for name in names)
             BuildContext(stages.folder / "image").add_files("library", wheels)
 
 

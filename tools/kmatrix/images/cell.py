@@ -17,7 +17,7 @@ from kmatrix.images.inventory import Inventory
 from kmatrix.images.kernel_cache import KernelCacheLayer
 from kmatrix.images.labels import labels
 from kmatrix.images.merge_wheels import merge_wheels
-from kmatrix.images.resolved import ResolvedCell
+from kmatrix.images.resolved import ResolvedCell, ResolvedLibrary
 from kmatrix.images.reused_dirs import ReusedDirs
 from kmatrix.images.stages import BASES, BuildContext, Stage
 from kmatrix.once import slow_property
@@ -34,6 +34,11 @@ class CellBuilder:
     bases: BaseBuilder
     fetcher: Fetcher
 
+    @property
+    def library(self) -> ResolvedLibrary:
+        (library,) = self.plan.libraries  # the image's build.json describes one library
+        return library
+
     @slow_property
     def base(self) -> str:
         return self.bases.finished(self.plan.base_packages)
@@ -45,21 +50,21 @@ class CellBuilder:
     @slow_property
     def tree(self) -> Tree | None:
         """None where the source is a wheel already."""
-        if is_prebuilt(self.plan.source) and not self.plan.cell.source.patches:
+        if is_prebuilt(self.library.entry) and not self.library.pinned.source.patches:
             return None
-        self.bases.activity.step(f"fetching {self.plan.cell.source.label}")
-        return self.fetcher.tree(self.plan.cell.source, self.plan.source)
+        self.bases.activity.step(f"fetching {self.library.pinned.source.label}")
+        return self.fetcher.tree(self.library.pinned.source, self.library.entry)
 
     def wheel(self) -> Path:
         store = self.bases.stages.store
-        if self.plan.cell.pin.warm:
+        if self.library.pinned.pin.warm:
             self._warm.gpus()  # a host with none finds out before anything is built
-        if (kept := store.path("wheels", self.plan.wheel_key)).is_dir():
+        if (kept := store.path("wheels", self.plan.wheel_keys[0])).is_dir():
             return next(kept.glob("*.whl"))
         if not self.tree:
-            return self.fetcher.file(self.plan.cell.source, self.plan.source, self._suited())
-        carried = ReusedDirs(self.plan, self.tree, store)
-        made = store.ensure("wheels", self.plan.wheel_key, partial(self._make_wheel, carried))
+            return self.fetcher.file(self.library.pinned.source, self.library.entry, self._suited())
+        carried = ReusedDirs(self.plan, self.library, self.tree, store)
+        made = store.ensure("wheels", self.plan.wheel_keys[0], partial(self._make_wheel, carried))
         carried.remember(wheel := next(made.glob("*.whl")))
         return wheel
 
@@ -76,7 +81,7 @@ class CellBuilder:
 
     def image(self, wheel: Wheel, tag: str) -> None:
         stages = self.bases.stages
-        if not self.plan.cell.pin.warm:
+        if not self.library.pinned.pin.warm:
             return self._cold(wheel, tag)
         cold = f"{BASES}:cold-{self.plan.cold_fingerprint}"
         with stages.store.lock("cold", cold):
@@ -86,16 +91,20 @@ class CellBuilder:
 
     @property
     def _warm(self) -> KernelCacheLayer:
-        return KernelCacheLayer(self.bases.stages, self.plan, self.bases.activity)
+        return KernelCacheLayer(
+            self.bases.stages, self.plan, self.library.pinned, self.bases.activity
+        )
 
     def _cold(self, wheel: Wheel, tag: str) -> None:
         cell, stages = self.plan.cell, self.bases.stages
-        spec = cell.recipe.spec
-        env = {k: v for k, v in spec.env.items() if k not in cell.base.all_env} | cell.pin.env
+        spec = self.library.pinned.recipe.spec
+        env = {
+            k: v for k, v in spec.env.items() if k not in cell.base.all_env
+        } | self.library.pinned.pin.env
         # With several archs the library must ask the GPU: given a list, AITER takes the last.
         if spec.arch_variable and len(cell.base.archs) == 1:
             env.setdefault(spec.arch_variable, cell.base.archs[0])
-        requires = [*wheel.requires, *spec.requires, *cell.pin.pip]
+        requires = [*wheel.requires, *spec.requires, *self.library.pinned.pin.pip]
         facts = {
             "format": 1,
             "fingerprint": self.plan.cold_fingerprint,
@@ -103,7 +112,8 @@ class CellBuilder:
             "toolchain": cell.base.toolchain,
             "distribution": wheel.name,
             "version": wheel.version,
-            "prebuild": cell.pin.prebuild_modules or cell.pin.prebuild,
+            "prebuild": self.library.pinned.pin.prebuild_modules
+            or self.library.pinned.pin.prebuild,
             "requires": requires,
             "base": self.inventory.versions,
             "files": wheel.files,
@@ -124,16 +134,27 @@ class CellBuilder:
         cell, stages = self.plan.cell, self.bases.stages
         base = stages.config_digest(stages.daemon.require(self.base))
         wheels = sorted(map(file_digest, added))
-        return digest([base, env, wheels, cell.base.archs, cell.recipe.build_files])[:24]
+        return digest([base, env, wheels, cell.base.archs, self.library.pinned.recipe.build_files])[
+            :24
+        ]
 
     def _compile(self, output: Path, copy_source: Callable[[Path], None] | None = None) -> None:
         cell, stages, tree = self.plan.cell, self.bases.stages, self.tree
         assert tree
-        spec = cell.recipe.spec
+        spec = self.library.pinned.recipe.spec
         env = {spec.arch_variable: ";".join(cell.base.archs)} if spec.arch_variable else {}
-        step = self._step("wheel", self.plan.wheel_key, "building the wheel", env | cell.pin.env)
-        wanted = [*_build_requirements(tree.path), *spec.build_requires, *cell.pin.pip]
-        if cell.pin.prebuild and spec.prebuild_requirements:
+        step = self._step(
+            "wheel",
+            self.plan.wheel_keys[0],
+            "building the wheel",
+            env | self.library.pinned.pin.env,
+        )
+        wanted = [
+            *_build_requirements(tree.path),
+            *spec.build_requires,
+            *self.library.pinned.pin.pip,
+        ]
+        if self.library.pinned.pin.prebuild and spec.prebuild_requirements:
             wanted += _listed_requirements(tree.path / spec.prebuild_requirements)
         with stages.context() as context:
             self._fill(context, self._wheels_for(wanted))
@@ -141,13 +162,13 @@ class CellBuilder:
             stages.run(step, context, self.bases.activity, output=output)
 
     def _step(self, target: str, key: str, doing: str, env: dict[str, str]) -> Stage:
-        cell, source = self.plan.cell, self.plan.source
+        cell, source = self.plan.cell, self.library.entry
         variables = {
-            "KMATRIX_OWNS": " ".join(cell.recipe.modules),
+            "KMATRIX_OWNS": " ".join(self.library.pinned.recipe.modules),
             "KMATRIX_ARCHS": " ".join(cell.base.archs),
             "KMATRIX_ARCH": cell.base.archs[0],
-            "KMATRIX_PREBUILD": str(int(bool(cell.pin.prebuild))),
-            "KMATRIX_PREBUILD_MODULES": " ".join(cell.pin.prebuild_modules),
+            "KMATRIX_PREBUILD": str(int(bool(self.library.pinned.pin.prebuild))),
+            "KMATRIX_PREBUILD_MODULES": " ".join(self.library.pinned.pin.prebuild_modules),
             "KMATRIX_JOBS": str(self.bases.stages.threads),
             "KMATRIX_COMMIT": source.get("commit", ""),
             "KMATRIX_DESCRIBE": source.get("describe", ""),
@@ -155,12 +176,12 @@ class CellBuilder:
         return Stage(target, key, doing, self.base, variables, env)
 
     def _wheels_for(self, requirements: list[str]) -> list[Path]:
-        locked = self.plan.pin_packages
+        locked = self.library.packages
         lacking = self.inventory.lacking([*requirements, *locked])
         return self.bases.wheels(self.base, lacking, locked)
 
     def _fill(self, context: BuildContext, wheels: list[Path]) -> None:
-        recipe = self.plan.cell.recipe
+        recipe = self.library.pinned.recipe
         files = list_files(recipe.folder)
         context.add_scripts("recipe", {name: files[name] for name in recipe.build_files})
         context.add_files("wheels", wheels)
@@ -168,14 +189,14 @@ class CellBuilder:
         context.write_lines("job/wheels.txt", (f"{each[0]}=={each[1]}" for each in parsed))
 
     def _suited(self) -> str:
-        names = [file["name"] for file in self.plan.source["files"]]
+        names = [file["name"] for file in self.library.entry["files"]]
         facts, python = self.inventory.facts, self.inventory.python
         major, minor = map(int, python.split(".")[:2])
         machine, glibc = facts["markers"]["platform_machine"], facts["glibc"] or "2.0"
         if name := best_wheel(names, (major, minor), machine, int(glibc.split(".")[1])):
             return name
         base = f"Python {python} with glibc {glibc} on {machine}"
-        message = f"no wheel of {self.plan.cell.source.label} suits {base}"
+        message = f"no wheel of {self.library.pinned.source.label} suits {base}"
         raise BuildError(message, hint=f"there is {', '.join(names)}")
 
 

@@ -11,6 +11,7 @@ from kmatrix.images.labels import FINGERPRINT
 from kmatrix.images.probe import Container, local_gpus
 from kmatrix.images.resolved import ResolvedCell
 from kmatrix.images.stages import Stage, StageRunner
+from kmatrix.matrix.cells import PinnedLibrary
 from kmatrix.matrix.warm import shapes, supplied
 from kmatrix.probe_client import precompile
 
@@ -21,12 +22,13 @@ _CACHES = "/var/cache/kmatrix"
 class KernelCacheLayer:
     stages: StageRunner
     plan: ResolvedCell
+    pinned: PinnedLibrary
     activity: Activity
 
     def gpus(self) -> list[gpus.Gpu]:
         """Those that will compile the shapes; none where the user has brought a cache."""
         cell = self.plan.cell
-        if supplied(cell):
+        if supplied(self.pinned):
             return []
         try:
             return gpus.suited(local_gpus(self.stages.daemon), cell.base.archs)
@@ -40,12 +42,12 @@ class KernelCacheLayer:
             ) from error
 
     def build(self, cold: str, tag: str) -> None:
-        stages, cell, fingerprint = self.stages, self.plan.cell, self.plan.fingerprint
-        library, listed, used = cell.recipe.library, shapes(cell), self.gpus()
-        caches = cell.recipe.spec.caches
+        stages, fingerprint = self.stages, self.plan.fingerprint
+        library, listed, used = self.pinned.recipe.library, shapes(self.pinned), self.gpus()
+        caches = self.pinned.recipe.spec.caches
         with stages.context() as context:
             (filled := context.path / "caches").mkdir()
-            for name, path in supplied(cell).items():
+            for name, path in supplied(self.pinned).items():
                 (filled / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(path, filled / name)
             for gpu in used:

@@ -11,13 +11,15 @@ FINGERPRINT = "kmatrix.fingerprint"
 
 def labels(plan: ResolvedCell, wheel: Wheel, base_has: Inventory) -> dict[str, str]:
     """Every key is always set, so that none is inherited from a base that describes itself."""
-    cell, base, root = plan.cell, plan.cell.base, plan.root
-    location = without_credentials(cell.source.location).partition("?")[0]
-    commit = plan.source.get("commit", "")
+    base, root = plan.cell.base, plan.root
+    (resolved,) = plan.libraries  # the labels describe one library
+    library = resolved.pinned
+    location = without_credentials(library.source.location).partition("?")[0]
+    commit = resolved.entry.get("commit", "")
     standard = {
         "title": wheel.name,
         "version": wheel.version,
-        "source": location if cell.source.kind in ("git", "wheel") else "",
+        "source": location if library.source.kind in ("git", "wheel") else "",
         "revision": commit,
         "base.name": base.image or "",
         "base.digest": root.identity if root.kind == "registry" else "",
@@ -25,12 +27,12 @@ def labels(plan: ResolvedCell, wheel: Wheel, base_has: Inventory) -> dict[str, s
     ours = {
         "format": "1",
         "fingerprint": plan.cold_fingerprint,
-        "library": cell.recipe.name,
-        "pin": f"git+{location}@{commit}" if cell.source.kind == "git" else location,
-        "patches": ",".join(map(file_digest, cell.source.patches)),
-        "reverts": ",".join(plan.source.get("reverts", ())),
-        "prebuild": str(bool(cell.pin.prebuild)).lower(),
-        "vendored": cell.source.vendored,
+        "library": library.recipe.name,
+        "pin": f"git+{location}@{commit}" if library.source.kind == "git" else location,
+        "patches": ",".join(map(file_digest, library.source.patches)),
+        "reverts": ",".join(resolved.entry.get("reverts", ())),
+        "prebuild": str(bool(library.pin.prebuild)).lower(),
+        "vendored": library.source.vendored,
         "warm": "false",
         "wheel": wheel.path.name,
         "platform": base.platform,

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from stat import S_ISLNK, S_ISREG
 
-from kmatrix.images.resolved import ResolvedCell
+from kmatrix.images.resolved import ResolvedCell, ResolvedLibrary
 from kmatrix.matrix import keys
 from kmatrix.once import slow_property
 from kmatrix.sources import Tree
@@ -35,6 +35,7 @@ class Part:
 @dataclass(frozen=True)
 class ReusedDirs:
     plan: ResolvedCell
+    library: ResolvedLibrary
     tree: Tree
     store: Store
 
@@ -44,16 +45,22 @@ class ReusedDirs:
 
     @slow_property
     def _parts(self) -> list[Part]:
-        cell, parts = self.plan.cell, []
-        if cell.pin.prebuild or not cell.recipe.spec.carried:  # a prebuild compiles with them
+        pinned, parts = self.library.pinned, []
+        if pinned.pin.prebuild or not pinned.recipe.spec.carried:  # a prebuild compiles with them
             return []
         packaging = {name: self._state(name) for name in _PACKAGING}
-        for places in cell.recipe.spec.carried.items():
+        for places in pinned.recipe.spec.carried.items():
             source, packed = (f"{Path(place)}/" for place in places)
             inside = (name for name in self._names if name.startswith(source))
             if files := {name.removeprefix(source): self._state(name) for name in inside}:
                 content = digest([source, packed, files, packaging])
-                key = keys.wheel_key(cell, self.plan.base_key, content, self.plan.pin_packages)
+                key = keys.wheel_key(
+                    pinned,
+                    self.plan.cell.base.archs,
+                    self.plan.base_key,
+                    content,
+                    self.library.packages,
+                )
                 parts.append(Part(source, packed, files, key))
         return parts
 

@@ -1,7 +1,7 @@
 """The matrix: every pin crossed with the bases of its library's platform."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
@@ -18,28 +18,69 @@ MAX_NAME = 128 - len("-0123456789ab")
 
 
 @dataclass(frozen=True)
-class Cell:
+class PinnedLibrary:
+    """One library at one pin, which is the same on every base."""
+
     recipe: Recipe
     pin_name: str
     pin: Pin
     source: Source
-    base_name: str
-    base: Base
-    trial: bool = False  # its source came from the command line
-
-    @property
-    def id(self) -> str:
-        return f"{self.recipe.name}-{self.pin_name}-{self.base_name}"
+    trial: bool = False  # the source came from the command line, in place of the pin's own
 
     @property
     def source_name(self) -> str:
+        """LIBRARY/PIN, which names the pin in the lock and on the command line."""
         return f"{self.recipe.name}/{self.pin_name}"
 
+    @property
+    def memory(self) -> float:
+        """The gigabytes of memory that its build needs."""
+        needs = self.recipe.spec.memory
+        return needs.prebuild if self.pin.prebuild else needs.build
+
     def serves(self, engine: str) -> bool:
+        """Return whether the pin must be compatible with the matrix's engine of this name."""
         return any(fnmatchcase(engine, glob) for glob in self.pin.serves)
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A base and the libraries that are installed on it, which together make one image."""
+
+    id: str
+    base_name: str
+    base: Base
+    libraries: tuple[PinnedLibrary, ...]
+
+    @property
+    def trial(self) -> bool:
+        """Whether any library has another source than the matrix declares."""
+        return any(library.trial for library in self.libraries)
+
+    def serves(self, engine: str) -> bool:
+        """Return whether any library must be compatible with the engine of this name."""
+        return any(library.serves(engine) for library in self.libraries)
+
+    def contains(self, source_name: str) -> bool:
+        """Return whether the pin LIBRARY/PIN is one of the cell's."""
+        return any(library.source_name == source_name for library in self.libraries)
+
+    def with_library(self, changed: PinnedLibrary) -> "Cell":
+        """Return a copy in which `changed` takes the place of the pin with the same name."""
+        libraries = tuple(
+            changed if library.source_name == changed.source_name else library
+            for library in self.libraries
+        )
+        return replace(self, libraries=libraries)
 
     def tag(self, fingerprint: str | None = None) -> str:
         return f"{REPOSITORY}:{self.id}" + (f"-{fingerprint}" if fingerprint else "")
+
+
+def libraries_of(cells: Iterable[Cell]) -> list[PinnedLibrary]:
+    """Return the pinned libraries of some cells, each once, in order of first use."""
+    by_name = {library.source_name: library for cell in cells for library in cell.libraries}
+    return list(by_name.values())
 
 
 @dataclass(frozen=True)
@@ -100,9 +141,10 @@ def _cross(document: Document, file: MatrixFile) -> Iterator[Cell]:
             _check_names(document, (*place, "bases"), pin.bases, bases, f"{platform} base")
             _check_names(document, (*place, "serves"), pin.serves, file.engines, "engine")
             source = _source(document, place, pin, library.git)
+            pinned = PinnedLibrary(recipe, pin_name, pin, source)
             for base_name, base in bases.items():
                 if not pin.bases or any(fnmatchcase(base_name, glob) for glob in pin.bases):
-                    yield Cell(recipe, pin_name, pin, source, base_name, base)
+                    yield Cell(f"{name}-{pin_name}-{base_name}", base_name, base, (pinned,))
 
 
 def _check_names(
@@ -139,7 +181,8 @@ def _source(document: Document, place: Place, origin: Origin, default_git: str |
 
 def _unique(document: Document, cells: list[Cell]) -> list[Cell]:
     def place(cell: Cell) -> Place:
-        return ("libraries", cell.recipe.name, "pins", cell.pin_name)
+        (library,) = cell.libraries  # the file declares a cell by one pin
+        return ("libraries", library.recipe.name, "pins", library.pin_name)
 
     seen: dict[str, Cell] = {}
     for cell in cells:
@@ -148,8 +191,8 @@ def _unique(document: Document, cells: list[Cell]) -> list[Cell]:
             raise document.error(place(cell), message, "shorten the pin's name or the base's")
         if (other := seen.setdefault(cell.id, cell)) is not cell:
             message = (
-                f"two cells would take the tag {cell.tag()}: pin {cell.pin_name!r} on base "
-                f"{cell.base_name!r}, and pin {other.pin_name!r} on base {other.base_name!r} "
+                f"two cells would take the tag {cell.tag()}: pin {place(cell)[-1]!r} on base "
+                f"{cell.base_name!r}, and pin {place(other)[-1]!r} on base {other.base_name!r} "
                 f"({document.where(*place(other))})"
             )
             raise document.error(place(cell), message, "rename one of the pins or bases")

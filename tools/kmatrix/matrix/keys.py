@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from kmatrix.matrix.cells import Cell
+from kmatrix.matrix.cells import PinnedLibrary
 from kmatrix.matrix.dockerfile import stage_text
 from kmatrix.matrix.schema import Base
 from kmatrix.matrix.source import without_credentials
@@ -59,22 +59,24 @@ def base_key(base: Base, root: str, packages: Sequence[str]) -> str:
     return _key("pip-toolkit", key) if base.pip_toolkit else key
 
 
-def wheel_key(cell: Cell, base: str, source: str, packages: Sequence[str]) -> str:
-    recipe, pin = cell.recipe, cell.pin
+def wheel_key(
+    library: PinnedLibrary, archs: Sequence[str], base: str, source: str, packages: Sequence[str]
+) -> str:
+    recipe, pin = library.recipe, library.pin
     declared = recipe.spec.model_dump(include=_WHEEL_KEYS, exclude_defaults=True)
-    options = [pin.env, pin.pip, packages, pin.prebuild_modules or pin.prebuild, cell.base.archs]
+    options = [pin.env, pin.pip, packages, pin.prebuild_modules or pin.prebuild, archs]
     files = {name: sha for name, sha in recipe.build_files.items() if name != "warm.sh"}
     return _key("wheel", base, source, declared, files, options)
 
 
-def fingerprint(cell: Cell, wheel: str) -> str:
-    recipe, base = cell.recipe, cell.base
+def fingerprint(library: PinnedLibrary, base: Base, wheel: str) -> str:
+    recipe = library.recipe
     warm = recipe.build_files.get("warm.sh")
     return _key(
         "image", wheel, warm, recipe.spec.requires, recipe.spec.env, base.platform, base.toolchain
     )
 
 
-def warm_fingerprint(cell: Cell, cold: str) -> str:
-    files = {name: file_digest(path) for name, path in supplied(cell).items()}
-    return _key("warm", cold, shapes(cell), files, cell.recipe.library.spec["caches"])
+def warm_fingerprint(library: PinnedLibrary, cold: str) -> str:
+    files = {name: file_digest(path) for name, path in supplied(library).items()}
+    return _key("warm", cold, shapes(library), files, library.recipe.library.spec["caches"])

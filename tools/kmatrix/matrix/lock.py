@@ -7,7 +7,7 @@ from re import fullmatch
 from typing import Any, Literal
 
 from kmatrix.errors import InputError
-from kmatrix.matrix.cells import Cell, Matrix
+from kmatrix.matrix.cells import Cell, Matrix, PinnedLibrary
 from kmatrix.matrix.schema import Base
 from kmatrix.matrix.source import Entry, Source, without_credentials
 
@@ -37,9 +37,9 @@ class LockKey:
         return cls("pip", name, _pip_spec(base))
 
     @classmethod
-    def pin_pip(cls, cell: Cell) -> "LockKey":
-        spec = {"base": _pip_spec(cell.base), "pip": list(cell.pin.pip)}
-        return cls("pip", f"{cell.source_name}/{cell.base_name}", spec)
+    def pin_pip(cls, cell: Cell, library: PinnedLibrary) -> "LockKey":
+        spec = {"base": _pip_spec(cell.base), "pip": list(library.pin.pip)}
+        return cls("pip", f"{library.source_name}/{cell.base_name}", spec)
 
     def __str__(self) -> str:
         what = {"images": "the digest of", "sources": "the source", "pip": "the pip packages of"}
@@ -54,15 +54,14 @@ def _pip_spec(base: Base) -> dict[str, Any]:
 
 def lock_keys(matrix: Matrix, cell: Cell) -> list[LockKey]:
     """All that the lock should hold for one cell."""
-    sources = {cell.source_name: cell.source}
+    sources = {library.source_name: library.source for library in cell.libraries}
     sources |= {f"engines/{name}": source for name, source in matrix.engines.items()}
     found = [LockKey.source(name, each) for name, each in sources.items() if not each.is_local_file]
     if cell.base.image and "@" not in cell.base.image:
         found.append(LockKey.image(cell.base_name, cell.base))
     if cell.base.pip:
         found.append(LockKey.base_pip(cell.base_name, cell.base))
-    if cell.pin.pip:
-        found.append(LockKey.pin_pip(cell))
+    found += [LockKey.pin_pip(cell, library) for library in cell.libraries if library.pin.pip]
     return found
 
 

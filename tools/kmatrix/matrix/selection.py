@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from kmatrix.errors import InputError, suggest
-from kmatrix.matrix.cells import Cell, Matrix
+from kmatrix.matrix.cells import Cell, Matrix, libraries_of
 from kmatrix.matrix.source import Source
 
 
@@ -37,8 +37,8 @@ class Selection:
             which = f"{self.platform} cell" if self.platform else "cell"
             hint = "name cells, or pass --all" if on_platform else "add a base and a pin"
             raise InputError(f"{matrix.path}: no {which} is selected", hint=hint)
-        tried = {cell.source_name for cell in cells if cell.trial}
-        if idle := tried - {cell.source_name for cell in chosen}:
+        tried = {library.source_name for library in libraries_of(cells) if library.trial}
+        if idle := tried - {library.source_name for library in libraries_of(chosen)}:
             raise InputError(f"--pin: no selected cell uses the pin {min(idle)}")
         return chosen
 
@@ -78,22 +78,21 @@ def _try_source(cells: list[Cell], trial: str) -> list[Cell]:
     name, _, text = trial.partition("=")
     if not text or text.startswith("="):
         raise InputError(f"--pin {trial}: expected NAME=SOURCE", hint="such as --pin vllm=../aiter")
-    named = {cell.source_name for cell in cells if name in (cell.pin_name, cell.source_name)}
+    libraries = {library.source_name: library for library in libraries_of(cells)}
+    named = [key for key, library in libraries.items() if name in (library.pin_name, key)]
     if len(named) != 1:
         problem = "several libraries have" if named else "no library has"
-        hint = suggest(name, named or {cell.source_name for cell in cells})
+        hint = suggest(name, named or libraries)
         raise InputError(f"--pin: {problem} a pin {name!r}", hint=hint)
     source = Source.parse(text)
-
-    def tried(cell: Cell) -> Cell:
-        if cell.source.patches and source.location.partition("#")[0].endswith(".whl"):
-            raise InputError(f"--pin: {name} has patches, and a wheel cannot be patched")
-        reverts = cell.source.reverts if source.kind == "git" else ()
-        kind = "sdist" if cell.source.patches and source.kind == "pypi" else ""
-        patched = replace(source, patches=cell.source.patches, reverts=reverts, format=kind)
-        if cell.source.vendored and _distribution(source) == _distribution(cell.source):
-            kind = "wheel" if source.kind == "pypi" else ""
-            patched = replace(source, vendored=cell.source.vendored, format=kind)
-        return replace(cell, source=patched, trial=True)
-
-    return [tried(cell) if cell.source_name in named else cell for cell in cells]
+    library = libraries[named[0]]
+    if library.source.patches and source.location.partition("#")[0].endswith(".whl"):
+        raise InputError(f"--pin: {name} has patches, and a wheel cannot be patched")
+    reverts = library.source.reverts if source.kind == "git" else ()
+    kind = "sdist" if library.source.patches and source.kind == "pypi" else ""
+    patched = replace(source, patches=library.source.patches, reverts=reverts, format=kind)
+    if library.source.vendored and _distribution(source) == _distribution(library.source):
+        kind = "wheel" if source.kind == "pypi" else ""
+        patched = replace(source, vendored=library.source.vendored, format=kind)
+    tried = replace(library, source=patched, trial=True)
+    return [cell.with_library(tried) for cell in cells]

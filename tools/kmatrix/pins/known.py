@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from kmatrix.matrix.cells import Matrix
+from kmatrix.matrix.cells import Matrix, libraries_of
 from kmatrix.matrix.source import without_credentials
 
 
@@ -55,7 +55,9 @@ def libraries(matrix: Matrix | None = None) -> list[KnownLibrary]:
             urls = [repository_of(url) for url in (library.git, *(p.git for p in pins)) if url]
             home = home or next(iter(urls), "")
             names |= {url.rpartition("/")[2] for url in urls}
-            names |= {cell.recipe.spec.module for cell in matrix.cells if cell.recipe.name == name}
+            names |= {
+                p.recipe.spec.module for p in libraries_of(matrix.cells) if p.recipe.name == name
+            }
             for release in (pin.pypi for pin in pins if pin.pypi):
                 distributions.setdefault(squeezed(release.partition("==")[0]), "")
         distributions.setdefault(squeezed(name), home)

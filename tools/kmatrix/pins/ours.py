@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kmatrix.errors import InputError, suggest
-from kmatrix.matrix.cells import Cell
+from kmatrix.matrix.cells import PinnedLibrary, libraries_of
 from kmatrix.matrix.lock import LockKey
 from kmatrix.matrix.source import Source
 from kmatrix.pins.known import squeezed
@@ -27,43 +27,43 @@ class Ours:
 
 def choose(project: Project, found: ScanResult, root: Path, names: Sequence[str]) -> list[Ours]:
     """The named pins; or for each library its only one, or else the one for this engine."""
-    cells = project.matrix.cells
+    pins = libraries_of(project.matrix.cells)
     if names:
-        chosen = [pin for name in names for pin in _named(cells, name, found)]
+        chosen = [pin for name in names for pin in _named(pins, name, found)]
     else:
-        libraries = {pin.library for pin in found.pins} & {cell.recipe.name for cell in cells}
+        libraries = {pin.library for pin in found.pins} & {pin.recipe.name for pin in pins}
         chosen = [_for_engine(project, library, root) for library in sorted(libraries)]
     if not chosen:
         hint = "`kmatrix pins scan` shows what is found; a wheel has no build files"
         raise InputError(f"{root} pins no library of {project.matrix.path}", hint=hint)
-    return [
-        _ours(project, [cell for cell in cells if cell.source_name == name])
-        for name in dict.fromkeys(chosen)
-    ]
+    by_name = {pin.source_name: pin for pin in pins}
+    return [_ours(project, by_name[name]) for name in dict.fromkeys(chosen)]
 
 
-def _named(cells: Sequence[Cell], name: str, found: ScanResult) -> list[str]:
+def _named(pins: Sequence[PinnedLibrary], name: str, found: ScanResult) -> list[str]:
     """A bare name is that pin of each library that the tree has."""
-    named = {c.source_name: c.recipe.name for c in cells if name in (c.pin_name, c.source_name)}
+    named = {
+        pin.source_name: pin.recipe.name for pin in pins if name in (pin.pin_name, pin.source_name)
+    }
     if not named:
-        hint = suggest(name, {cell.source_name for cell in cells})
+        hint = suggest(name, {pin.source_name for pin in pins})
         raise InputError(f"--pin: the matrix has no pin {name!r}", hint=hint)
     present = {pin.library for pin in found.pins}
     return [pin for pin, library in named.items() if library in present] or list(named)
 
 
 def _for_engine(project: Project, library: str, root: Path) -> str:
-    cells = [cell for cell in project.matrix.cells if cell.recipe.name == library]
-    cells = [cell for cell in cells if not cell.source.vendored] or cells
+    pins = [pin for pin in libraries_of(project.matrix.cells) if pin.recipe.name == library]
+    pins = [pin for pin in pins if not pin.source.vendored] or pins
     own = _project_names(root)
     engines = [
         name
         for name, source in project.matrix.engines.items()
         if Path(source.address) == root.resolve() or _engine_name(source) in own
     ]
-    every = {cell.source_name for cell in cells}
-    namesakes = {cell.source_name for cell in cells if squeezed(cell.pin_name) in own}
-    serving = {cell.source_name for cell in cells if any(map(cell.serves, engines))}
+    every = {pin.source_name for pin in pins}
+    namesakes = {pin.source_name for pin in pins if squeezed(pin.pin_name) in own}
+    serving = {pin.source_name for pin in pins if any(map(pin.serves, engines))}
     for candidates in (every, namesakes, serving):
         if len(candidates) == 1:
             return min(candidates)
@@ -85,8 +85,8 @@ def _project_names(root: Path) -> set[str]:
     return set(map(squeezed, names))
 
 
-def _ours(project: Project, cells: Sequence[Cell]) -> Ours:
-    name, source = cells[0].source_name, cells[0].source
+def _ours(project: Project, library: PinnedLibrary) -> Ours:
+    name, source = library.source_name, library.source
     if source.vendored or source.kind not in ("git", "pypi"):
         kind = "vendored package" if source.vendored else source.kind
         message = f"{source.where}: {name} is a {kind}, which an engine cannot pin"
@@ -95,5 +95,6 @@ def _ours(project: Project, cells: Sequence[Cell]) -> Ours:
     commit = entry.get("commit", source.commit)
     is_commit = bool(commit) and not entry.get("tag")  # a branch stands for what was locked
     ref = commit if is_commit else source.ref.removeprefix("refs/tags/") or source.location
+    cells = [cell for cell in project.matrix.cells if cell.contains(name)]
     archs = frozenset(arch for cell in cells for arch in cell.base.archs)
-    return Ours(cells[0].recipe.name, name, source, archs, ref, commit, is_commit)
+    return Ours(library.recipe.name, name, source, archs, ref, commit, is_commit)

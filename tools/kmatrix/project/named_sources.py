@@ -26,11 +26,14 @@ def open_named(
 
     project = Project.open(matrix, store, packages_only=packages_only)
     engines, cells = project.matrix.engines, project.matrix.cells
-    named = {c.source_name: c.source for c in cells if text in (c.id, c.source_name, c.pin_name)}
+    pins = [(cell.id, library) for cell in cells for library in cell.libraries]
+    named = {
+        p.source_name: p.source for cell, p in pins if text in (cell, p.source_name, p.pin_name)
+    }
     named = {f"engines/{text}": engines[text]} if text in engines else named
     if len(named) != 1:
         problem = "names several pins" if named else "is no file, folder, release or name"
-        hint = suggest(text, {*engines, *(named or (cell.source_name for cell in cells))})
+        hint = suggest(text, {*engines, *(named or (p.source_name for _, p in pins))})
         raise InputError(f"{text!r} {problem} in {matrix}", hint=hint)
     ((name, source),) = named.items()
     locked = None if source.is_local_file else project.lock.get(LockKey.source(name, source))

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from kmatrix.errors import InputError, KmatrixError, UnreachableError
 from kmatrix.images import origin
 from kmatrix.images.origin import Root
-from kmatrix.images.resolved import ResolvedCell
-from kmatrix.matrix.cells import Cell, Matrix
+from kmatrix.images.resolved import ResolvedCell, ResolvedLibrary
+from kmatrix.matrix.cells import Cell, Matrix, PinnedLibrary
 from kmatrix.matrix.lock import Lock, LockKey
 from kmatrix.matrix.selection import default_globs
 from kmatrix.matrix.source import Entry, Source
@@ -79,10 +79,13 @@ class OfflineResolver:
 
     def plan(self, cell: Cell) -> ResolvedCell:
         root = self.root(cell)
-        source = self.source(cell.source_name, cell.source, trial=cell.trial)
+        entries = [self.source(p.source_name, p.source, trial=p.trial) for p in cell.libraries]
         base = self.base_packages(cell, root) if cell.base.pip else ()
-        pin = self.pin_packages(cell, root, base) if cell.pin.pip else ()
-        return ResolvedCell(cell, root, source, base, pin)
+        libraries = []
+        for library, entry in zip(cell.libraries, entries, strict=True):
+            packages = self.pin_packages(cell, library, root, base) if library.pin.pip else ()
+            libraries.append(ResolvedLibrary(library, entry, packages))
+        return ResolvedCell(cell, root, base, tuple(libraries))
 
     def engines(self, cell: Cell) -> list[EngineSource]:
         found = []
@@ -141,8 +144,10 @@ class OfflineResolver:
     def base_packages(self, cell: Cell, root: Root) -> tuple[str, ...]:
         return tuple(self.entry(LockKey.base_pip(cell.base_name, cell.base))["packages"])
 
-    def pin_packages(self, cell: Cell, root: Root, base: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(self.entry(LockKey.pin_pip(cell))["packages"])
+    def pin_packages(
+        self, cell: Cell, library: PinnedLibrary, root: Root, base: tuple[str, ...]
+    ) -> tuple[str, ...]:
+        return tuple(self.entry(LockKey.pin_pip(cell, library))["packages"])
 
 
 def _fail(error: KmatrixError) -> Tree:

@@ -52,12 +52,12 @@ def with_image(store: Store, plan: ResolvedCell, built: Built, judged: Verdict) 
     result.wheel = _kept(store, built.wheel)
     if failed := next((check for check in judged.checks if check.status == "failed"), None):
         result.log = _kept(store, failed.log)
-        variable = cell.recipe.spec.arch_variable
+        variables = [library.recipe.spec.arch_variable for library in cell.libraries]
         arch = next(
             (case.arch for case in failed.cases if case.status == "failed" and case.arch), None
         )
         command = ["docker", "run", "--rm", "-it", "--network=none"]
-        command += [f"--env={variable}={arch or cell.base.archs[0]}"] if variable else []
+        command += [f"--env={name}={arch or cell.base.archs[0]}" for name in variables if name]
         result.shell = shlex.join([*command, "--entrypoint=bash", *result.tags[-1:]])
     return result
 

@@ -138,20 +138,21 @@ def _local(known: OfflineResolver, cell: Cell) -> CellSummary:
 
 
 def _declared(matrix: Matrix, cell: Cell) -> CellSummary:
-    base, pin = cell.base, cell.pin
+    (library,) = cell.libraries  # a card of format 1 describes one library
+    base, pin = cell.base, library.pin
     return CellSummary(
         cell.id,
-        cell.recipe.name,
-        cell.pin_name,
+        library.recipe.name,
+        library.pin_name,
         cell.base_name,
         base.platform,
         tuple(base.archs),
         base.cpu,
         base.toolchain,
-        source=_label(cell.source),
+        source=_label(library.source),
         aliases=tuple(sorted(tag for tag, name in matrix.file.aliases.items() if name == cell.id)),
         engines=tuple(_engine(name, each, cell) for name, each in matrix.engines.items()),
-        required=(*cell.recipe.spec.required, *(["contract"] if pin.serves else [])),
+        required=(*library.recipe.spec.required, *(["contract"] if pin.serves else [])),
         excuses=tuple(ExcuseRule(each.check, each.case, each.reason) for each in pin.excuses),
         created=now(),
     )

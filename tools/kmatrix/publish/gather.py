@@ -41,6 +41,7 @@ def of_cells(resolver: Resolver, cells: Sequence[Cell]) -> Iterator[PublishItem]
             yield PublishItem(cell.id, card, since=since)
             continue
         plan = known.plan(cell)
+        (wheel_key,) = plan.wheel_keys  # an export's entry names one wheel
         yield PublishItem(
             cell.id,
             card,
@@ -48,8 +49,8 @@ def of_cells(resolver: Resolver, cells: Sequence[Cell]) -> Iterator[PublishItem]
             partial(_image, resolver, plan, card.image),
             plan.base_key,
             partial(_base_of, resolver, plan, card.image),
-            plan.wheel_key,
-            next(store.path("wheels", plan.wheel_key).glob("*.whl"), None),
+            wheel_key,
+            next(store.path("wheels", wheel_key).glob("*.whl"), None),
             since,
         )
 

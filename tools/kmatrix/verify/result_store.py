@@ -76,9 +76,12 @@ class ResultStore:
 
 def _name(cell: "Cell") -> str:
     """By what was declared, since a cell that stopped early has no fingerprint."""
-    given = [each.model_dump(exclude_defaults=True) for each in (cell.pin, cell.base)]
-    declared = [cell.source.spec, *given]
-    return f"{digest([cell.recipe.name, declared])[:24]}.json"
+    base = cell.base.model_dump(exclude_defaults=True)
+    declared: list[object] = []
+    for library in cell.libraries:
+        pin = library.pin.model_dump(exclude_defaults=True)
+        declared += [library.recipe.name, [library.source.spec, pin, base]]
+    return f"{digest(declared)[:24]}.json"
 
 
 def _read(kind: type[_Note], value: Any) -> _Note | None:

@@ -24,10 +24,16 @@ class CheckTarget:
 
     @classmethod
     def of(cls, cell: "Cell", fingerprint: str | None = None) -> "CheckTarget":
-        base, pin = cell.base, cell.pin
+        (library,) = cell.libraries  # stored results are keyed by check alone, not by library
+        base, pin = cell.base, library.pin
         excuses = tuple(ExcuseRule(each.check, each.case, each.reason) for each in pin.excuses)
         return cls(
-            cell.recipe.library, base.archs, base.toolchain, fingerprint, bool(pin.serves), excuses
+            library.recipe.library,
+            base.archs,
+            base.toolchain,
+            fingerprint,
+            bool(pin.serves),
+            excuses,
         )
 
     @property
