@@ -1,3 +1,5 @@
+"""Run the command line as `python -m kmatrix`."""
+
 import sys
 
 from kmatrix.cli import main

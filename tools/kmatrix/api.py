@@ -1,4 +1,4 @@
-"""The contract check, from sources as a user names them."""
+"""The public Python API: `kmatrix.check()`."""
 
 from collections.abc import Iterable, Mapping
 from os import PathLike, fspath
@@ -7,20 +7,20 @@ from pathlib import Path
 from kmatrix.contract import Folder, Result, compare, read_acceptances
 from kmatrix.store import Store
 
-Text = str | PathLike[str]
+StrPath = str | PathLike[str]
 
 
 def check(
-    engine: Text,
-    library: Text,
+    engine: StrPath,
+    library: StrPath,
     *,
-    since: Text | None = None,
-    engine_since: Text | None = None,
+    since: StrPath | None = None,
+    engine_since: StrPath | None = None,
     platform: str | None = None,
-    accept: Text | Iterable[Mapping[str, str]] = (),
+    accept: StrPath | Iterable[Mapping[str, str]] = (),
     engine_package: str | None = None,
     library_package: str | None = None,
-    matrix: Text | None = None,
+    matrix: StrPath | None = None,
     packages_only: bool = False,
 ) -> Result:
     """Tell whether an engine works with a library, by reading both and running neither.
@@ -37,22 +37,24 @@ def check(
     store = Store.default()
     accepted = read_acceptances(Path(accept)) if isinstance(accept, str | PathLike) else accept
 
-    def opened(source: Text) -> Folder:
+    def open_folder(source: StrPath) -> Folder:
+        """Return a source as a folder, fetching or unpacking it if need be."""
         if fspath(source) and Path(source).is_dir():
             return Folder(Path(source))  # only its Python files need hashing
+        # Late: a check of two folders starts faster without the fetcher.
         from kmatrix.project.named_sources import open_named
 
-        file = Path(matrix) if matrix else None
-        tree = open_named(fspath(source), store, matrix=file, packages_only=packages_only)
+        matrix_path = Path(matrix) if matrix else None
+        tree = open_named(fspath(source), store, matrix=matrix_path, packages_only=packages_only)
         return Folder(tree.path, tree.key)
 
     return compare(
-        opened(engine),
-        opened(library).path,
+        open_folder(engine),
+        open_folder(library).path,
         engine_name=engine_package,
         library_name=library_package,
-        since=None if since is None else opened(since).path,
-        engine_since=None if engine_since is None else opened(engine_since),
+        since=None if since is None else open_folder(since).path,
+        engine_since=None if engine_since is None else open_folder(engine_since),
         platform=platform,
         accept=accepted,
         store=store,

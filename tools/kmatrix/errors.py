@@ -1,15 +1,17 @@
-"""Every error that reaches a user, and the exit status that it stands for."""
+"""The errors that reach a user, each with its exit status."""
 
+import difflib
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-interrupted = threading.Event()  # only the main thread hears Ctrl-C, and this tells the others
+# Only the main thread receives Ctrl-C. It sets this event to stop the others.
+interrupted = threading.Event()
 
 
 class KmatrixError(Exception):
-    """The message gives the place and the cause; the hint says what to do next."""
+    """The root of all our errors. The message gives place and cause, the hint what to do next."""
 
     exit_status = 1
 
@@ -23,7 +25,7 @@ class KmatrixError(Exception):
 
 
 class BuildError(KmatrixError):
-    """A build step failed for a reason of its own: a verdict on the cell."""
+    """A build step failed through the cell's own fault, so the cell counts as failed."""
 
     def __init__(self, message: str, *, hint: str = "", log: Path | None = None) -> None:
         super().__init__(message, hint=hint)
@@ -32,13 +34,13 @@ class BuildError(KmatrixError):
 
 
 class InputError(KmatrixError):
-    """Something that the user wrote or asked for cannot be right."""
+    """Something that the user wrote or asked for is invalid."""
 
     exit_status = 2
 
 
 class MachineError(KmatrixError):
-    """The environment stopped us: daemon, disk, memory or network. Never a verdict."""
+    """The daemon, disk, memory or network stopped the work. No cell is to blame."""
 
     exit_status = 3
 
@@ -48,25 +50,26 @@ class UnreachableError(MachineError):
 
 
 class AbsentError(InputError):
-    """A registry answered that it has no such thing."""
+    """A registry answered that the repository, tag or blob does not exist."""
 
 
 class DeniedError(UnreachableError):
-    """A registry wants a login that we lack, so it does not say what it has."""
+    """A registry wants credentials that we lack, so we cannot tell what it has."""
 
 
 class DownError(UnreachableError):
-    """A registry gave no usable answer, also after some more tries."""
+    """A registry gave no usable answer, even after retries."""
 
 
 def check_interrupt() -> None:
+    """Raise KeyboardInterrupt in this thread if the run has been interrupted."""
     if interrupted.is_set():
         raise KeyboardInterrupt
 
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """The system names no file when a write finds the disk full, so this does."""
+    """Add `path` to an OSError that names no file, as that of a full disk does not."""
     try:
         yield
     except OSError as error:
@@ -76,10 +79,9 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A hint for a name that is not among those known."""
-    import difflib
-
+    """Return a hint for an unknown name: the closest known name, or else a list of them."""
     choices = sorted(known)
-    if close := difflib.get_close_matches(word, choices, n=1):
+    close = difflib.get_close_matches(word, choices, n=1)
+    if close:
         return f"did you mean {close[0]!r}?"
     return f"choose from: {', '.join(choices[:30])}" if choices else "none is defined"

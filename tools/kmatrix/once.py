@@ -1,44 +1,39 @@
-"""Work that several cells share is done by the first, and its failure is shared too."""
+"""Do a piece of work once, however many threads ask for it."""
 
 import threading
 from collections.abc import Callable, Hashable
+from concurrent.futures import Future
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar
 
 _T = TypeVar("_T")
 
 
-class _Outcome:
-    """Not a Future, whose module takes `list` too long to load."""
-
-    def __init__(self) -> None:
-        self.known = threading.Event()
-        self.value: Any = None
-        self.error: BaseException | None = None
-
-
 class Once:
+    """A thread-safe memo for work that several cells share, such as building their base."""
+
     def __init__(self) -> None:
-        self._guard = threading.Lock()
-        self._outcomes: dict[Hashable, _Outcome] = {}
+        self._lock = threading.Lock()
+        self._futures: dict[Hashable, Future[Any]] = {}
 
     def __call__(self, key: Hashable, work: Callable[[], _T]) -> _T:
-        mine = _Outcome()
-        with self._guard:
-            outcome = self._outcomes.setdefault(key, mine)
-        if outcome is mine:
+        """Return the result of `work`, which only the first caller with this key runs.
+
+        Later callers wait for the first. If it fails, they all get the same exception.
+        """
+        mine: Future[_T] = Future()
+        with self._lock:
+            future: Future[_T] = self._futures.setdefault(key, mine)
+        if future is mine:
             try:
-                mine.value = work()
-            except BaseException as error:
-                mine.error = error
-            mine.known.set()
-        outcome.known.wait()
-        if outcome.error is not None:
-            raise outcome.error
-        return cast(_T, outcome.value)
+                future.set_result(work())
+            except BaseException as error:  # Ctrl-C too, or the other callers would wait forever
+                future.set_exception(error)
+        return future.result()
 
     def is_running(self, key: Hashable) -> bool:
-        return key in self._outcomes and not self._outcomes[key].known.is_set()
+        """Return whether the work for this key has started and not yet ended."""
+        return key in self._futures and not self._futures[key].done()
 
 
 if TYPE_CHECKING:
@@ -46,7 +41,10 @@ if TYPE_CHECKING:
 else:
 
     class slow_property(cached_property):
-        """In Python 3.11 one lock serves every instance, so each cell would wait for the others."""
+        """A `cached_property` that takes no lock, for values that are slow to compute.
+
+        In Python 3.11 one lock serves every instance, so each cell would wait for the others.
+        """
 
         def __get__(self, instance: Any, owner: Any = None) -> Any:
             if instance is None:

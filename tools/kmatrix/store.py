@@ -1,4 +1,4 @@
-"""Files on disk that are whole or absent, also after a crash or beside another run."""
+"""The on-disk cache. Its entries are whole or absent, even after a crash or beside another run."""
 
 import fcntl
 import hashlib
@@ -15,18 +15,19 @@ from typing import Any
 
 from kmatrix.errors import MachineError, check_interrupt, interrupted, writing
 
-_MADE = ".kmatrix"
-_HELD = ".kmatrix-held"  # beside a scratch folder, and locked for as long as its owner lives
+_MARKERS = ".kmatrix"  # holds an empty file for each top-level folder that we created
+_SCRATCH_LOCK = ".kmatrix-held"  # suffix of a file that a scratch folder's owner keeps locked
 _FEW_FILES = 200
 
 
 def digest(value: Any) -> str:
-    """The SHA-256 of a JSON value, whatever the order of its keys."""
+    """Return the SHA-256 of a JSON value, whatever the order of its keys."""
     text = json.dumps(value, sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(text.encode()).hexdigest()
 
 
 def file_digest(path: Path) -> str:
+    """Return the SHA-256 of a file's content."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -55,6 +56,7 @@ def write_atomic(path: Path, text: str | bytes) -> None:
 
 
 def _try_lock(file: int, kind: int = fcntl.LOCK_EX) -> bool:
+    """Take a file lock if it is free, and return whether it was."""
     try:
         fcntl.flock(file, kind | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -63,15 +65,17 @@ def _try_lock(file: int, kind: int = fcntl.LOCK_EX) -> bool:
 
 
 def _wait_for_lock(file: int, kind: int = fcntl.LOCK_EX) -> None:
-    """By polling: nothing can wake a thread that is inside flock()."""
+    """Take a file lock by polling, because Ctrl-C cannot wake a thread that is inside flock()."""
     pause = 0.001
     while not _try_lock(file, kind):
-        interrupted.wait(pause := min(pause * 2, 0.05))
+        pause = min(pause * 2, 0.05)
+        interrupted.wait(pause)
         check_interrupt()
 
 
 @contextmanager
 def _opened(path: str | Path, flags: int = os.O_RDWR | os.O_CREAT) -> Iterator[int]:
+    """Open a file descriptor for the length of the block."""
     file = os.open(path, flags, 0o666)
     try:
         yield file
@@ -80,12 +84,15 @@ def _opened(path: str | Path, flags: int = os.O_RDWR | os.O_CREAT) -> Iterator[i
 
 
 def _sync(folder: Path) -> None:
-    """Without this, a power cut can keep a folder's new name and lose what its files held."""
+    """Flush a folder's files to disk.
+
+    Without this, a power cut can keep a folder's new name and lose the contents of its files.
+    """
     paths = []
     for parent, _, names in os.walk(folder):
         paths += [Path(parent), *(Path(parent, name) for name in names)]
         if len(paths) > _FEW_FILES:  # one call for the whole disk is then quicker
-            import ctypes
+            import ctypes  # late: it is slow to load, and `list` and `check` rarely get here
 
             with _opened(folder, os.O_RDONLY) as file:
                 if ctypes.CDLL(None, use_errno=True).syncfs(file) == 0:
@@ -98,7 +105,7 @@ def _sync(folder: Path) -> None:
 
 
 def remove_folder(folder: Path) -> None:
-    """As far as it can be, also where a build has left folders read-only."""
+    """Remove as much of a folder as possible, even where a build left parts of it read-only."""
     shutil.rmtree(folder, ignore_errors=True)
     if folder.is_dir() and not folder.is_symlink():
         for parent, folders, _ in os.walk(folder):
@@ -109,10 +116,11 @@ def remove_folder(folder: Path) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _drop_scratch(held: Path) -> None:
-    remove_folder(held.with_suffix(""))
-    if not held.with_suffix("").exists():
-        held.unlink(missing_ok=True)
+def _drop_scratch(lock_file: Path) -> None:
+    """Remove a scratch folder. Its lock file stays if that fails, so that a later run retries."""
+    remove_folder(lock_file.with_suffix(""))
+    if not lock_file.with_suffix("").exists():
+        lock_file.unlink(missing_ok=True)
 
 
 @dataclass(frozen=True)
@@ -123,36 +131,43 @@ class Store:
 
     @classmethod
     def default(cls) -> "Store":
-        if chosen := os.environ.get("KMATRIX_CACHE"):
+        """Return the store at KMATRIX_CACHE, or else in the user's cache folder."""
+        chosen = os.environ.get("KMATRIX_CACHE")
+        if chosen:
             return cls(Path(os.path.expanduser(chosen)).resolve())
-        import platformdirs
+        import platformdirs  # late: the one-file zip lacks it, and always sets KMATRIX_CACHE
 
         return cls(platformdirs.user_cache_path("kmatrix"))
 
     def path(self, *parts: str) -> Path:
+        """Return a path in the store, and create nothing."""
         return self.root.joinpath(*parts)
 
     def folder(self, *parts: str) -> Path:
-        """A folder of the store, made if it is missing."""
+        """Return a folder in the store, and create it if it is missing."""
         path = self.path(*parts)
         if not self.path(parts[0]).exists():
-            self.path(_MADE).mkdir(parents=True, exist_ok=True)
-            self.path(_MADE, parts[0]).touch()
+            self.path(_MARKERS).mkdir(parents=True, exist_ok=True)
+            self.path(_MARKERS, parts[0]).touch()
         path.mkdir(parents=True, exist_ok=True)
         return path
 
     def made(self) -> list[str]:
-        """The folders that we created. The root may be one where the user keeps things too."""
-        return sorted(path.name for path in self.path(_MADE).glob("*"))
+        """Return the names of the top-level folders that kmatrix created.
+
+        The root may be a folder where the user keeps other things, which `clean` must leave.
+        """
+        return sorted(path.name for path in self.path(_MARKERS).glob("*"))
 
     def read_json(self, *parts: str) -> Any:
-        """The stored value; None if it is absent or damaged, so that it is made again."""
+        """Return a stored value, or None if it is absent or damaged and has to be made again."""
         try:
             return json.loads(self.path(*parts).read_bytes())
         except (FileNotFoundError, ValueError):
             return None
 
     def write_json(self, *parts: str, value: Any) -> None:
+        """Store a JSON value atomically."""
         text = json.dumps(value, indent=1, sort_keys=True) + "\n"
         write_atomic(self.folder(*parts[:-1]) / parts[-1], text)
 
@@ -161,12 +176,16 @@ class Store:
 
     @cached_property
     def _joined(self) -> None:
-        """Keep `clean` out while this object lives, and remove what killed runs have left."""
-        for held in self.path("tmp").glob(f"*{_HELD}"):  # first, since the disk may be full of it
-            with suppress(OSError), _opened(held, os.O_RDWR) as file:
+        """Remove what killed runs left behind, and keep `clean` out while this object lives.
+
+        This is a cached property so that it runs once for each object.
+        """
+        # Clean up first, because the leftovers may have filled the disk.
+        for lock_file in self.path("tmp").glob(f"*{_SCRATCH_LOCK}"):
+            with suppress(OSError), _opened(lock_file, os.O_RDWR) as file:
                 if _try_lock(file):
-                    _drop_scratch(held)
-        with suppress(OSError):  # a read-only store still gives what it has
+                    _drop_scratch(lock_file)
+        with suppress(OSError):  # a read-only store cannot be locked, but can still be read
             file = os.open(self._lock_path("store"), os.O_RDWR | os.O_CREAT, 0o666)
             weakref.finalize(self, os.close, file)
             _wait_for_lock(file, fcntl.LOCK_SH)
@@ -176,11 +195,11 @@ class Store:
 
     @contextmanager
     def alone(self) -> Iterator[None]:
-        """Refuse if a run has joined the store, and make new ones wait."""
+        """Hold the whole store: raise if another run is using it, and make new runs wait."""
         try:
             path = self._lock_path("store")
             path.touch()
-        except OSError:  # too full for even this, so no run has joined, and `clean` is needed
+        except OSError:  # the disk is too full for a lock file, so no run can be holding one
             path = self.root
         with _opened(path, os.O_RDONLY if path.is_dir() else os.O_RDWR) as file:
             if not _try_lock(file):
@@ -190,7 +209,7 @@ class Store:
 
     @contextmanager
     def lock(self, *name: str) -> Iterator[None]:
-        """Exclude other threads and processes. The system frees it if the holder dies."""
+        """Hold a named lock against other threads and processes. It is freed if its holder dies."""
         self._join()
         with _opened(self._lock_path(*name)) as file:
             _wait_for_lock(file)
@@ -198,23 +217,30 @@ class Store:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """An empty folder on the store's file system, removed afterwards or by the next run."""
+        """Yield an empty folder on the store's file system.
+
+        It is removed after the block or, if this process is killed, by the next run.
+        """
         self._join()
         while True:
             folder = self.folder("tmp") / f"tmp{os.urandom(6).hex()}"
-            with _opened(held := folder.with_suffix(_HELD)) as file:
-                if not (_try_lock(file) and held.exists()):
+            lock_file = folder.with_suffix(_SCRATCH_LOCK)
+            with _opened(lock_file) as file:
+                if not (_try_lock(file) and lock_file.exists()):
                     continue  # another run swept it in the moment before it was locked
                 try:
                     folder.mkdir(0o700)
                     with writing(folder):
                         yield folder
                 finally:
-                    _drop_scratch(held)
+                    _drop_scratch(lock_file)
                 return
 
     def ensure(self, kind: str, key: str, fill: Callable[[Path], None]) -> Path:
-        """The folder `kind/key`. If absent, `fill` writes it elsewhere and it is moved in."""
+        """Return the folder `kind/key`, and call `fill` to create its contents if it is absent.
+
+        `fill` writes into a scratch folder, which is moved into place only when it is complete.
+        """
         self._join()
         final = self.path(kind, key)
         if final.is_dir():

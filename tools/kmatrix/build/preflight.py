@@ -18,6 +18,7 @@ from kmatrix.matrix import keys
 from kmatrix.matrix.cells import Cell
 from kmatrix.matrix.source import is_remote
 from kmatrix.project.project import OfflineResolver
+from kmatrix.store import Store
 
 FLOOR = 2 * GB
 # Rough sizes on disk. They only decide whether to warn.
@@ -40,6 +41,13 @@ def choose_parallelism(daemon: Daemon, cells: Sequence[Cell], asked: int | None)
         memory = min(memory, available_memory() or memory)
     needs = [max(library.memory for library in cell.libraries) for cell in cells]
     return divide(int(daemon.info["NCPU"]), memory, [int(need * GB) for need in needs], asked)
+
+
+def single_job_runner(store: Store, *, packages_only: bool) -> StageRunner:
+    """Connect to Docker, and return a stage runner for work on one image at a time."""
+    daemon = Daemon.connect()
+    _, threads = choose_parallelism(daemon, [], 1)
+    return StageRunner(daemon, store, packages_only, threads)
 
 
 def divide(cpus: int, memory: int, needs: Sequence[int], asked: int | None) -> tuple[int, int]:

@@ -212,7 +212,7 @@ class BuildRun:
         return result
 
 
-def deliver_wheels(results: Sequence[CellResult], folder: Path) -> None:
+def deliver_wheels(results: Sequence[CellResult], folder: Path) -> list[Path]:
     """Two cells' wheels often share a name, so each of several cells gets a folder of its own."""
     ready = [each for each in results if each.wheel and each.verdict.status != "failed"]
     for result in ready:
@@ -223,3 +223,4 @@ def deliver_wheels(results: Sequence[CellResult], folder: Path) -> None:
         result.wheel = partial.replace(target / result.wheel.name)
         if len(list(target.glob(f"{result.wheel.name.partition('-')[0]}-*.whl"))) > 1:
             result.notes.append(f"{target} also holds another version of this wheel")
+    return [result.wheel for result in ready if result.wheel]

@@ -1,4 +1,7 @@
-"""The command line: parse, call, print. A command's module loads only when it is run."""
+"""The command line. Each command parses its arguments, calls another package, and prints.
+
+A command's module is imported only when that command runs, which keeps `kmatrix --help` fast.
+"""
 
 import argparse
 import atexit
@@ -10,14 +13,12 @@ import signal
 import sys
 import threading
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NoReturn
 
-from kmatrix.cli import options
-from kmatrix.cli.context import CommandContext
+from kmatrix.cli.context import CommandContext, add_global_options
 from kmatrix.errors import InputError, KmatrixError, MachineError
 
-# Each has a module here with `add_arguments(parser)` and `run(args, context) -> int`.
+# Each command has a module here with `add_arguments(parser)` and `run(args, context) -> int`.
 COMMANDS = {
     "init": "write a starter matrix.yaml",
     "list": "show every cell and its status",
@@ -37,76 +38,26 @@ COMMANDS = {
 }
 
 
-class _Parser(argparse.ArgumentParser):
+class _ArgumentParser(argparse.ArgumentParser):
+    """A parser that reports bad arguments like any other bad input, also under `--json`."""
+
     def error(self, message: str) -> NoReturn:
         raise InputError(message, hint=f"see `{self.prog} --help`")
 
 
-def _add_global_options(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("global options", argument_default=argparse.SUPPRESS)
-    group.add_argument("-f", "--file", metavar="MATRIX", type=Path, help="default: matrix.yaml")
-    options.add_json(group)
-    group.add_argument(
-        "--packages-only",
-        action="store_true",
-        help="pull no image and contact no git host (or KMATRIX_PACKAGES_ONLY=1)",
-    )
-
-
-def _version() -> str:
-    from importlib.metadata import version
-
-    return f"kmatrix {version('kmatrix')}"
-
-
-def _parse(argv: Sequence[str], prog: str) -> argparse.Namespace:
-    listed = "".join(f"\n  {name:<8}{summary}" for name, summary in COMMANDS.items())
-    top = _Parser(
-        "kmatrix",
-        description="Build GPU kernel libraries across base images and pins, and prove the images.",
-        epilog=f"commands:{listed}",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
-    top.add_argument("--version", action="store_true", help="show the version and exit")
-    _add_global_options(top)
-    top.add_argument("command", nargs="?", choices=COMMANDS, metavar="COMMAND")
-    top.add_argument("rest", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
-    args = top.parse_args(argv)
-    if args.version or not args.command:
-        print(_version() if args.version else top.format_help())
-        sys.exit(0 if args.version else 2)
-    parser = _Parser(
-        prog or f"kmatrix {args.command}", description=COMMANDS[args.command], allow_abbrev=False
-    )
-    module = importlib.import_module(f"kmatrix.cli.{args.command}")
-    module.add_arguments(parser)
-    _add_global_options(parser)
-    args.run = module.run
-    return parser.parse_intermixed_args(args.rest, args)
-
-
-def _start_quickly() -> None:
-    """Only for a process that is ours."""
-    # Imports make many objects and no garbage: search them neither then nor at the exit.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
-    # Or pydantic reads the metadata of every installed package, and loads what it finds.
-    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
-
-
 def main(argv: Sequence[str] | None = None, *, prog: str = "") -> int:
-    """`prog` is what the user typed in place of `kmatrix COMMAND`."""
+    """Run one command and return its exit status.
+
+    `prog` replaces `kmatrix COMMAND` in messages, for a program that is started another way.
+    """
     if argv is None:
         argv = sys.argv[1:]
-        _start_quickly()
+        _speed_up_start()
+    # Until the arguments are parsed, this is enough to report an error in the right form.
     context = CommandContext(json="--json" in argv)
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
-        sys.stdout.reconfigure(errors="backslashreplace")  # a reason may hold any character
-    if threading.current_thread() is threading.main_thread():
-        for number in (signal.SIGTERM, signal.SIGHUP):
-            if signal.getsignal(number) == signal.SIG_DFL:  # nohup's choice stands
-                signal.signal(number, signal.default_int_handler)
+        sys.stdout.reconfigure(errors="backslashreplace")  # a failure may quote any character
+    _treat_termination_as_interrupt()
     try:
         args = _parse(argv, prog)
         context = CommandContext.from_arguments(args)
@@ -114,6 +65,7 @@ def main(argv: Sequence[str] | None = None, *, prog: str = "") -> int:
     except KmatrixError as error:
         return context.fail(error)
     except BrokenPipeError:  # as in `kmatrix list | head`
+        # Python flushes stdout at exit, which would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except OSError as error:
@@ -121,3 +73,67 @@ def main(argv: Sequence[str] | None = None, *, prog: str = "") -> int:
     except KeyboardInterrupt:
         context.say("interrupted; what was finished is kept")
         return 130
+
+
+def main_parser() -> argparse.ArgumentParser:
+    """Return the parser for the global options and the command's name."""
+    listing = "".join(f"\n  {name:<8}{summary}" for name, summary in COMMANDS.items())
+    parser = _ArgumentParser(
+        "kmatrix",
+        description="Build GPU kernel libraries across base images and pins, and prove the images.",
+        epilog=f"commands:{listing}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="store_true", help="show the version and exit")
+    add_global_options(parser)
+    parser.add_argument(
+        "command", nargs="?", choices=COMMANDS, metavar="COMMAND", help="one of the commands below"
+    )
+    parser.add_argument("rest", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
+    return parser
+
+
+def command_parser(command: str, prog: str = "") -> argparse.ArgumentParser:
+    """Import a command's module and return the parser for its arguments."""
+    module = importlib.import_module(f"kmatrix.cli.{command}")
+    parser = _ArgumentParser(
+        prog or f"kmatrix {command}", description=COMMANDS[command], allow_abbrev=False
+    )
+    module.add_arguments(parser)
+    add_global_options(parser)
+    parser.set_defaults(run=module.run)
+    return parser
+
+
+def _parse(argv: Sequence[str], prog: str) -> argparse.Namespace:
+    """Parse the command line in two steps, so that only one command's module is imported."""
+    parser = main_parser()
+    args = parser.parse_args(argv)
+    if args.version:
+        from importlib.metadata import version  # late: it would slow down `--help`
+
+        print(f"kmatrix {version('kmatrix')}")
+        sys.exit(0)
+    if not args.command:
+        print(parser.format_help())
+        sys.exit(2)
+    return command_parser(args.command, prog).parse_intermixed_args(args.rest, args)
+
+
+def _speed_up_start() -> None:
+    """Change process-wide settings to start faster. Not for a program that embeds `main`."""
+    # Imports create many objects and no garbage, so collecting then or at exit is wasted time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    # Otherwise pydantic reads the metadata of every installed package to look for plugins.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+
+
+def _treat_termination_as_interrupt() -> None:
+    """Make SIGTERM and SIGHUP clean up as Ctrl-C does."""
+    if threading.current_thread() is not threading.main_thread():
+        return  # only the main thread may set a handler
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:  # under nohup, SIGHUP stays ignored
+            signal.signal(number, signal.default_int_handler)

@@ -1,16 +1,23 @@
+"""`kmatrix bisect`: find the first commit that breaks an engine or a cell."""
+
 import argparse
 import atexit
 import gc
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING
 
+from kmatrix.bisect import ends, text
+from kmatrix.bisect.engine import EngineTest, EngineUnderTest
+from kmatrix.bisect.run import BisectResult, NothingToFind, bisect
 from kmatrix.cli import options
 from kmatrix.cli.context import CommandContext
+from kmatrix.console.progress import live_progress
+from kmatrix.console.text import counted, plain
+from kmatrix.contract import Folder
 from kmatrix.errors import InputError
-
-if TYPE_CHECKING:
-    from kmatrix.bisect.run import BisectResult
-    from kmatrix.host.log import ProgressReporter
+from kmatrix.host.log import ProgressReporter
+from kmatrix.matrix.selection import Selection
+from kmatrix.project.named_sources import open_named
+from kmatrix.sources import Fetcher
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,32 +29,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a library of the matrix, LIBRARY/PIN, git+URL or a clone",
     )
     add("--good", metavar="REF", required=True, help="a tag, branch or commit without the failure")
-    add("--bad", metavar="REF", required=True, help="a later one with it")
-    by = parser.add_mutually_exclusive_group(required=True).add_argument
-    by("--engine", metavar="SOURCE", help="test by the contract with this engine; builds nothing")
-    by("--cell", metavar="CELL", help="test by building this cell")
+    add(
+        "--bad", metavar="REF", required=True, help="a later tag, branch or commit with the failure"
+    )
+    add_test = parser.add_mutually_exclusive_group(required=True).add_argument
+    add_test(
+        "--engine", metavar="SOURCE", help="test by the contract with this engine; builds nothing"
+    )
+    add_test("--cell", metavar="CELL", help="test by building this cell")
     add(
         "--failure", metavar="GLOB", default="*", help="track only this symbol, kind, check or case"
     )
-    add("--engine-package", metavar="NAME", help="the engine's import name, if it is unclear")
-    add("--library-package", metavar="NAME", help="the library's import name, if it is unclear")
+    options.add_import_names(parser)
     options.add_emulate(parser)
 
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:
-    from kmatrix.bisect import text
-    from kmatrix.bisect.run import NothingToFind
-    from kmatrix.console.progress import watching
-    from kmatrix.console.text import counted, plain
 
+    search = _by_engine if args.cell is None else _by_cell
     try:
-        with watching() as progress:
-            found = (_by_engine if args.cell is None else _by_cell)(args, context, progress)
+        with live_progress() as progress:
+            found = search(args, context, progress)
     except NothingToFind as error:
-        context.complain(error)
-        said = {"message": error.message, "hint": error.hint}
-        context.show("", {"first_bad": None, "candidates": [], "steps": 2, "error": said})
-        return error.exit_status
+        # The two steps are the tests of the good and the bad end.
+        return context.fail(error, {"first_bad": None, "candidates": [], "steps": 2})
     resumed = f", after {found.resumed} of an earlier run" if found.resumed else ""
     span = counted(len(found.trail.points) - 1, "commit")
     cost = f"{counted(found.steps, 'step')}{resumed}, over {span}"
@@ -57,46 +62,40 @@ def run(args: argparse.Namespace, context: CommandContext) -> int:
 
 
 def _by_engine(
-    args: argparse.Namespace, context: CommandContext, watcher: "ProgressReporter"
-) -> "BisectResult":
-    from kmatrix.bisect import ends
-    from kmatrix.bisect.engine import EngineTest, EngineUnderTest
-    from kmatrix.bisect.run import bisect
-    from kmatrix.contract import Folder
-    from kmatrix.project.named_sources import open_named
-    from kmatrix.sources import Fetcher
-
-    atexit.register(gc.freeze)  # or the exit would spend its time on freeing syntax trees
+    args: argparse.Namespace, context: CommandContext, progress: ProgressReporter
+) -> BisectResult:
+    """Search by checking the contract with `--engine` at each commit."""
+    atexit.register(gc.freeze)  # otherwise the exit spends its time freeing syntax trees
     store, packages_only = context.store, context.packages_only
     source, module = ends.of_name(context.matrix, args.library)
-    trail = ends.commits(Fetcher(store, packages_only), source, args.good, args.bad)
+    commits = ends.commits(Fetcher(store, packages_only), source, args.good, args.bad)
     tree = open_named(args.engine, store, matrix=context.matrix, packages_only=packages_only)
-    subject = EngineUnderTest(
+    engine = EngineUnderTest(
         Folder(tree.path, tree.key),
         lambda found: any(fnmatchcase(name, args.failure) for name in (found.symbol, found.kind)),
         args.library_package or module,
         args.engine_package,
     )
     with store.scratch() as scratch:
-        return bisect(trail, EngineTest(trail, subject, scratch), watcher)
+        return bisect(commits, EngineTest(commits, engine, scratch), progress)
 
 
 def _by_cell(
-    args: argparse.Namespace, context: CommandContext, watcher: "ProgressReporter"
-) -> "BisectResult":
-    from kmatrix.bisect import ends
+    args: argparse.Namespace, context: CommandContext, progress: ProgressReporter
+) -> BisectResult:
+    """Search by building and verifying `--cell` at each commit."""
+    # Late: these load the Docker client, which a search by engine does without.
     from kmatrix.bisect.cell import CellTest
-    from kmatrix.bisect.run import bisect
     from kmatrix.bisect.trials import Trials
-    from kmatrix.matrix.selection import Selection
 
     project = context.project()
-    cell, *more = Selection([args.cell]).apply(project.matrix)
-    if more:
-        hint = f"choose from: {', '.join(each.id for each in (cell, *more))}"
+    cells = Selection([args.cell]).apply(project.matrix)
+    if len(cells) > 1:
+        hint = f"choose from: {', '.join(cell.id for cell in cells)}"
         raise InputError(f"--cell {args.cell} matches several cells", hint=hint)
+    cell = cells[0]
     library = ends.library_in(cell, args.library)
     source = ends.of_pin(project.matrix, library)
-    trail = ends.commits(project.fetcher, source, args.good, args.bad)
-    trials = Trials(project, watcher, [cell], emulate=args.emulate)
-    return bisect(trail, CellTest(trail, trials, library, cell, args.failure), watcher)
+    commits = ends.commits(project.fetcher, source, args.good, args.bad)
+    trials = Trials(project, progress, [cell], emulate=args.emulate)
+    return bisect(commits, CellTest(commits, trials, library, cell, args.failure), progress)

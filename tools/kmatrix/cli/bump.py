@@ -1,9 +1,17 @@
+"""`kmatrix bump`: move a pin, after checking the candidate."""
+
 import argparse
 from pathlib import Path
 
+from kmatrix.bump import text
+from kmatrix.bump.assess import Rigour
+from kmatrix.bump.run import BumpRequest, bump
 from kmatrix.cli import options
 from kmatrix.cli.context import CommandContext
+from kmatrix.console.progress import live_progress
+from kmatrix.console.text import plain
 from kmatrix.errors import InputError
+from kmatrix.store import write_atomic
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,8 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "own kind: tag, head or release."
     )
     add = parser.add_argument
-    add("library", metavar="LIBRARY")
-    add("pin", metavar="PIN")
+    add("library", metavar="LIBRARY", help="a library of the matrix")
+    add("pin", metavar="PIN", help="the name of the pin to move")
     add("ref", metavar="REF", nargs="?", help="a tag, a branch, a SHA, or a release's version")
     add("--newest-tag", action="store_true", help="try the tag with the highest version")
     add("--from", dest="engine", metavar="ENGINE", help="try the pin in this SOURCE's build files")
@@ -28,17 +36,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:
-    from kmatrix.bump import text
-    from kmatrix.bump.assess import Rigour
-    from kmatrix.bump.run import BumpRequest, bump
-    from kmatrix.console.progress import watching
-    from kmatrix.console.text import plain
-    from kmatrix.store import write_atomic
 
     _refuse_conflicts(args)
     project = context.project()
     if args.body:
-        _prepare(args.body, project.matrix.path, project.lock_path)
+        _prepare_body(args.body, project.matrix.path, project.lock_path)
     request = BumpRequest(
         args.library,
         args.pin,
@@ -50,7 +52,7 @@ def run(args: argparse.Namespace, context: CommandContext) -> int:
         search=not args.no_bisect,
         rigour=Rigour(args.contract_only, args.strict, args.require_gpu, args.emulate),
     )
-    with watching() as progress:
+    with live_progress() as progress:
         outcome = bump(project, request, progress)
     context.show(plain("\n".join(text.terminal(outcome))), outcome.to_json())
     if args.body:
@@ -59,20 +61,26 @@ def run(args: argparse.Namespace, context: CommandContext) -> int:
 
 
 def _refuse_conflicts(args: argparse.Namespace) -> None:
-    named = {"REF": args.ref is not None, "--from": args.engine is not None}
-    for options_given in (
-        named | {"--newest-tag": args.newest_tag},
+    exclusive_groups = (
+        {
+            "REF": args.ref is not None,
+            "--from": args.engine is not None,
+            "--newest-tag": args.newest_tag,
+        },
         {"--take-good": args.take_good, "--no-bisect": args.no_bisect},
         {"--contract-only": args.contract_only, "--require-gpu": args.require_gpu},
         {"--contract-only": args.contract_only, "--strict": args.strict},
-    ):
-        if len(given := [name for name, is_given in options_given.items() if is_given]) > 1:
+    )
+    for group in exclusive_groups:
+        given = [name for name, is_given in group.items() if is_given]
+        if len(given) > 1:
             raise InputError(f"{given[0]} does not go with {given[1]}")
 
 
-def _prepare(body: Path, *ours: Path) -> None:
-    """Before hours of builds."""
-    if (body.exists() and not body.is_file()) or body.resolve() in (p.resolve() for p in ours):
+def _prepare_body(body: Path, *protected: Path) -> None:
+    """Make sure that `--body` can be written, before hours of builds are spent."""
+    is_protected = body.resolve() in [path.resolve() for path in protected]
+    if is_protected or (body.exists() and not body.is_file()):
         raise InputError(f"--body {body} is not a file that may be written")
     try:
         body.parent.mkdir(parents=True, exist_ok=True)

@@ -1,9 +1,14 @@
+"""`kmatrix check`: tell whether an engine works with a library, from their sources."""
+
 import argparse
 import atexit
 import gc
 from pathlib import Path
 
+from kmatrix.api import check
+from kmatrix.cli import options
 from kmatrix.cli.context import CommandContext
+from kmatrix.report import findings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,22 +17,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add = parser.add_argument
     add("--engine", metavar="SOURCE", required=True, help="the code that uses the library")
-    add("--library", metavar="SOURCE", required=True, help="the library")
+    add("--library", metavar="SOURCE", required=True, help="the kernel library that it uses")
     add("--since", metavar="SOURCE", help="an earlier library: keep only what is new")
     add("--engine-since", metavar="SOURCE", help="an earlier engine: keep only what is new")
-    add("--platform", choices=("cuda", "rocm"), help="add imports of other platforms' packages")
+    add(
+        "--platform",
+        choices=("cuda", "rocm"),
+        help="also report imports of other platforms' packages",
+    )
     add("--accept", metavar="FILE", type=Path, help="known findings, each with a reason, in YAML")
-    add("--engine-package", metavar="NAME", help="the engine's import name, if it is unclear")
-    add("--library-package", metavar="NAME", help="the library's import name, if it is unclear")
-    add("--format", choices=("text", "github"), default="text", help="github: as annotations")
+    options.add_import_names(parser)
+    add(
+        "--format",
+        choices=("text", "github"),
+        default="text",
+        help="github prints workflow annotations; default: text",
+    )
     add("-v", "--verbose", action="store_true", help="also list what could not be resolved")
 
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:
-    from kmatrix.api import check
-    from kmatrix.report import findings
 
-    atexit.register(gc.freeze)  # or the exit would spend its time on freeing syntax trees
+    atexit.register(gc.freeze)  # otherwise the exit spends its time freeing syntax trees
     result = check(
         args.engine,
         args.library,

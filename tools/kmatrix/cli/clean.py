@@ -1,7 +1,11 @@
+"""`kmatrix clean`: free the disk that kmatrix used."""
+
 import argparse
 from dataclasses import asdict
 
+from kmatrix.build.clean import clean
 from kmatrix.cli.context import CommandContext
+from kmatrix.daemon import Daemon
 from kmatrix.errors import MachineError
 
 
@@ -10,12 +14,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--keep-verified", action="store_true", help="keep each kmatrix:CELL image and its base"
     )
-    parser.add_argument("--dry-run", action="store_true", help="only say what would go")
+    parser.add_argument("--dry-run", action="store_true", help="only say what would be removed")
 
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:
-    from kmatrix.build.clean import clean
-    from kmatrix.daemon import Daemon
 
     daemon = None
     try:

@@ -1,6 +1,9 @@
+"""`kmatrix doctor`: say what this host lacks."""
+
 import argparse
 from dataclasses import asdict
 
+from kmatrix.build.doctor import examine
 from kmatrix.cli.context import CommandContext
 from kmatrix.console.text import table
 
@@ -10,9 +13,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:
-    from kmatrix.build.doctor import examine
 
     items = list(examine(context.store, context.matrix if context.has_matrix else None))
-    rows = [(i.name, i.status, i.detail + (f" ({i.hint})" if i.hint else "")) for i in items]
+    rows = []
+    for item in items:
+        hint = f" ({item.hint})" if item.hint else ""
+        rows.append((item.name, item.status, item.detail + hint))
     context.show(table(rows, context.stream), {"checks": list(map(asdict, items))})
     return 3 if any(item.status == "missing" for item in items) else 0

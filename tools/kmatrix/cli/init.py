@@ -1,3 +1,5 @@
+"""`kmatrix init`: write a starter matrix.yaml."""
+
 import argparse
 
 from kmatrix.cli.context import CommandContext

@@ -1,16 +1,24 @@
+"""`kmatrix list`: show every cell and its status.
+
+The options that need a registry or Docker import their modules late, because those take as long
+to load as a plain `list` takes to run.
+"""
+
 import argparse
 import json
 import os
-from typing import TYPE_CHECKING
 
+from kmatrix.ci import changes, matrices
+from kmatrix.ci.runners import Runners
 from kmatrix.cli import options
 from kmatrix.cli.context import CommandContext
 from kmatrix.errors import InputError
+from kmatrix.matrix.cells import Cell
+from kmatrix.matrix.selection import Selection
+from kmatrix.project import status
+from kmatrix.project.project import OfflineResolver, Project
 from kmatrix.records.documents import as_json
-
-if TYPE_CHECKING:
-    from kmatrix.matrix.cells import Cell
-    from kmatrix.project.project import Project
+from kmatrix.report import cells as report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--format",
         choices=("text", "github", "bake"),
         default="text",
-        help="github: a job matrix; bake: a file for `docker buildx bake`",
+        help="github: a job matrix; bake: a file for `docker buildx bake`; default: text",
     )
     parser.add_argument(
         "--changed-since",
@@ -30,23 +38,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     registry.add_argument(
         "--unpublished",
         action="store_true",
-        help="only cells that the repository lacks as they are",
+        help="only cells with no published image, or with outdated records",
     )
     registry.add_argument(
         "--published", action="store_true", help="only cells whose published image passed"
     )
     add = parser.add_argument_group("with --format github").add_argument
-    add("--for", dest="per", choices=("cells", "bases", "gpus", "pins"), help="default: cells")
+    add(
+        "--for",
+        dest="per",
+        choices=("cells", "bases", "gpus", "pins"),
+        help="what each job is for; default: cells",
+    )
     add(
         "--runners",
         metavar="'KIND=LABEL ...'",
-        help="your runners; see docs/how-to/github-actions.md",
+        help="the labels of your runners; see docs/how-to/github-actions.md",
     )
-    add("--fitting", action="store_true", help="leave out the cells that no runner holds")
+    add("--fitting", action="store_true", help="leave out the cells that no runner can build")
 
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:
-    from kmatrix.matrix.selection import Selection
 
     if args.format != "github" and (args.per or args.runners or args.fitting):
         raise InputError("--for, --runners and --fitting go with --format github")
@@ -55,19 +67,11 @@ def run(args: argparse.Namespace, context: CommandContext) -> int:
         context.say(f"warning: {mistake}")
     cells = Selection(args.cells, args.platform, everything=True).apply(project.matrix)
     if args.changed_since is not None:
-        from kmatrix.ci import changes
-
         cells = changes.since(project, cells, args.changed_since)
         if not cells:
             context.say(f"no selected cell has changed since {args.changed_since}")
     if args.unpublished or args.published:
-        from kmatrix.ci import published
-
-        left = (published.passing if args.published else published.lacking)(project, cells)
-        if cells and not left:
-            which = "has a published image that passed" if args.published else "is unpublished"
-            context.say(f"no selected cell {which}")
-        cells = left
+        cells = _filter_by_registry(args, context, project, cells)
     if args.format == "bake":
         from kmatrix.cli import bake
 
@@ -79,30 +83,40 @@ def run(args: argparse.Namespace, context: CommandContext) -> int:
     return 0
 
 
-def _show_statuses(
-    args: argparse.Namespace, context: CommandContext, project: "Project", chosen: "list[Cell]"
-) -> None:
-    from kmatrix.project import status
-    from kmatrix.project.project import OfflineResolver
-    from kmatrix.report import cells
+def _filter_by_registry(
+    args: argparse.Namespace, context: CommandContext, project: Project, cells: list[Cell]
+) -> list[Cell]:
+    """Apply `--published` or `--unpublished`."""
+    from kmatrix.ci import published
 
-    known = OfflineResolver(project)
-    results = [status.current(known, cell) for cell in chosen]
+    if args.published:
+        kept, condition = published.passing(project, cells), "has a published image that passed"
+    else:
+        kept, condition = published.lacking(project, cells), "is unpublished"
+    if cells and not kept:
+        context.say(f"no selected cell {condition}")
+    return kept
+
+
+def _show_statuses(
+    args: argparse.Namespace, context: CommandContext, project: Project, cells: list[Cell]
+) -> None:
+
+    resolver = OfflineResolver(project)
+    results = [status.current(resolver, cell) for cell in cells]
     excluded = {} if args.cells else project.matrix.excluded
     if context.json:
         context.show("", as_json(results) | {"excluded": dict(excluded)})
     elif results:
-        context.show(cells.listing(results, context.stream), None)
+        context.show(report.listing(results, context.stream), None)
     for name, reason in excluded.items():
         context.say(f"{name} is excluded: {reason}")
 
 
 def _show_jobs(
-    args: argparse.Namespace, context: CommandContext, project: "Project", cells: "list[Cell]"
+    args: argparse.Namespace, context: CommandContext, project: Project, cells: list[Cell]
 ) -> None:
-    """On one line, as a step's output must be."""
-    from kmatrix.ci import matrices
-    from kmatrix.ci.runners import Runners
+    """Print a GitHub job matrix on one line, as the output of a workflow step must be."""
 
     runners = Runners.parse(args.runners or "")
     if args.per == "pins":
@@ -111,10 +125,18 @@ def _show_jobs(
         jobs = matrices.for_gpus(cells, runners)
     else:
         unplaced = matrices.unplaced(cells, runners)
-        prefix = "::warning::" if os.environ.get("GITHUB_ACTIONS") else "warning: "
-        for name, reason in unplaced.items() if args.per != "bases" else ():
-            fate = "is left out" if args.fitting else "will not fit"
-            context.say(f"{prefix}{name} {fate}: {reason}")
-        kept = [cell for cell in cells if not (args.fitting and cell.id in unplaced)]
-        jobs = (matrices.for_bases if args.per == "bases" else matrices.for_cells)(kept, runners)
+        if args.fitting:
+            cells = [cell for cell in cells if cell.id not in unplaced]
+        if args.per == "bases":
+            jobs = matrices.for_bases(cells, runners)
+        else:
+            _warn_of_unplaced(context, unplaced, left_out=args.fitting)
+            jobs = matrices.for_cells(cells, runners)
     print(json.dumps({"include": jobs}), flush=True)
+
+
+def _warn_of_unplaced(context: CommandContext, reasons: dict[str, str], *, left_out: bool) -> None:
+    prefix = "::warning::" if os.environ.get("GITHUB_ACTIONS") else "warning: "
+    fate = "is left out" if left_out else "will not fit"
+    for name, reason in reasons.items():
+        context.say(f"{prefix}{name} {fate}: {reason}")

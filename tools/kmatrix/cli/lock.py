@@ -1,7 +1,14 @@
+"""`kmatrix lock`: resolve commits, hashes, digests and pip packages into matrix.lock."""
+
 import argparse
 
+from kmatrix.build import locking
+from kmatrix.build.resolver import Mode, Resolver
 from kmatrix.cli import options
 from kmatrix.cli.context import CommandContext
+from kmatrix.console.progress import live_progress
+from kmatrix.console.text import plain
+from kmatrix.matrix.selection import Selection
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,31 +24,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:
-    from kmatrix.build import locking
-    from kmatrix.build.resolver import Resolver
-    from kmatrix.console.progress import watching
-    from kmatrix.console.text import plain
-    from kmatrix.matrix.selection import Selection
 
     project = context.project()
     cells = Selection(args.cells, args.platform, everything=True).apply(project.matrix)
-    with watching() as progress:
-        resolver = Resolver(
-            project, progress, "update" if args.update else "fill", emulate=args.emulate
-        )
-        report = (locking.check if args.check else locking.fill)(resolver, cells)
-    found = {
+    with live_progress() as progress:
+        mode: Mode = "update" if args.update else "fill"
+        resolver = Resolver(project, progress, mode, emulate=args.emulate)
+        report = locking.check(resolver, cells) if args.check else locking.fill(resolver, cells)
+    changes = {
         "locked": report.changed,
         "missing": report.missing,
         "moved": report.moved,
         "skipped": report.skipped,
     }
-    lines = [f"{label}: {text}" for label, texts in found.items() for text in texts]
+    lines = [f"{label}: {text}" for label, texts in changes.items() for text in texts]
     if not lines and not report.errors:
         lines = [f"{project.lock_path} is up to date"]
-    context.show(plain("\n".join(lines)), found | {"errors": list(map(str, report.errors))})
+    context.show(plain("\n".join(lines)), changes | {"errors": list(map(str, report.errors))})
     for error in report.errors:
-        context.complain(error)
+        context.print_error(error)
     if report.errors:
         return report.errors[0].exit_status
-    return 3 if report.stuck else int(args.check and bool(report.missing or report.moved))
+    if report.stuck:
+        return 3
+    return 1 if args.check and (report.missing or report.moved) else 0

@@ -5,15 +5,16 @@ from collections.abc import Sequence
 
 from kmatrix import cli
 from kmatrix.cli import options, verify
+from kmatrix.cli.context import add_json_option
 
 
 def main(prog: str, argv: Sequence[str]) -> int:
-    """`verify --here`, with a help that leaves out what is for cells and images."""
+    """Run `verify --here`, with a help text that leaves out the options for cells and images."""
     if not {"-h", "--help"} & set(argv):
         return cli.main(["verify", "--here", *argv], prog=prog)
     parser = argparse.ArgumentParser(prog, description="run kmatrix's checks in this Python")
-    verify.add_subject(parser, parser)
-    options.add_demands(parser, "library")
-    options.add_json(parser)
+    verify.add_target_options(parser, parser)
+    options.add_strictness(parser, "library")
+    add_json_option(parser)
     parser.print_help()
     return 0

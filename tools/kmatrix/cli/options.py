@@ -2,57 +2,79 @@
 
 import argparse
 from collections.abc import Sequence
-from functools import partial
+
+from kmatrix.matrix.library import Shape, parse_shapes
 
 
-def add_cells(parser: argparse.ArgumentParser, absent: str) -> None:
+def add_cells(parser: argparse.ArgumentParser, default: str) -> None:
+    """Add the arguments that select cells. `default` says what is selected if none is named."""
     parser.add_argument(
-        "cells", nargs="*", metavar="CELLS", help=f"names or globs; if none, {absent}"
+        "cells", nargs="*", metavar="CELLS", help=f"cell names or globs; if none, {default}"
     )
     parser.add_argument("--platform", choices=("rocm", "cuda"), help="only this platform's cells")
 
 
 def add_emulate(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--emulate", action="store_true", help="allow bases for another CPU")
+    parser.add_argument(
+        "--emulate", action="store_true", help="allow bases for another CPU, built under QEMU"
+    )
 
 
-def add_running(parser: argparse.ArgumentParser) -> None:
+def add_run_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that `build` and `verify` share."""
     add_cells(parser, "the matrix's `default`")
     parser.add_argument("--all", action="store_true", help="every cell, not only the default ones")
     parser.add_argument(
-        "-j", "--jobs", type=_count, help="cells at once; default: what memory allows"
+        "-j",
+        "--jobs",
+        type=_positive_int,
+        help="how many cells to work on at once; default: what memory allows",
     )
-    add_demands(parser, "cell")
+    add_strictness(parser, "cell")
 
 
-def add_demands(parser: argparse.ArgumentParser, subject: str) -> None:
-    add = partial(parser.add_argument, action="store_true")
-    add("--strict", help=f"exit 3 if any {subject} is skipped")
-    add("--require-gpu", help=f"exit 3 unless each {subject}'s kernels ran on a GPU")
-
-
-def add_json(parser: argparse._ActionsContainer) -> None:
-    parser.add_argument("--json", action="store_true", help="print one JSON document on stdout")
+def add_strictness(parser: argparse.ArgumentParser, noun: str) -> None:
+    """Add the options that turn an incomplete result into exit status 3."""
+    parser.add_argument("--strict", action="store_true", help=f"exit 3 if any {noun} is skipped")
+    parser.add_argument(
+        "--require-gpu",
+        action="store_true",
+        help=f"exit 3 unless each {noun}'s kernels ran on a GPU",
+    )
 
 
 def add_library(parser: argparse._ActionsContainer) -> None:
-    parser.add_argument("--library", metavar="RECIPE", help="default: each that is installed")
+    """Add the options that choose a library and its kernels in an image or a Python."""
+    parser.add_argument(
+        "--library",
+        metavar="RECIPE",
+        help="check only this library; default: every known library that is installed",
+    )
     parser.add_argument(
         "--kernel",
         action="append",
         default=[],
         metavar="'KERNEL [m=...]'",
-        help="on the GPU, only this kernel, and perhaps at other sizes",
+        help="run only this kernel on the GPU, at the given sizes if any; may be repeated",
     )
 
 
-def shapes(texts: Sequence[str]) -> tuple[tuple[str, dict[str, int]], ...]:
-    from kmatrix.matrix.library import parse_shapes
+def add_import_names(parser: argparse.ArgumentParser) -> None:
+    """Add the options that name the two packages of a contract check."""
+    for side in ("engine", "library"):
+        parser.add_argument(
+            f"--{side}-package",
+            metavar="NAME",
+            help=f"the {side}'s import name, if its source holds several packages",
+        )
 
+
+def shapes(texts: Sequence[str]) -> tuple[Shape, ...]:
+    """Parse the values of a repeated `--kernel` or `--warm`."""
     return tuple(shape for text in texts for shape in parse_shapes(text))
 
 
-def _count(text: str) -> int:
+def _positive_int(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
     return int(text)

@@ -1,13 +1,15 @@
+"""`kmatrix pins`: find a library's pins in an engine's files, or write ours there."""
+
 import argparse
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
+from kmatrix import pins
 from kmatrix.cli.context import CommandContext
 from kmatrix.console.text import plain, table
 from kmatrix.errors import InputError, KmatrixError, suggest
-
-if TYPE_CHECKING:
-    from kmatrix.pins.known import KnownLibrary
+from kmatrix.matrix.cells import Matrix
+from kmatrix.pins import ours, syncing
+from kmatrix.pins.known import KnownLibrary
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,7 +18,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "       %(prog)s sync DIR [--pin NAME] [--library NAME] [--check]"
     )
     add = parser.add_argument
-    add("action", choices=("scan", "sync"), help="scan exits 1 if copies of a pin disagree")
+    add(
+        "action",
+        choices=("scan", "sync"),
+        help="scan lists the pins, and exits 1 if copies disagree; sync writes the matrix's pins",
+    )
     add("source", metavar="SOURCE|DIR", help="the engine; for sync, a folder")
     add("--library", action="append", default=[], metavar="NAME", help="only this library")
     add("--engine", metavar="SOURCE", help="scan: an engine whose pins the first must follow")
@@ -41,13 +47,11 @@ def run(args: argparse.Namespace, context: CommandContext) -> int:
 
 
 def _scan(args: argparse.Namespace, context: CommandContext) -> int:
-    from kmatrix import pins
-    from kmatrix.matrix.cells import Matrix
-
+    """Print the pins in an engine's files, and report copies that disagree."""
     matrix = Matrix.read(context.matrix) if context.has_matrix else None
-    libraries = _only(args.library, pins.libraries(matrix))
+    libraries = _select(args.library, pins.libraries(matrix))
 
-    def pins_of(source: str) -> "pins.ScanResult":
+    def pins_of(source: str) -> pins.ScanResult:
         tree = pins.open_engine(
             source, context.store, matrix=context.matrix, packages_only=context.packages_only
         )
@@ -65,19 +69,17 @@ def _scan(args: argparse.Namespace, context: CommandContext) -> int:
     context.show(shown if rows else nothing, found.to_json())
     for conflict in found.conflicts:
         hint = "take the engine's" if args.engine else "`kmatrix pins sync` writes one to all"
-        context.complain(KmatrixError(conflict.message, hint=hint))
+        context.print_error(KmatrixError(conflict.message, hint=hint))
     return 1 if found.conflicts else 0
 
 
 def _sync(args: argparse.Namespace, context: CommandContext) -> int:
-    from kmatrix import pins
-    from kmatrix.pins import ours, syncing
-
+    """Write the matrix's pins into an engine's checkout or, with `--check`, compare them."""
     root = Path(args.source)
     if not args.source or not root.is_dir():
         raise InputError(f"{args.source!r} is not a folder", hint="sync edits an engine's checkout")
     project = context.project()
-    found = pins.scan(root, _only(args.library, pins.libraries(project.matrix)))
+    found = pins.scan(root, _select(args.library, pins.libraries(project.matrix)))
     plan = syncing.plan(found, ours.choose(project, found, root, args.pin))
     if plan.refusals and not args.check:
         raise InputError("\n  ".join(["nothing is written:", *plan.refusals]))
@@ -86,17 +88,20 @@ def _sync(args: argparse.Namespace, context: CommandContext) -> int:
     for note in (*plan.notes, *plan.refusals):
         context.say(note)
     verb = "should be" if args.check else "is now"
-    lines = [f"{e.pin.place}: {e.pin.ref or 'no pin'} {verb} {e.ref}" for e in plan.edits]
-    document: dict[str, Any] = {
+    lines = [
+        f"{edit.pin.place}: {edit.pin.ref or 'no pin'} {verb} {edit.ref}" for edit in plan.edits
+    ]
+    document = {
         "changes": [edit.to_json() for edit in plan.edits],
         "notes": plan.notes,
+        "written": bool(plan.edits) and not args.check,
     }
-    document |= {"written": bool(plan.edits) and not args.check}
     context.show(plain("\n".join(lines)) or f"every copy is current ({plan.current})", document)
     return 1 if args.check and plan.edits else 0
 
 
-def _only(names: list[str], libraries: "list[KnownLibrary]") -> "list[KnownLibrary]":
+def _select(names: list[str], libraries: list[KnownLibrary]) -> list[KnownLibrary]:
+    """Return the libraries that `--library` names, or all of them if it was not given."""
     known = [library.name for library in libraries]
     for name in names:
         if name not in known:

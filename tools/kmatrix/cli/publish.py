@@ -1,26 +1,31 @@
-import argparse
-from dataclasses import asdict
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+"""`kmatrix publish`: push the images that passed, and every record."""
 
+import argparse
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from kmatrix.build.resolver import Resolver
 from kmatrix.cli import options
 from kmatrix.cli.context import CommandContext
+from kmatrix.console.progress import live_progress
 from kmatrix.console.text import plain, table
 from kmatrix.errors import InputError
+from kmatrix.host.log import ProgressReporter
 from kmatrix.matrix.aliases import check_aliases
-
-if TYPE_CHECKING:
-    from kmatrix.host.log import ProgressReporter
-    from kmatrix.project.project import Project
-    from kmatrix.publish.item import PublishItem
-    from kmatrix.publish.run import Publication
-    from kmatrix.publish.uploader import UploadResult
+from kmatrix.matrix.selection import Selection
+from kmatrix.project.project import Project, repository_name
+from kmatrix.publish import export, gather
+from kmatrix.publish import run as publishing
+from kmatrix.publish.item import PublishItem
+from kmatrix.publish.run import Publication
+from kmatrix.publish.uploader import UploadResult
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_cells(parser, "all that this machine has built or checked")
     add = parser.add_argument
-    add("--repository", help="default: KMATRIX_REPOSITORY, or the matrix's `repository`")
+    add("--repository", help="where to publish; default: KMATRIX_REPOSITORY, or the matrix's")
     add(
         "--from",
         dest="exports",
@@ -47,112 +52,128 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--rebuild-catalogue",
         action="store_true",
-        help="only make the catalogue again, from the repository's records",
+        help="only rebuild the catalogue, from the repository's records",
     )
 
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:
-    from kmatrix.console.progress import watching
-    from kmatrix.project.project import repository_name
-    from kmatrix.publish import run
 
     if args.rebuild_catalogue and (args.cells or args.exports or args.bases_only):
         raise InputError(
             "--rebuild-catalogue publishes nothing, so it takes no cells and no --from"
         )
     names_cells = bool(args.cells or args.platform or args.bases_only)
-    needs_matrix = "file" in args or (names_cells and not args.exports)
+    needs_matrix = context.matrix_is_named or (names_cells and not args.exports)
     project = context.project() if needs_matrix or context.matrix.exists() else None
-    if not (repository := repository_name(args.repository, project.matrix if project else None)):
+    repository = repository_name(args.repository, project.matrix if project else None)
+    if not repository:
         hint = "pass --repository, set KMATRIX_REPOSITORY, or give the matrix a `repository`"
         raise InputError("there is no repository to publish to", hint=hint)
-    with watching() as progress:
-        items = [] if args.rebuild_catalogue else _parcels(args, project, progress)
-        strays = [item.name for item in items] if names_cells else ["*"]
-        how = run.Options(
+    with live_progress() as progress:
+        items = [] if args.rebuild_catalogue else _items(args, project, progress)
+        # Cells, as globs, whose records are also published for images that were not built here.
+        extra_records = [item.name for item in items] if names_cells else ["*"]
+        if args.exports or args.bases_only or args.rebuild_catalogue:
+            extra_records = []
+        settings = publishing.Options(
             args.dry_run,
             args.allow_less_verified,
             args.allow_older,
             args.sbom,
             args.sign,
             args.rebuild_catalogue,
-            extra_record_cells=()
-            if args.exports or args.bases_only or args.rebuild_catalogue
-            else strays,
+            extra_record_cells=extra_records,
         )
-        done = run.publish(repository, items, context.store, progress, how)
-    context.show(_summary(done, context, dry_run=args.dry_run), _document(done, args.dry_run))
-    return _exit_status(args, done, context)
+        publication = publishing.publish(repository, items, context.store, progress, settings)
+    context.show(
+        _summary(publication, context, dry_run=args.dry_run), _document(publication, args.dry_run)
+    )
+    return _exit_status(args, publication, context)
 
 
-def _parcels(
-    args: argparse.Namespace, project: "Project | None", watcher: "ProgressReporter"
-) -> list["PublishItem"]:
-    from dataclasses import replace
-
-    from kmatrix.build.resolver import Resolver
-    from kmatrix.matrix.selection import Selection
-    from kmatrix.publish import export, gather, run
-
+def _items(
+    args: argparse.Namespace, project: Project | None, progress: ProgressReporter
+) -> list[PublishItem]:
+    """Return what to publish: the contents of `--from`, or what this machine has built."""
     matrix = project.matrix if project else None
     if matrix:
         check_aliases(matrix)
     if args.exports:
-        found = run.chosen(export.read(args.exports), matrix, args.cells, args.platform)
+        found = publishing.chosen(export.read(args.exports), matrix, args.cells, args.platform)
         return [replace(item, card=None) for item in found] if args.bases_only else found
     if not project:
         return []
     cells = Selection(args.cells, args.platform, everything=True).apply(project.matrix)
     collect = gather.of_bases if args.bases_only else gather.of_cells
-    return list(collect(Resolver(project, watcher, "refuse"), cells))
+    return list(collect(Resolver(project, progress, "refuse"), cells))
 
 
-def _exit_status(args: argparse.Namespace, done: "Publication", context: CommandContext) -> int:
-    results = [*done.cells, *done.bases]
-    if stops := {sent.exit_status for sent in results} - {0}:
-        return min(stops)
+def _exit_status(
+    args: argparse.Namespace, publication: Publication, context: CommandContext
+) -> int:
+    """Return the exit status. A failed or unpublished cell counts only if cells were named."""
+    results = [*publication.cells, *publication.bases]
+    error_statuses = {upload.exit_status for upload in results} - {0}
+    if error_statuses:
+        return min(error_statuses)
     if args.exports or args.rebuild_catalogue:
         return 0
-    if all(sent.status == "unbuilt" for sent in results):
+    if all(upload.status == "unbuilt" for upload in results):
         context.say("there is nothing to publish: run `kmatrix build` or `kmatrix verify` first")
         return 3
-    if args.cells and any(sent.status == "failed" for sent in results):
+    if args.cells and any(upload.status == "failed" for upload in results):
         return 1
-    return 3 if args.cells and not any(sent.digest for sent in results) else 0
+    return 3 if args.cells and not any(upload.digest for upload in results) else 0
 
 
-def _summary(done: "Publication", context: CommandContext, *, dry_run: bool) -> str:
-    def row(sent: "UploadResult") -> tuple[str, ...]:
-        pushed = "to push" if dry_run else "pushed"
-        image = pushed if sent.pushed else "there already" if sent.digest else "-"
-        return plain(sent.name), sent.status, image, str(sent.records), ", ".join(sent.tags)
+def _summary(publication: Publication, context: CommandContext, *, dry_run: bool) -> str:
+    """Return the result as text: notes, a table, and the tags that were written."""
 
-    results = [*done.bases, *done.cells]
-    lines = [plain(f"{sent.name}: {note}") for sent in results for note in sent.notes]
+    def row(upload: UploadResult) -> tuple[str, ...]:
+        if upload.pushed:
+            image = "to push" if dry_run else "pushed"
+        else:
+            image = "there already" if upload.digest else "-"
+        return plain(upload.name), upload.status, image, str(upload.records), ", ".join(upload.tags)
+
+    results = [*publication.bases, *publication.cells]
+    lines = [plain(f"{upload.name}: {note}") for upload in results for note in upload.notes]
     if results:
-        heading = ("cell" if done.cells else "base", "status", "image", "new records", "tags")
+        heading = (
+            "cell" if publication.cells else "base",
+            "status",
+            "image",
+            "new records",
+            "tags",
+        )
         lines.append(table([heading, *map(row, results)], context.stream))
-    count = f"{len(done.written)} tag{'s' * (len(done.written) > 1)}"
-    if not done.written:
-        lines.append(f"{done.repository} is up to date")
+    count = "1 tag" if len(publication.written) == 1 else f"{len(publication.written)} tags"
+    if not publication.written:
+        lines.append(f"{publication.repository} is up to date")
     elif dry_run:
-        lines.append("\n  ".join([f"would write {count} to {done.repository}:", *done.written]))
+        lines.append(
+            "\n  ".join([f"would write {count} to {publication.repository}:", *publication.written])
+        )
     else:
-        lines.append(f"wrote {count} to {done.repository}")
+        lines.append(f"wrote {count} to {publication.repository}")
     return "\n".join(lines)
 
 
-def _document(done: "Publication", dry_run: bool) -> dict[str, Any]:
-    def entry(sent: "UploadResult") -> dict[str, Any]:
-        facts = {k: v for k, v in asdict(sent).items() if k not in ("name", "exit_status")}
-        facts["tags"] = [f"{done.repository}:{tag}" for tag in sent.tags]
-        # A rehearsal compresses nothing, so it does not know the digest.
-        return {"id": sent.name, **facts, **({"digest": None} if dry_run and sent.pushed else {})}
+def _document(publication: Publication, dry_run: bool) -> dict[str, Any]:
+    """Return the result as the JSON that `--json` prints."""
+
+    def entry(upload: UploadResult) -> dict[str, Any]:
+        facts: dict[str, Any] = {"id": upload.name, **asdict(upload)}
+        del facts["name"], facts["exit_status"]
+        facts["tags"] = [f"{publication.repository}:{tag}" for tag in upload.tags]
+        if dry_run and upload.pushed:
+            facts["digest"] = None  # a dry run compresses nothing, so it cannot know the digest
+        return facts
 
     return {
-        "repository": done.repository,
+        "repository": publication.repository,
         "dry_run": dry_run,
-        "cells": list(map(entry, done.cells)),
-        "bases": list(map(entry, done.bases)),
-        "written": done.written,
+        "cells": list(map(entry, publication.cells)),
+        "bases": list(map(entry, publication.bases)),
+        "written": publication.written,
     }

@@ -1,15 +1,19 @@
+"""`kmatrix report`: show which pin works with which base and engine."""
+
 import argparse
 import io
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from kmatrix.cli import options
 from kmatrix.cli.context import CommandContext
 from kmatrix.errors import InputError
-
-if TYPE_CHECKING:
-    from kmatrix.report.grid.model import Grid
+from kmatrix.matrix.selection import Selection
+from kmatrix.project import summaries
+from kmatrix.project.project import OfflineResolver
+from kmatrix.report import collect, write
+from kmatrix.report.grid import document, junit, markdown, terminal
+from kmatrix.report.grid.model import Grid
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--format",
         choices=("terminal", "markdown", "junit", "json", "html"),
         default="terminal",
-        help="default: terminal",
+        help="the report's format; default: terminal",
     )
     parser.add_argument(
         "-o",
@@ -42,49 +46,41 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:
-    from kmatrix.report import write
-    from kmatrix.report.grid import document
 
     if args.format == "html" and not args.output:
         raise InputError("--format html writes a folder", hint="name it with --output")
-    sheet = _sheet(args, context)
+    grid = _grid(args, context)
     shown = ""
     if args.format == "html":
-        context.say(f"wrote {write.write_site(sheet, args.output)}: {sheet.summary}")
+        context.say(f"wrote {write.write_site(grid, args.output)}: {grid.summary}")
     elif args.output:
-        text = _text(sheet, args, context)
-        context.say(f"wrote {write.write_text(text, args.output)}: {sheet.summary}")
+        text = _render(grid, args, context)
+        context.say(f"wrote {write.write_text(text, args.output)}: {grid.summary}")
     elif not context.json or args.format in ("markdown", "junit"):
-        shown = _text(sheet, args, context)
+        shown = _render(grid, args, context)
     if isinstance(context.stream, io.TextIOWrapper):  # a document is UTF-8 in any locale
         encoding = None if args.format == "terminal" else "utf-8"
         context.stream.reconfigure(encoding=encoding, errors="replace")
-    context.show(shown, document.render(sheet) if context.json else None)
+    context.show(shown, document.render(grid) if context.json else None)
     return 0
 
 
-def _sheet(args: argparse.Namespace, context: CommandContext) -> "Grid":
-    from kmatrix.matrix.selection import Selection
-    from kmatrix.project import summaries
-    from kmatrix.project.project import OfflineResolver
-    from kmatrix.report import collect
-    from kmatrix.report.grid.model import Grid
-
+def _grid(args: argparse.Namespace, context: CommandContext) -> Grid:
+    """Collect the cells to report: this machine's, or those of `--repository` and `--from`."""
     if not args.repository and not args.folders:
-        here = context.project()
-        cells = Selection(args.cells, args.platform, everything=True).apply(here.matrix)
-        return Grid.of(summaries.local(OfflineResolver(here), cells))
-    project = context.project() if context.has_matrix else None
+        local = context.project()
+        cells = Selection(args.cells, args.platform, everything=True).apply(local.matrix)
+        return Grid.of(summaries.local(OfflineResolver(local), cells))
+    project = context.optional_project()
     found = collect.gathered(project, args.repository, args.folders, context.say)
     return Grid.of(collect.chosen(found, args.cells, args.platform))
 
 
-def _text(sheet: "Grid", args: argparse.Namespace, context: CommandContext) -> str:
-    from kmatrix.report.grid import document, junit, markdown, terminal
-
+def _render(grid: Grid, args: argparse.Namespace, context: CommandContext) -> str:
+    """Return the report in any format but html, which is a folder."""
     if args.format == "json":
-        return json.dumps(document.render(sheet), indent=1)
+        return json.dumps(document.render(grid), indent=1)
     if args.format == "terminal":
         stream = io.StringIO() if args.output else context.stream
-        return terminal.render(sheet, stream, verbose=bool(args.cells))
-    return markdown.render(sheet) if args.format == "markdown" else junit.render(sheet)
+        return terminal.render(grid, stream, verbose=bool(args.cells))
+    return markdown.render(grid) if args.format == "markdown" else junit.render(grid)

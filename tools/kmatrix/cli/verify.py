@@ -1,34 +1,43 @@
+"""`kmatrix verify`: run the checks on built cells, on any image, or in this Python.
+
+The one-file zip runs this module with no pydantic, PyYAML, rich or docker. Whatever needs them is
+imported only in the branch that uses it.
+"""
+
 import argparse
 import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from kmatrix.cli import options
 from kmatrix.cli.context import CommandContext
+from kmatrix.console.steps import Steps
 from kmatrix.errors import InputError
+from kmatrix.matrix import known_libraries
+from kmatrix.matrix.library import PortableRecipe
+from kmatrix.probe_client.python import Python
+from kmatrix.records import CellResult, exit_status
 from kmatrix.records.documents import as_json
+from kmatrix.report import cells as report
+from kmatrix.verify.discovery import DiscoveryOptions
+from kmatrix.verify.local import Here
 
-if TYPE_CHECKING:
-    from kmatrix.matrix.library import PortableRecipe
-    from kmatrix.records import CellResult
-    from kmatrix.verify.discovery import DiscoveryOptions
-
-_NEEDS_HERE = ("fill", "one_file")
-_NEEDS_EITHER = ("library", "arch", "toolchain", "kernel", "warm", *_NEEDS_HERE)
-_FOR_THE_RUN = ("require_gpu", "strict", "arch", "toolchain", "kernel", "warm", "fill")
+# Options by their names in the parsed arguments.
+_NEED_HERE_OR_IMAGE = ("library", "arch", "toolchain", "kernel", "warm")
+_NEED_HERE = ("fill", "one_file")
+_NOT_KEPT_IN_ONE_FILE = ("require_gpu", "strict", "arch", "toolchain", "kernel", "warm", "fill")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    options.add_running(parser)
+    options.add_run_options(parser)
     where = parser.add_mutually_exclusive_group()
-    where.add_argument("--image", metavar="REF", help="any image, in place of cells")
-    where.add_argument("--here", action="store_true", help="this Python, with no Docker")
-    either = parser.add_argument_group("with --image or --here")
-    group = parser.add_argument_group("with --here")
-    add_subject(either, group)
-    group.add_argument(
+    where.add_argument("--image", metavar="REF", help="check any image, in place of cells")
+    where.add_argument("--here", action="store_true", help="check this Python, with no Docker")
+    with_either = parser.add_argument_group("with --image or --here")
+    with_here = parser.add_argument_group("with --here")
+    add_target_options(with_either, with_here)
+    with_here.add_argument(
         "--one-file",
         type=Path,
         metavar="FILE",
@@ -36,52 +45,70 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_subject(either: argparse._ActionsContainer, here: argparse._ActionsContainer) -> None:
-    options.add_library(either)
-    either.add_argument("--arch", action="append", default=[], help="default: the GPU's")
-    either.add_argument("--toolchain", action="store_true", help="its torch need not drive a GPU")
-    either.add_argument(
+def add_target_options(
+    with_either: argparse._ActionsContainer, with_here: argparse._ActionsContainer
+) -> None:
+    """Add the options that say what to check where no matrix does."""
+    options.add_library(with_either)
+    with_either.add_argument(
+        "--arch",
+        action="append",
+        default=[],
+        help="check for this GPU arch; may be repeated; default: the GPU's",
+    )
+    with_either.add_argument(
+        "--toolchain", action="store_true", help="accept a torch that cannot drive a GPU"
+    )
+    with_either.add_argument(
         "--warm",
         action="append",
         default=[],
         metavar="'KERNEL m=...'",
-        help="in place of the kernel tests: these shapes must compile nothing",
+        help="in place of the kernel tests, check that these shapes compile nothing",
     )
-    here.add_argument("--fill", type=Path, metavar="DIR", help="compile the --warm shapes into DIR")
+    with_here.add_argument(
+        "--fill", type=Path, metavar="DIR", help="compile the --warm shapes into DIR"
+    )
 
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:
-    _refuse_mixtures(args)
+    _refuse_conflicts(args)
     if not args.here and args.image is None:
-        from kmatrix.cli import build
+        from kmatrix.cli.build import verify_cells
 
-        return build.run_cells(args, context, verify_only=True)
-    from kmatrix.matrix import known_libraries
-    from kmatrix.verify.discovery import DiscoveryOptions
-
-    shapes = options.shapes(args.kernel), options.shapes(args.warm)
-    request = DiscoveryOptions(args.library, tuple(args.arch), args.toolchain, *shapes)
-    known = known_libraries.known(context.matrix.parent.resolve())
-    known = [each for each in known if args.platform in (None, each.platform)]
+        return verify_cells(args, context)
+    wanted = DiscoveryOptions(
+        library=args.library,
+        archs=tuple(args.arch),
+        toolchain=args.toolchain,
+        only=options.shapes(args.kernel),
+        warm=options.shapes(args.warm),
+    )
+    recipes = known_libraries.known(context.matrix.parent.resolve())
+    recipes = [recipe for recipe in recipes if args.platform in (None, recipe.platform)]
     if args.one_file:
         from kmatrix.verify import zipapp
 
-        zipapp.write(args.one_file, request.among(known))
+        zipapp.write(args.one_file, wanted.among(recipes))
         context.show(f"wrote {args.one_file}", {"file": str(args.one_file)})
         return 0
-    return (_here if args.here else _image)(args, context, known, request)
+    if args.here:
+        return _verify_here(args, context, recipes, wanted)
+    return _verify_image(args, context, recipes, wanted)
 
 
-def _refuse_mixtures(args: argparse.Namespace) -> None:
-    elsewhere = args.here or args.image is not None
-    if elsewhere and (args.cells or args.build_all):
+def _refuse_conflicts(args: argparse.Namespace) -> None:
+    is_here_or_image = args.here or args.image is not None
+    if is_here_or_image and (args.cells or args.all):
         raise InputError("--image and --here take no cells")
-    for name in (each for each in _NEEDS_EITHER if getattr(args, each)):
-        if not (args.here if name in _NEEDS_HERE else elsewhere):
-            needs = "--here" if name in _NEEDS_HERE else "--here or --image"
-            raise InputError(f"--{name.replace('_', '-')} goes with {needs}")
-    if args.one_file and (given := [name for name in _FOR_THE_RUN if getattr(args, name)]):
-        flag = f"--{given[0].replace('_', '-')}"
+    flag = _first_given(args, _NEED_HERE_OR_IMAGE)
+    if flag and not is_here_or_image:
+        raise InputError(f"{flag} goes with --here or --image")
+    flag = _first_given(args, _NEED_HERE)
+    if flag and not args.here:
+        raise InputError(f"{flag} goes with --here")
+    flag = _first_given(args, _NOT_KEPT_IN_ONE_FILE)
+    if flag and args.one_file:
         hint = f"give it when you run the file: python3 {args.one_file} {flag}"
         raise InputError(f"--one-file does not keep {flag}", hint=hint)
     if args.one_file and args.one_file.is_dir():
@@ -92,47 +119,54 @@ def _refuse_mixtures(args: argparse.Namespace) -> None:
         raise InputError("--warm and --kernel cannot be given together")
 
 
-def _here(
+def _first_given(args: argparse.Namespace, names: Sequence[str]) -> str | None:
+    """Return the first of these options that the user gave, spelt as a flag."""
+    for name in names:
+        if getattr(args, name):
+            return "--" + name.replace("_", "-")
+    return None
+
+
+def _verify_here(
     args: argparse.Namespace,
     context: CommandContext,
-    known: Sequence["PortableRecipe"],
-    request: "DiscoveryOptions",
+    recipes: Sequence[PortableRecipe],
+    wanted: DiscoveryOptions,
 ) -> int:
-    from kmatrix.console.steps import Steps
-    from kmatrix.probe_client.python import Python
-    from kmatrix.verify.local import Here
-
+    """Check the libraries in this Python or, with `--fill`, compile their kernels."""
     here = Here(Python(sys.executable, context.store), Steps(context.say))
-    found = here.find(known, request)
+    libraries = here.find(recipes, wanted)
     if not args.fill:
-        return _shown([here.verify(each) for each in found], args, context)
-    seconds = here.fill(found, args.fill)
-    lines = [f"{name}: first call {each:.2f} s" for name, each in seconds.items()]
-    document = {"folder": os.fspath(args.fill), "cold_seconds": seconds}
+        return _show([here.verify(library) for library in libraries], args, context)
+    cold_seconds = here.fill(libraries, args.fill)
+    lines = [f"{name}: first call {seconds:.2f} s" for name, seconds in cold_seconds.items()]
+    document = {"folder": os.fspath(args.fill), "cold_seconds": cold_seconds}
     context.show("\n".join([*lines, f"wrote {args.fill}"]), document)
     return 0
 
 
-def _image(
+def _verify_image(
     args: argparse.Namespace,
     context: CommandContext,
-    known: Sequence["PortableRecipe"],
-    request: "DiscoveryOptions",
+    recipes: Sequence[PortableRecipe],
+    wanted: DiscoveryOptions,
 ) -> int:
+    """Check the libraries in the image that `--image` names."""
+    from kmatrix.build.preflight import single_job_runner
     from kmatrix.build.verify_image import AnyImage
-    from kmatrix.console.progress import watching
+    from kmatrix.console.progress import live_progress
     from kmatrix.project.project import OfflineResolver
 
-    matrix = OfflineResolver(context.project()) if context.has_matrix else None
-    with watching() as progress:
-        image = AnyImage.open(context.stage_runner(), args.image, progress, matrix)
-        results = [image.verify(each) for each in image.find(known, request)]
-    return _shown(results, args, context)
+    project = context.optional_project()
+    resolver = OfflineResolver(project) if project else None
+    with live_progress() as progress:
+        stages = single_job_runner(context.store, packages_only=context.packages_only)
+        image = AnyImage.open(stages, args.image, progress, resolver)
+        results = [image.verify(library) for library in image.find(recipes, wanted)]
+    return _show(results, args, context)
 
 
-def _shown(results: list["CellResult"], args: argparse.Namespace, context: CommandContext) -> int:
-    from kmatrix.records import exit_status
-    from kmatrix.report import cells as report
-
+def _show(results: list[CellResult], args: argparse.Namespace, context: CommandContext) -> int:
+    """Print the results and return the exit status."""
     context.show(report.summary(results, context.stream), as_json(results))
     return exit_status(results, strict=args.strict, require_gpu=args.require_gpu)

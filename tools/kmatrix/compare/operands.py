@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from kmatrix.build.preflight import single_job_runner
 from kmatrix.build.resolver import Resolver
 from kmatrix.build.verify_image import AnyImage
 from kmatrix.compare.results import Side, compare, compare_cells
@@ -28,17 +29,17 @@ class Operands:
     project: Project | None
     folder: Path  # where the user's own recipes are
     store: Store
-    connect: Callable[[], StageRunner]
-    request: DiscoveryOptions
-    watcher: ProgressReporter
+    packages_only: bool
+    wanted: DiscoveryOptions
+    progress: ProgressReporter
 
     def compare(self, old: str, new: str) -> Comparison:
         if old in self._cells and new in self._cells:
             cells = self._cells[old], self._cells[new]
-            return compare_cells(self._resolver, *cells, self.request.only)
+            return compare_cells(self._resolver, *cells, self.wanted.only)
         makers = {name: self._maker(name) for name in (old, new)}  # bad input is refused first
         sides = {name: make() for name, make in makers.items()}
-        return compare(sides[old], sides[new], store=self.store, watcher=self.watcher)
+        return compare(sides[old], sides[new], store=self.store, watcher=self.progress)
 
     @cached_property
     def _cells(self) -> dict[str, Cell]:
@@ -47,16 +48,19 @@ class Operands:
     @cached_property
     def _resolver(self) -> Resolver:
         assert self.project
-        return Resolver(self.project, self.watcher, stages=self.connect())
+        return Resolver(self.project, self.progress, stages=self._connect())
+
+    def _connect(self) -> StageRunner:
+        return single_job_runner(self.store, packages_only=self.packages_only)
 
     def _maker(self, name: str) -> Callable[[], Side]:
         path = Path(name)
         if name in self._cells:
-            return lambda: Side.built(self._resolver, self._cells[name], self.request.only)
+            return lambda: Side.built(self._resolver, self._cells[name], self.wanted.only)
         if (program := path / "bin" / "python").exists() or _is_python(program := path):
             return lambda: self._python(name, program)
         if path.is_file():
-            side = Side.read(path, self.request.library)
+            side = Side.read(path, self.wanted.library)
             return lambda: side
         if ":" in name and not path.exists():
             return lambda: self._image(name)
@@ -64,14 +68,14 @@ class Operands:
         raise InputError(message, hint=suggest(name, self._cells) if self._cells else "")
 
     def _python(self, name: str, program: Path) -> Side:
-        here = Here(Python(str(program.absolute()), self.store), self.watcher)
-        found = _only(name, here.find(known_libraries.known(self.folder), self.request))
+        here = Here(Python(str(program.absolute()), self.store), self.progress)
+        found = _only(name, here.find(known_libraries.known(self.folder), self.wanted))
         return Side.of(here.verify(found), (here.site, found.subject), name)
 
     def _image(self, name: str) -> Side:
         known = OfflineResolver(self.project) if self.project else None
-        image = AnyImage.open(self.connect(), name, self.watcher, known)
-        found = _only(name, image.find(known_libraries.known(self.folder), self.request))
+        image = AnyImage.open(self._connect(), name, self.progress, known)
+        found = _only(name, image.find(known_libraries.known(self.folder), self.wanted))
         site = Container(image.stages, image.image, ours=bool(found.subject.fingerprint))
         return Side.of(image.verify(found), (site, found.subject), name)
 

@@ -1,4 +1,4 @@
-"""Live progress on standard error: a row a cell on a terminal, a line a step elsewhere."""
+"""Show progress on stderr: live rows on a terminal, and a line for each step elsewhere."""
 
 import sys
 import threading
@@ -13,39 +13,45 @@ from rich.text import Text
 
 from kmatrix.console.text import duration, plain
 
-_HEARTBEAT = 60
+_HEARTBEAT_SECONDS = 60
 
 
 @dataclass
-class _Row:
+class _ProgressRow:
+    """The step that one cell is in, and its latest line of output."""
+
     step: str
     line: str = ""
     since: float = field(default_factory=time.monotonic)
 
 
 class Progress:
+    """A `ProgressReporter` that draws with rich. Any thread may call it."""
+
     def __init__(self, console: Console) -> None:
         self._console = console
-        self._rows: dict[str, _Row] = {}
+        self._rows: dict[str, _ProgressRow] = {}
         self._started = time.monotonic()
 
     def step(self, name: str, text: str) -> None:
-        self._rows[name] = _Row(text)
+        self._rows[name] = _ProgressRow(text)
         if not self._console.is_terminal:
             self._say(name, text)
 
     def line(self, name: str, text: str) -> None:
-        if text.strip() and (row := self._rows.get(name)):
+        row = self._rows.get(name)
+        if row and text.strip():
             row.line = text
 
     def done(self, name: str, outcome: str = "") -> None:
         if self._rows.pop(name, None) and outcome:
             self._say(name, outcome)
 
-    def beat(self) -> None:
-        """So that a CI log shows that long steps are alive."""
+    def print_heartbeat(self) -> None:
+        """Print a line for each long step, so that a CI log shows that it is alive."""
         for name, row in list(self._rows.items()):
-            if (spent := time.monotonic() - row.since) >= _HEARTBEAT:
+            spent = time.monotonic() - row.since
+            if spent >= _HEARTBEAT_SECONDS:
                 self._say(name, f"still {row.step} ({duration(spent)})")
 
     def _say(self, name: str, text: str) -> None:
@@ -53,6 +59,7 @@ class Progress:
         self._console.print(Text(plain(line)), soft_wrap=True)
 
     def __rich__(self) -> Group:
+        """Return the live rows. rich calls this at every refresh."""
         lines = []
         for name, row in list(self._rows.items()):
             spent = duration(time.monotonic() - row.since)
@@ -64,7 +71,8 @@ class Progress:
 
 
 @contextmanager
-def watching() -> Iterator[Progress]:
+def live_progress() -> Iterator[Progress]:
+    """Show progress while the block runs, and erase the live rows afterwards."""
     console = Console(file=sys.stderr, highlight=False)
     progress = Progress(console)
     if console.is_terminal:
@@ -73,11 +81,11 @@ def watching() -> Iterator[Progress]:
         return
     finished = threading.Event()
 
-    def beat() -> None:
-        while not finished.wait(_HEARTBEAT):
-            progress.beat()
+    def heartbeat() -> None:
+        while not finished.wait(_HEARTBEAT_SECONDS):
+            progress.print_heartbeat()
 
-    threading.Thread(target=beat, daemon=True).start()
+    threading.Thread(target=heartbeat, daemon=True).start()
     try:
         yield progress
     finally:

@@ -1,4 +1,4 @@
-"""Progress as a line for each step, with no library: the one-file probe has none."""
+"""Print progress without rich, which the one-file zip does not have."""
 
 import time
 from collections.abc import Callable
@@ -9,6 +9,8 @@ from kmatrix.console.text import duration
 
 @dataclass(frozen=True)
 class Steps:
+    """A `ProgressReporter` that passes one line for each step to `say`."""
+
     say: Callable[[str], None]
     started: float = field(default_factory=time.monotonic)
 
@@ -16,7 +18,7 @@ class Steps:
         self.say(f"[{duration(time.monotonic() - self.started):>6}] {name}: {text}")
 
     def line(self, name: str, text: str) -> None:
-        """These are in the step's log."""
+        """Ignore a step's output, which its log file has."""
 
     def done(self, name: str, outcome: str = "") -> None:
         if outcome:

@@ -1,10 +1,11 @@
-"""Plain aligned text. What a library or a user wrote is printed, never interpreted."""
+"""Format text for a terminal. Text from a library or a user is never interpreted as markup."""
 
 import os
 import re
 from collections.abc import Sequence
 from typing import TextIO
 
+# ANSI colour codes (green, red, yellow), and the words that take them.
 _COLOURS = {
     "32": ("passed", "ok", "cpu-verified", "gpu-verified"),
     "31": ("failed", "missing", "error"),
@@ -13,32 +14,37 @@ _COLOURS = {
 
 
 def plain(text: str) -> str:
-    """No escape sequence and no control character but the newline."""
+    """Remove escape sequences, and every control character but newline and tab."""
     return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)
 
 
 def paint(word: str, stream: TextIO) -> str:
+    """Return a status word in its colour if the stream is a terminal, and other text plain."""
     code = next((code for code, words in _COLOURS.items() if word in words), None)
     in_colour = code and stream.isatty() and not os.environ.get("NO_COLOR")
     return f"\x1b[{code}m{word}\x1b[0m" if in_colour else plain(word)
 
 
 def table(rows: Sequence[Sequence[str]], stream: TextIO) -> str:
+    """Return the rows as left-aligned columns, with status words in colour."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = (
-        "  ".join(
-            paint(cell, stream) + " " * (width - len(cell))
-            for cell, width in zip(row, widths, strict=True)
-        )
-        for row in rows
-    )
-    return "\n".join(line.rstrip() for line in lines)
+    lines = []
+    for row in rows:
+        # Not ljust(), which would count the colour codes as width.
+        padded = [
+            paint(text, stream) + " " * (width - len(text))
+            for text, width in zip(row, widths, strict=True)
+        ]
+        lines.append("  ".join(padded).rstrip())
+    return "\n".join(lines)
 
 
 def duration(seconds: float) -> str:
+    """Format a time as "42s" or "3m07s"."""
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes}m{rest:02}s" if minutes else f"{rest}s"
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    """Return a number with its noun, as in "1 cell" or "1,200 cells"."""
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
