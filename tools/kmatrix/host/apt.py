@@ -1,4 +1,4 @@
-"""The host's apt: its Debian mirror, and the settings that reaching that mirror takes."""
+"""Find the host's Debian mirror and apt settings, and fetch packages with them."""
 
 import contextlib
 import os
@@ -22,7 +22,10 @@ _INHERITED = re.compile(
 
 @cache
 def settings() -> list[str]:
-    """Lines of apt.conf that a build inherits. We never loosen one ourselves."""
+    """Return the host's apt.conf lines that a build needs to reach the same mirror.
+
+    They are only copied: kmatrix never relaxes one of apt's checks by itself.
+    """
     if not shutil.which("apt-config"):
         return []
     lines = process.run(["apt-config", "dump"], timeout=30).text.splitlines()
@@ -30,11 +33,12 @@ def settings() -> list[str]:
 
 
 def debian_mirror() -> str | None:
+    """Return $KMATRIX_DEBIAN_MIRROR, or else the mirror that the host's apt uses, if any."""
     return os.environ.get("KMATRIX_DEBIAN_MIRROR") or _configured_mirror()
 
 
 def host_suite() -> str | None:
-    """The Debian release that this host runs, if it runs one."""
+    """Return the code name of the host's Debian release, or None on another system."""
     try:
         release = platform.freedesktop_os_release()
     except OSError:
@@ -44,21 +48,30 @@ def host_suite() -> str | None:
 
 @cache
 def _configured_mirror() -> str | None:
+    """Return the URL of the main Debian archive in the host's apt sources."""
     if not shutil.which("apt-get") or not host_suite():
         return None
     suites = (host_suite(), "stable", "testing", "unstable", "sid")
     fields = "$(REPO_URI) $(RELEASE) $(COMPONENT) $(ORIGIN)"
-    # Only lists that were fetched name their origin, and a new machine may have none.
-    for flags in ([], ["--no-release-info"]):
+    # Only package lists that were fetched name their origin, and a new machine may have none.
+    # So the second pass accepts a source whose origin is unknown.
+    for needs_origin in (True, False):
+        flags = [] if needs_origin else ["--no-release-info"]
         done = process.run(["apt-get", "indextargets", *flags, "--format", fields], timeout=30)
-        for uri, suite, component, *origin in (line.split() for line in done.text.splitlines()):
-            if suite in suites and component == "main" and (flags or origin == ["Debian"]):
+        for line in done.text.splitlines():
+            uri, suite, component, *origin = line.split()
+            if needs_origin and origin != ["Debian"]:
+                continue
+            if suite in suites and component == "main":
                 return _first_listed(uri).rstrip("/")
     return None
 
 
 def _first_listed(uri: str) -> str:
-    """Debian's cloud images name a file of mirrors, which does not exist inside a build."""
+    """Return the first mirror in a `mirror+file:` list, and any other URI unchanged.
+
+    Debian's cloud images name such a list, and the file does not exist inside a build.
+    """
     if uri.startswith("mirror+file:"):
         with contextlib.suppress(OSError):
             listed = Path(unquote(urlsplit(uri).path)).read_text()
@@ -72,7 +85,11 @@ def run(
     on_line: Callable[[str], None] = lambda _: None,
     cwd: Path | None = None,
 ) -> None:
-    """Run apt, or a tool that runs it. What stops these is the mirror, so it is no verdict."""
+    """Run apt, or a tool that runs it, and pass each line of output to `on_line`.
+
+    A failure is an UnreachableError that names what we were `doing`. It is the mirror that stops
+    these tools, so the failure says nothing about a cell.
+    """
     done = process.run(command, timeout=1800, cwd=cwd, env={"LC_ALL": "C.UTF-8"})
     lines = f"{done.text}\n{done.stderr}".splitlines()
     for line in lines:
@@ -83,7 +100,10 @@ def run(
 
 
 def unpack(packages: Sequence[str], suite: str, target: Path) -> None:
-    """Extract Debian packages into a folder. It needs no root and leaves the host's apt alone."""
+    """Download Debian packages and extract them into `target`.
+
+    apt gets a temporary state folder, so this needs no root and leaves the host's apt alone.
+    """
     doing = f"fetching {', '.join(packages)}"
     with tempfile.TemporaryDirectory() as name:
         state = Path(name)
@@ -100,10 +120,7 @@ def unpack(packages: Sequence[str], suite: str, target: Path) -> None:
         }
         command = ["apt-get", *(f"-o{key}={value}" for key, value in options.items())]
         run([*command, "update"], doing)
-        run(
-            [*command, "download", *(f"{p}/{suite}" for p in packages)],
-            doing,
-            cwd=state / "download",
-        )
+        wanted = [f"{name}/{suite}" for name in packages]
+        run([*command, "download", *wanted], doing, cwd=state / "download")
         for package in (state / "download").glob("*.deb"):
             run(["dpkg", "--extract", str(package), str(target)], doing)

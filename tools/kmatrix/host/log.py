@@ -1,4 +1,4 @@
-"""One cell's running commentary: all of it into files, and the latest of it to whoever watches."""
+"""Write a cell's output to log files, and report its progress as it goes."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,45 +11,53 @@ from kmatrix.matrix.source import without_credentials
 
 
 class ProgressReporter(Protocol):
+    """Receives progress from tasks that run side by side. Each has a name, such as a cell's id."""
+
     def step(self, name: str, text: str) -> None:
-        """`name` starts on something new."""
+        """Report that the task has started the step that `text` describes."""
 
     def line(self, name: str, text: str) -> None:
-        """A line of output from its current step."""
+        """Report a line of output from the task's current step."""
 
     def done(self, name: str, outcome: str = "") -> None:
-        """`name` has nothing more to do."""
+        """Report that the task has finished."""
 
 
 @dataclass(frozen=True)
 class Log:
+    """The open log file of one step of a task."""
+
     path: Path
     file: TextIO
     name: str
-    watcher: ProgressReporter
+    reporter: ProgressReporter
 
     def write(self, line: str) -> None:
+        """Write a line to the file and to the reporter, with any credentials removed."""
         line = without_credentials(line)
         with writing(self.path):
             self.file.write(line + "\n")
-        self.watcher.line(self.name, line)
+        self.reporter.line(self.name, line)
 
 
 @dataclass(frozen=True)
 class Activity:
+    """A named task that reports its steps."""
+
     name: str
-    watcher: ProgressReporter
+    reporter: ProgressReporter
 
     def step(self, text: str) -> None:
-        self.watcher.step(self.name, text)
+        self.reporter.step(self.name, text)
 
     @contextmanager
     def logged(self, text: str, path: Path) -> Iterator[Log]:
+        """Start the step `text`, and yield a log that writes to `path`."""
         self.step(text)
         path.parent.mkdir(parents=True, exist_ok=True)
         file = path.open("w", encoding="utf-8", errors="replace", buffering=1)
         try:
-            yield Log(path, file, self.name, self.watcher)
+            yield Log(path, file, self.name, self.reporter)
         finally:
             with writing(path):
                 file.close()

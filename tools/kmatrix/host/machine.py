@@ -1,4 +1,4 @@
-"""Memory, disk and cores."""
+"""Measure the host's free memory, disk space and CPU cores."""
 
 import contextlib
 import os
@@ -6,11 +6,12 @@ import shutil
 from pathlib import Path
 
 GB = 1000**3
+# A pattern for what programs print when the disk is full.
 FULL_DISK = r"(?i:no space left on device|dis[ck] quota exceeded|not have enough free space)"
 
 
 def available_memory() -> int | None:
-    """Bytes that new processes can take, where the system tells."""
+    """Return the bytes of memory that new processes can use, or None if that is unknown."""
     with contextlib.suppress(OSError):
         for line in Path("/proc/meminfo").read_text().splitlines():
             if line.startswith("MemAvailable:"):
@@ -19,7 +20,7 @@ def available_memory() -> int | None:
 
 
 def free_disk(path: Path) -> int:
-    """Free bytes where `path` is, or would be."""
+    """Return the free bytes on the file system of `path`, which need not exist yet."""
     for candidate in (path, *path.parents):
         with contextlib.suppress(OSError):
             return shutil.disk_usage(candidate).free
@@ -27,15 +28,19 @@ def free_disk(path: Path) -> int:
 
 
 def is_full(path: Path) -> bool:
-    """For a program that failed without saying why. Some network disks give no size at all."""
+    """Return whether the disk has under 1 MiB free, to explain a failure that gave no reason."""
     with contextlib.suppress(OSError):
         usage = shutil.disk_usage(path)
+        # Some network file systems report a size of zero.
         return usage.total > 0 and usage.free < 1 << 20
     return False
 
 
 def cores() -> int:
-    """A pod sees every core of its node, and is held to a share of them."""
+    """Return how many cores this process can keep busy.
+
+    A pod sees every core of its node, but its cgroup limits it to a share of them.
+    """
     seen = len(os.sched_getaffinity(0))
     with contextlib.suppress(OSError, ValueError):
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()

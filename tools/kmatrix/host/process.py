@@ -1,4 +1,4 @@
-"""Child processes: argument lists only, each with a time limit, all stoppable at once."""
+"""Run child processes without a shell, with time limits, so that Ctrl-C can stop them all."""
 
 import contextlib
 import os
@@ -14,12 +14,16 @@ from kmatrix.errors import MachineError, interrupted
 from kmatrix.errors import check_interrupt as check_interrupt
 
 _T = TypeVar("_T")
-_FROM_OUTSIDE = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL)
-_stoppers: set[Callable[[], None]] = set()
+_EXTERNAL_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL)
+_STAT_PARENT, _STAT_USER_TIME = 1, 11  # positions in what _stat_fields returns
+_IDLE_SAMPLES = 4  # a child is idle after this many samples in a row show no activity
+_stop_callbacks: set[Callable[[], None]] = set()
 
 
 @dataclass(frozen=True)
 class Finished:
+    """The exit status and output of a process that has ended."""
+
     status: int
     stdout: bytes
     stderr: str
@@ -35,15 +39,16 @@ class Finished:
 
 
 def interrupt() -> None:
-    """Stop all that any thread is waiting for, and start nothing more."""
+    """Stop everything that any thread is waiting for, and refuse to start anything more."""
     interrupted.set()
-    for stop in list(_stoppers):
+    for stop in list(_stop_callbacks):
         stop()
 
 
 @contextlib.contextmanager
 def stoppable(stop: Callable[[], None]) -> Iterator[None]:
-    _stoppers.add(stop)
+    """Call `stop` if the run is interrupted during the block, or if the block raises."""
+    _stop_callbacks.add(stop)
     try:
         check_interrupt()
         yield
@@ -52,11 +57,14 @@ def stoppable(stop: Callable[[], None]) -> Iterator[None]:
         stop()
         raise
     finally:
-        _stoppers.discard(stop)
+        _stop_callbacks.discard(stop)
 
 
 def abandonable(work: Callable[[], _T]) -> _T:
-    """For a wait on the network that nothing can cut short: Ctrl-C leaves it behind."""
+    """Run `work` in a thread and return its result, but stop waiting on Ctrl-C.
+
+    This is for network calls that cannot be cancelled. The thread is left behind.
+    """
     results: list[_T] = []
     errors: list[BaseException] = []
     ended = threading.Event()
@@ -77,9 +85,11 @@ def abandonable(work: Callable[[], _T]) -> _T:
 
 
 class _Reaper:
-    """A shell that outlives us even after `kill -9`, and then ends our children and theirs.
+    """Kills our children and their descendants when we exit, even after `kill -9`.
 
-    Left alone, a git would write on into the store, and a build would move a tag hours later.
+    Left running, a git would go on writing to the store, and a build could move a tag hours later.
+    The reaper is a shell in its own session. We send it the list of live children at each change,
+    and it kills the last list when its stdin closes.
     """
 
     _SCRIPT = """
@@ -98,9 +108,13 @@ class _Reaper:
         self._live: set[int] = set()
         self._shell: subprocess.Popen[bytes] | None = None
 
-    def note(self, pid: int, *, is_live: bool) -> None:
+    def track(self, pid: int, *, is_live: bool) -> None:
+        """Tell the reaper that a child has started or ended. The first call starts the shell."""
         with self._guard, contextlib.suppress(OSError):
-            (self._live.add if is_live else self._live.discard)(pid)
+            if is_live:
+                self._live.add(pid)
+            else:
+                self._live.discard(pid)
             self._shell = self._shell or subprocess.Popen(
                 ["/bin/sh", "-c", self._SCRIPT],
                 stdin=subprocess.PIPE,
@@ -117,20 +131,29 @@ class _Reaper:
 _reaper = _Reaper()
 
 
+def _stat_fields(folder: Path) -> list[bytes]:
+    """Return the fields of /proc/PID/stat after the command's name, which may contain spaces."""
+    return (folder / "stat").read_bytes().rpartition(b")")[2].split()
+
+
 def _descendants(pid: int) -> list[int]:
+    """Return the ids of a process's children, their children, and so on."""
     children: dict[int, list[int]] = {}
-    for path in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError, IndexError):
-            parent = int((path / "stat").read_bytes().rpartition(b")")[2].split()[1])
-            children.setdefault(parent, []).append(int(path.name))
+    for folder in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError, IndexError):  # the process may have just ended
+            parent = int(_stat_fields(folder)[_STAT_PARENT])
+            children.setdefault(parent, []).append(int(folder.name))
     found = children.pop(pid, [])
-    for each in found:
-        found += children.pop(each, [])
+    for descendant in found:  # the list grows as we go
+        found += children.pop(descendant, [])
     return found
 
 
 def _stop(child: "subprocess.Popen[bytes]") -> None:
-    """With its helpers, such as git's ssh: they hold its pipes open, and us waiting."""
+    """Stop a child with ever stronger signals, and then its descendants.
+
+    A helper such as git's ssh would otherwise hold the child's pipes open and keep us waiting.
+    """
     helpers = _descendants(child.pid) if child.poll() is None else []
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
         child.send_signal(number)
@@ -146,6 +169,7 @@ def _stop(child: "subprocess.Popen[bytes]") -> None:
 def _started(
     command: Sequence[str], env: Mapping[str, str | None], cwd: Path | None, stderr: int
 ) -> Iterator["subprocess.Popen[bytes]"]:
+    """Start a child that is stopped on an interrupt, on an exception, and if we are killed."""
     variables = {name: value for name, value in {**os.environ, **env}.items() if value is not None}
     pipe = subprocess.PIPE
     try:
@@ -157,40 +181,52 @@ def _started(
         raise MachineError(message, hint="`kmatrix doctor` says what this host lacks") from error
     try:
         with child, stoppable(lambda: _stop(child)):
-            _reaper.note(child.pid, is_live=True)
+            _reaper.track(child.pid, is_live=True)
             yield child
     finally:
-        _reaper.note(child.pid, is_live=False)
+        _reaper.track(child.pid, is_live=False)
 
 
 def _activity(pid: int) -> list[bytes] | None:
-    """Changes whenever a process or its helpers read, write or compute. None if not known."""
+    """Return counters that change when a process or its descendants read, write or compute.
+
+    Return None if they cannot be read.
+    """
+    counters = []
     try:
-        folders = [Path("/proc", str(each)) for each in (pid, *_descendants(pid))]
-        ticks = ((each / "stat").read_bytes().rpartition(b")")[2].split()[11] for each in folders)
-        return [*ticks, *((each / "io").read_bytes() for each in folders)]
+        for member in (pid, *_descendants(pid)):
+            folder = Path("/proc", str(member))
+            counters.append(_stat_fields(folder)[_STAT_USER_TIME])
+            counters.append((folder / "io").read_bytes())
     except OSError:
         return None
+    return counters
 
 
 @contextlib.contextmanager
 def _stopped_if_idle(
     child: "subprocess.Popen[bytes]", seconds: float | None
 ) -> Iterator[threading.Event]:
+    """Stop the child if it does nothing for `seconds`. Yield an event that is set in that case."""
     ended, stalled = threading.Event(), threading.Event()
 
     def watch(pause: float) -> None:
-        before, still = None, 0
-        while still < 4:
+        previous = None
+        idle_samples = 0
+        while idle_samples < _IDLE_SAMPLES:
             if ended.wait(pause):
                 return
-            now = _activity(child.pid)
-            before, still = now, still + 1 if now and now == before else 0
+            current = _activity(child.pid)
+            if current and current == previous:
+                idle_samples += 1
+            else:
+                idle_samples = 0
+            previous = current
         stalled.set()
         _stop(child)
 
     if seconds:
-        threading.Thread(target=watch, args=[seconds / 4], daemon=True).start()
+        threading.Thread(target=watch, args=[seconds / _IDLE_SAMPLES], daemon=True).start()
     try:
         yield stalled
     finally:
@@ -206,7 +242,11 @@ def run(
     stdin: bytes = b"",
     idle: float | None = None,
 ) -> Finished:
-    """Run to the end, or until it does nothing for `idle` seconds. None removes a variable."""
+    """Run a command and return its status and output.
+
+    The command is stopped after `timeout` seconds, or once it has done nothing for `idle` seconds.
+    `env` is added to our environment, and a value of None removes a variable.
+    """
     with (
         _started(command, env or {}, cwd, subprocess.PIPE) as child,
         _stopped_if_idle(child, idle) as stalled,
@@ -218,8 +258,8 @@ def run(
             return Finished(-1, b"", f"no answer in {timeout:.0f} s", timed_out=True)
     if stalled.is_set():
         return Finished(-1, b"", f"no answer in {idle:.0f} s", timed_out=True)
-    # A terminal's Ctrl-C may reach it before us, and its silence must not pass for an answer.
-    if -child.returncode in _FROM_OUTSIDE:
+    # A terminal's Ctrl-C may reach the child before us. Its empty output is not a result.
+    if -child.returncode in _EXTERNAL_SIGNALS:
         raise MachineError(f"{command[0]} was killed by {signal.Signals(-child.returncode).name}")
     return Finished(child.returncode, stdout, stderr.decode(errors="replace").strip())
 
@@ -231,14 +271,15 @@ def stream(
     timeout: float,
     env: Mapping[str, str | None] | None = None,
 ) -> int:
-    """Run to the end, handing over each line of output as it comes."""
+    """Run a command, pass each line of its output to `on_line`, and return its exit status."""
     with _started(command, env or {}, None, subprocess.STDOUT) as child:
         assert child.stdin and child.stdout
         child.stdin.close()
-        late = threading.Event()
+        timed_out = threading.Event()
 
         def give_up() -> None:
-            late.set()  # first: a child that catches the signal ends with a status of its own
+            # Set this first: a child that catches the signal exits with a status of its own.
+            timed_out.set()
             _stop(child)
 
         timer = threading.Timer(timeout, give_up)
@@ -248,7 +289,7 @@ def stream(
             for line in child.stdout:
                 on_line(line.decode(errors="replace").rstrip())
             status = child.wait()
-            if late.is_set() or status < 0:
+            if timed_out.is_set() or status < 0:
                 check_interrupt()
                 raise MachineError(f"{command[0]} was killed, or passed its {timeout:.0f} s limit")
         finally:

@@ -1,4 +1,8 @@
-"""Unpack an archive without letting it leave its folder or fill the disk."""
+"""Unpack a tar or zip archive without letting it write outside its folder or fill the disk.
+
+Both formats go through one writer. tarfile's `data` filter could not replace it: the filter does
+not cover zip files, accepts absolute names, and keeps file modes that we normalise.
+"""
 
 import errno
 import lzma
@@ -18,14 +22,17 @@ from kmatrix.errors import InputError
 
 MAX_BYTES = 32 * 1024**3
 MAX_FILES = 1_000_000
-MAX_RATIO = 100  # sources pack 5 to 20 times, and a bomb 1000 times or more
-ANY_RATIO_BYTES = 1024**3
+MAX_RATIO = 100  # source code compresses 5 to 20 times, and a zip bomb 1000 times or more
+ANY_RATIO_BYTES = 1024**3  # MAX_RATIO applies only above this size
 _MAX_HEADER = 1024**2
+_MAX_LINK_BYTES = 4096
 _DAMAGED = (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, lzma.LZMAError)
 
 
 @dataclass(frozen=True)
-class _Member:
+class _ArchiveMember:
+    """A member of a tar or zip archive: a file with `content`, a link, or nothing to write."""
+
     name: str
     size: int = 0
     executable: bool = False
@@ -34,8 +41,11 @@ class _Member:
     hardlink: str | None = None
 
 
-class _Header(tarfile.TarInfo):
-    """tarfile takes a damaged or missing header for the end, and reads one of any length."""
+class _StrictTarInfo(tarfile.TarInfo):
+    """A tar header that raises ReadError if it is damaged, missing or too long.
+
+    tarfile itself takes a bad header for the end of the archive, and reads one of any length.
+    """
 
     @classmethod
     def fromtarfile(cls, tar: tarfile.TarFile) -> Any:
@@ -53,7 +63,10 @@ class _Header(tarfile.TarInfo):
 
 
 def unpack(archive: Path, target: Path) -> None:
-    """Fill `target`, which must not exist. An sdist's single top folder is dropped."""
+    """Unpack an archive as the folder `target`, which must not exist.
+
+    A single top folder, as an sdist has, is dropped unless it is a Python package.
+    """
     staged = target.with_name(target.name + ".unpacking")
     staged.mkdir()
     try:
@@ -63,7 +76,8 @@ def unpack(archive: Path, target: Path) -> None:
     except (FileExistsError, NotADirectoryError, IsADirectoryError) as error:
         raise InputError(f"{archive}: two of its members claim one path") from error
     except (OSError, RuntimeError, ValueError) as error:
-        # gzip and bz2 give no number; zipfile meets a password; a name is too long.
+        # Blame the archive only if there is no errno (bad gzip or bz2 data, a zip's password),
+        # or for too long a name or too many links. Other errors are this machine's.
         if getattr(error, "errno", None) not in (None, errno.ENAMETOOLONG, errno.EMLINK):
             raise
         raise InputError(f"{archive}: cannot be unpacked: {str(error)[:200]}") from error
@@ -74,11 +88,14 @@ def unpack(archive: Path, target: Path) -> None:
         staged.rmdir()
     else:
         staged.rename(target)
-    if link := min(escaping_links(target), default=None):
-        raise InputError(f"{archive}: the link {link!r} leaves the archive's folder")
+    # Check links last: dropping the top folder changes where they lead.
+    escaping = escaping_links(target)
+    if escaping:
+        raise InputError(f"{archive}: the link {min(escaping)!r} leaves the archive's folder")
 
 
 def check_size(archive: Path, packed: int, size: int, files: int) -> None:
+    """Raise InputError if `packed` bytes would unpack to too many bytes or files."""
     if size > MAX_BYTES or files > MAX_FILES:
         limits = f"{MAX_BYTES // 1024**3} GiB or {MAX_FILES} files"
         raise InputError(f"{archive}: unpacks to more than {limits}")
@@ -87,38 +104,57 @@ def check_size(archive: Path, packed: int, size: int, files: int) -> None:
         raise InputError(message, hint="if you trust it, unpack it and name the folder")
 
 
-def _members(archive: Path) -> Iterator[_Member]:
+def _members(archive: Path) -> Iterator[_ArchiveMember]:
     with archive.open("rb") as file:
         is_zip = file.read(2) == b"PK"
-    if is_zip:
-        with zipfile.ZipFile(archive) as zipped:
-            listed = zipped.infolist()
-            size = sum(each.file_size for each in listed)
-            check_size(archive, archive.stat().st_size, size, len(listed))
-            for entry in (each for each in listed if not each.is_dir()):
-                mode = entry.external_attr >> 16
-                if stat.S_ISLNK(mode) and entry.file_size < 4096:
-                    yield _Member(entry.filename, symlink=os.fsdecode(zipped.read(entry)))
-                else:
-                    content = partial(zipped.open, entry)
-                    yield _Member(entry.filename, entry.file_size, bool(mode & 0o100), content)
-        return
-    with tarfile.open(archive, tarinfo=_Header) as tar:
+    return _zip_members(archive) if is_zip else _tar_members(archive)
+
+
+def _zip_members(archive: Path) -> Iterator[_ArchiveMember]:
+    """Yield a zip's files and links, after checking the total size that its directory states."""
+    with zipfile.ZipFile(archive) as zipped:
+        entries = zipped.infolist()
+        size = sum(entry.file_size for entry in entries)
+        check_size(archive, archive.stat().st_size, size, len(entries))
+        for entry in entries:
+            if entry.is_dir():
+                continue
+            mode = entry.external_attr >> 16
+            if stat.S_ISLNK(mode) and entry.file_size < _MAX_LINK_BYTES:
+                yield _ArchiveMember(entry.filename, symlink=os.fsdecode(zipped.read(entry)))
+            else:
+                yield _ArchiveMember(
+                    entry.filename,
+                    size=entry.file_size,
+                    executable=bool(mode & stat.S_IXUSR),
+                    content=partial(zipped.open, entry),
+                )
+
+
+def _tar_members(archive: Path) -> Iterator[_ArchiveMember]:
+    """Yield a tar's members in order, and then verify the checksum of its compression."""
+    with tarfile.open(archive, tarinfo=_StrictTarInfo) as tar:
         for info in tar:
             if info.issym():
-                yield _Member(info.name, symlink=info.linkname)
+                yield _ArchiveMember(info.name, symlink=info.linkname)
             elif info.islnk():
-                yield _Member(info.name, hardlink=info.linkname)
+                yield _ArchiveMember(info.name, hardlink=info.linkname)
             elif info.isfile():
-                extract = partial(tar.extractfile, info)
-                yield _Member(info.name, info.size, bool(info.mode & 0o100), extract)
+                yield _ArchiveMember(
+                    info.name,
+                    size=info.size,
+                    executable=bool(info.mode & stat.S_IXUSR),
+                    content=partial(tar.extractfile, info),
+                )
             else:
-                yield _Member("")  # nothing to write, but it counts
+                yield _ArchiveMember("")  # not written, but it counts towards the limits
         assert tar.fileobj
-        tar.fileobj.read(16 * _MAX_HEADER)  # a checksum comes after the padding
+        tar.fileobj.read(16 * _MAX_HEADER)  # the checksum comes after the tar's padding
 
 
 def _extract(archive: Path, root: Path) -> None:
+    """Write an archive's members under `root`, checking each one's path and the size so far."""
+
     def inside(name: str) -> Path:
         path = PurePosixPath(name)
         if path.is_absolute() or ".." in path.parts:
@@ -135,24 +171,29 @@ def _extract(archive: Path, root: Path) -> None:
         if member.symlink is not None:
             links[path] = member.symlink
         elif member.hardlink is not None:
-            if not (original := inside(member.hardlink)).is_file():
+            original = inside(member.hardlink)
+            if not original.is_file():
                 raise InputError(f"{archive}: {member.name!r} links to a file that it lacks")
             total += original.stat().st_size  # a build gets a copy of each
             check_size(archive, packed, total, count)
             path.hardlink_to(original)
-        elif member.content and (content := member.content()):
+        elif member.content:
+            content = member.content()
+            assert content  # tarfile gives None only for what is not a file
             with content, path.open("wb") as file:
                 shutil.copyfileobj(content, file)
             path.chmod(0o755 if member.executable else 0o644)
-    for path, text in links.items():  # last, so that nothing is ever written through one
+    # Make symbolic links last, so that no file is written through one.
+    for path, text in links.items():
         path.symlink_to(text)
 
 
 def escaping_links(folder: Path) -> dict[str, Path]:
-    """Each link that leads out of a folder, with its text."""
+    """Return the target of each symbolic link that leads out of `folder`, by the link's path."""
     root, found = folder.resolve(), {}
     for parent, folders, files in os.walk(root):
-        for path in (Path(parent, name) for name in folders + files):
+        for name in folders + files:
+            path = Path(parent, name)
             if path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(root):
                 found[path.relative_to(root).as_posix()] = path.readlink()
     return found

@@ -9,28 +9,32 @@ from typing import Any
 
 from kmatrix.errors import InputError, KmatrixError, UnreachableError
 from kmatrix.matrix.source import Entry, Source
-from kmatrix.sources import folder, patches, releases, vendored
+from kmatrix.sources import archive, checkout, folder, patches, releases, vendored
 from kmatrix.sources.git import GitRepository, describe, git_in
 from kmatrix.store import Store, digest, file_digest
 
 
 @dataclass(frozen=True)
 class Tree:
+    """A source's files on this machine, with a key that identifies their contents."""
+
     path: Path
     key: str
     label: str
     notes: tuple[str, ...] = ()
-    stored: bool = True  # False: it is the user's own folder
+    stored: bool = True  # False if `path` is the user's own folder, and not in the store
 
     def names(self) -> list[str]:
+        """Return the relative paths of the files that belong to the source."""
         return list(folder.walk(self.path)) if self.stored else folder.files(self.path)
 
     def copy_to(self, target: Path, only: list[str] | None = None) -> None:
+        """Copy all files, or `only` those named. Stored files are hard-linked where possible."""
         folder.copy(self.path, self.names() if only is None else only, target, link=self.stored)
 
 
 def source_key(source: Source, entry: Entry) -> str:
-    """Identifies a source's contents, wherever they came from. Needs no network."""
+    """Return a hash of a source's contents, whatever their origin. It needs no network."""
     facts = {key: entry.get(key) for key in ("commit", "describe", "reverts", "files", "sha256")}
     if source.vendored:
         facts["vendored"] = [source.vendored, vendored.SCHEME]
@@ -38,15 +42,22 @@ def source_key(source: Source, entry: Entry) -> str:
 
 
 def is_prebuilt(entry: Entry) -> bool:
+    """Return whether a lock entry names wheels, so that there is nothing to compile."""
     return any(file["name"].endswith(".whl") for file in entry.get("files", ()))
 
 
 @dataclass(frozen=True)
 class Fetcher:
+    """Resolves sources, and fetches their files into the store.
+
+    With `packages_only`, it contacts package indexes but no git host.
+    """
+
     store: Store
     packages_only: bool = False
 
     def resolve(self, source: Source) -> Entry:
+        """Return the lock entry for what the source points to now."""
         if source.kind == "git":
             return self._resolve_git(source)
         if source.kind == "pypi":
@@ -56,25 +67,27 @@ class Fetcher:
         return releases.resolve_url(source, self.store)
 
     def open(self, source: Source, entry: Entry | None = None) -> Tree:
-        """A tree to read. Of a release that is not locked, the smallest file will do."""
+        """Return a tree to read. For a release with no lock entry, its smallest file is enough."""
         if entry is None and source.kind == "pypi" and not source.format:
             entry = releases.smallest(source, self.store)
         return self.tree(source, entry or self.resolve(source))
 
     def tree(self, source: Source, entry: Entry) -> Tree:
+        """Return the tree of a locked source, fetching and patching it if the store lacks it."""
         key = source_key(source, entry)
         if source.patches:
             return self._patched(source, self.tree(replace(source, patches=()), entry), key)
         if source.kind == "path" and "files" not in entry:
             return Tree(Path(source.address), key, source.label, stored=False)
 
-        from kmatrix.sources import archive, checkout
-
         def fill(target: Path) -> list[str]:
             if source.kind == "git":
-                pinned = self.repository(source), entry["commit"], entry["reverts"]
                 return checkout.export(
-                    *pinned, target, kept_at=self.store.path("trees", key, "src")
+                    self.repository(source),
+                    entry["commit"],
+                    entry["reverts"],
+                    target,
+                    kept_at=self.store.path("trees", key, "src"),
                 )
             archive.unpack(self.file(source, entry, entry["files"][0]["name"]), target)
             return []
@@ -94,13 +107,19 @@ class Fetcher:
         return next(self.store.ensure("wheels", key, fill).glob("*.whl"))
 
     def is_stored(self, source: Source, entry: Entry) -> bool:
+        """Return whether the store has the source's unpatched tree, or one of its files."""
         if self.store.path("trees", source_key(replace(source, patches=()), entry)).is_dir():
             return True
         files = entry.get("files", ())
-        return any(self.store.path("downloads", f["sha256"], f["name"]).is_file() for f in files)
+        return any(
+            self.store.path("downloads", file["sha256"], file["name"]).is_file() for file in files
+        )
 
     def moved_tag(self, source: Source, entry: Entry) -> str | None:
-        """What to say if a locked tag now points elsewhere. Silent when that cannot be asked."""
+        """Return a warning if a locked tag has moved or was deleted.
+
+        Return None if it has not, or if the remote cannot be reached.
+        """
         if not entry.get("tag"):
             return None
         ref = f"refs/tags/{source.ref.removeprefix('refs/tags/')}"
@@ -117,6 +136,8 @@ class Fetcher:
         )
 
     def _stored(self, key: str, fill: Callable[[Path], Any]) -> tuple[Path, Any]:
+        """Return a stored tree's folder and what `fill` returned when it first wrote the tree."""
+
         def write(staged: Path) -> None:
             (staged / "notes.json").write_text(json.dumps(fill(staged / "src")))
 
@@ -124,13 +145,15 @@ class Fetcher:
         return stored / "src", json.loads((stored / "notes.json").read_text())
 
     def _patched(self, source: Source, plain: Tree, key: str) -> Tree:
+        """Return a stored copy of the tree `plain` with the source's patches applied."""
+
         def fill(target: Path) -> list[int]:
             plain.copy_to(target)  # git apply replaces files, so hard links are safe
             log = self.store.folder("logs") / f"patch-{key}.log"
             return patches.apply(source.patches, target, source.where, log)
 
-        path, held = self._stored(key, fill)
-        names = [source.patches[position].name for position in held]
+        path, applied = self._stored(key, fill)
+        names = [source.patches[position].name for position in applied]
         notes = [f"the patch {name} is passed over: upstream already holds it" for name in names]
         return Tree(path, key, source.label, (*plain.notes, *notes))
 
@@ -138,27 +161,31 @@ class Fetcher:
         return GitRepository(source.address, self.store, self.packages_only, source.where)
 
     def _resolve_git(self, source: Source) -> Entry:
+        """Fetch a git source's commit and reverts, and return its lock entry."""
         repository = self.repository(source)
         with repository.locked():
-            wanted, is_tag = (
-                repository.find_ref(source.ref) if source.ref else (source.commit, False)
-            )
+            if source.ref:
+                wanted, is_tag = repository.find_ref(source.ref)
+            else:
+                wanted, is_tag = source.commit, False
             try:
                 repository.refresh()
             except UnreachableError:
+                # Commits that were fetched before can be resolved offline.
                 if not all(map(repository.has, (wanted, *source.reverts))):
                     raise
             commit, *reverts = map(repository.expand, (wanted, *source.reverts))
             for sha in (commit, *reverts):
                 repository.require(sha)
             version = repository.describe(commit)
-        if is_tag and any(map(str.isdigit, source.ref)):  # of two tags on it, the one asked for
+        if is_tag and any(map(str.isdigit, source.ref)):
+            # If the commit has several tags, `git describe` may pick another than the one named.
             version = f"{source.ref.removeprefix('refs/tags/')}-0-g{commit[:9]}"
         return {"commit": commit, "describe": version, "reverts": reverts, "tag": is_tag}
 
 
 def resolve_local(source: Source) -> Entry:
-    """The entry of a file or a folder on this machine, as it is now."""
+    """Return the lock entry of a file or a folder on this machine, as it is now."""
     path = Path(source.address)
     if path.is_file():
         if source.kind == "wheel" or path.suffix == ".whl":
@@ -172,6 +199,9 @@ def resolve_local(source: Source) -> Entry:
         hint = f"a relative path starts at {source.folder}"
         raise InputError(f"{source.where}: there is nothing to build at {path}", hint=hint)
     entry = {"sha256": folder.content_hash(path, folder.files(path))}
-    if (path / ".git").exists() and (head := git_in(path, "rev-parse", "--verify", "HEAD")).ok:
-        entry |= {"commit": head.text, "describe": describe(partial(git_in, path), head.text)}
+    if (path / ".git").exists():
+        head = git_in(path, "rev-parse", "--verify", "HEAD")
+        if head.ok:
+            entry["commit"] = head.text
+            entry["describe"] = describe(partial(git_in, path), head.text)
     return entry

@@ -1,4 +1,4 @@
-"""A folder as a source: which files count, their hash, and a cheap copy."""
+"""List, hash and copy the files of a folder that is used as a source."""
 
 import os
 import shutil
@@ -10,10 +10,11 @@ from kmatrix.host.process import Finished
 from kmatrix.sources.git import git_in
 from kmatrix.store import digest, file_digest
 
-_NOISE = {".git", ".kmatrix-bake", "__pycache__", ".nox", ".venv"}
+_IGNORED = {".git", ".kmatrix-bake", "__pycache__", ".nox", ".venv"}
 
 
 def walk(folder: Path, skip: Iterable[str] = ()) -> Iterator[str]:
+    """Yield the relative path of every file and link under `folder`, except names in `skip`."""
     for parent, folders, names in os.walk(folder):
         links = [name for name in folders if Path(parent, name).is_symlink()]
         folders[:] = [name for name in folders if name not in skip]
@@ -22,33 +23,39 @@ def walk(folder: Path, skip: Iterable[str] = ()) -> Iterator[str]:
 
 
 def files(folder: Path) -> list[str]:
-    """In a git checkout, what git does not ignore, submodules too. Elsewhere, every file.
+    """Return the sorted relative paths of the files that count as the folder's content.
 
-    A matrix's lock is left out: writing it must not change what it locks.
+    In a git checkout these are the files that git does not ignore, including those of submodules. A
+    matrix's lock file is left out, because writing it must not change what it locks.
     """
-    names = set(_unignored(folder) if _is_in_git(folder) else walk(folder, _NOISE))
+    names = set(_unignored(folder) if _is_in_git(folder) else walk(folder, _IGNORED))
     locks = {name.removesuffix(".yaml") + ".lock" for name in names if name.endswith(".yaml")}
     wanted = (name for name in names - locks if "__pycache__" not in name.split("/"))
     return sorted(name for name in wanted if _is_content(folder / name))
 
 
-def _list(folder: Path, *flags: str) -> Finished:
+def _ls_files(folder: Path, *flags: str) -> Finished:
+    """Run `git ls-files`, and let git find a repository above the folder too."""
     return git_in(folder, "ls-files", "-z", *flags, env={"GIT_CEILING_DIRECTORIES": None})
 
 
 def _is_in_git(folder: Path) -> bool:
+    """Return whether the folder is a checkout, or has tracked files in a checkout above it."""
     is_below = any((parent / ".git").exists() for parent in folder.parents)
-    return (folder / ".git").exists() or (is_below and bool(_list(folder).stdout))
+    return (folder / ".git").exists() or (is_below and bool(_ls_files(folder).stdout))
 
 
 def _unignored(folder: Path) -> Iterator[str]:
-    listed = _list(folder, "--cached", "--others", "--exclude-standard")
+    """Yield the files that git tracks or does not ignore, also in nested checkouts."""
+    listed = _ls_files(folder, "--cached", "--others", "--exclude-standard")
     if not listed.ok:
         raise InputError(f"{folder}: git cannot list this checkout: {listed.stderr}")
-    for name in {os.fsdecode(each).rstrip("/") for each in listed.stdout.split(b"\0") if each}:
-        if (folder / name).is_dir() and not (folder / name).is_symlink():
-            inner = _unignored if (folder / name / ".git").exists() else walk
-            yield from (f"{name}/{each}" for each in inner(folder / name))
+    names = {os.fsdecode(row).rstrip("/") for row in listed.stdout.split(b"\0") if row}
+    for name in names:
+        path = folder / name
+        if path.is_dir() and not path.is_symlink():  # git lists a submodule as one entry
+            children = _unignored(path) if (path / ".git").exists() else walk(path)
+            yield from (f"{name}/{child}" for child in children)
         else:
             yield name
 
@@ -58,6 +65,8 @@ def _is_content(path: Path) -> bool:
 
 
 def content_hash(folder: Path, names: Iterable[str]) -> str:
+    """Hash the named files: their paths, bytes and executable bits, and links' targets."""
+
     def state(path: Path) -> tuple[str, bool]:
         if path.is_symlink():
             return f"-> {path.readlink()}", False
@@ -74,8 +83,10 @@ def copy(folder: Path, names: Iterable[str], target: Path, *, link: bool = True)
     target.mkdir(parents=True, exist_ok=True)
     made = {""}
     for name in names:
-        source, path = f"{folder}/{name}", f"{target}/{name}"  # a Path costs more than a link
-        if (parent := name.rpartition("/")[0]) not in made:
+        # These are strings because building a Path takes longer than making the link.
+        source, path = f"{folder}/{name}", f"{target}/{name}"
+        parent = name.rpartition("/")[0]
+        if parent not in made:
             (target / parent).mkdir(parents=True, exist_ok=True)
             made.add(parent)
         if link:

@@ -1,4 +1,4 @@
-"""A remote repository's copy in the store, which all of its commits share."""
+"""Run git, and keep one bare clone of each remote repository in the store."""
 
 import re
 import time
@@ -13,29 +13,29 @@ from kmatrix.host import machine, process
 from kmatrix.matrix.source import is_remote, without_credentials
 from kmatrix.store import Store, digest
 
-SUBMODULE = "160000"  # its mode in a tree
+SUBMODULE = "160000"  # the mode of a submodule's entry in a git tree
 _ANSWER_SECONDS = 60
 _IDLE_SECONDS = 120
 _TRANSFER_SECONDS = 3600
-_FORCED = "after a force-push, `kmatrix lock --update` takes what a branch points to now"
-# When each repository last hung. Its other pins would each wait as long again, one after another.
+_FORCE_PUSH_HINT = "after a force-push, `kmatrix lock --update` takes what a branch points to now"
+# When each URL last timed out. Without this, all of its pins would wait out the timeout in turn.
 _hung: dict[str, tuple[float, process.Finished]] = {}
-_OLDEST = (2, 32)  # the first whose `apply` takes --3way with --cached
+_MIN_VERSION = (2, 32)  # the first whose `apply` takes --3way with --cached
 # We may be started by a git hook, whose variables point at the user's own repository.
-_OF_ANOTHER_REPOSITORY = (
+_REPOSITORY_VARIABLES = (
     *("GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX"),
     *("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_QUARANTINE_PATH"),
     *("GIT_NAMESPACE", "GIT_SHALLOW_FILE", "GIT_GRAFT_FILE"),
 )
 _ENV: dict[str, str | None] = {
-    **dict.fromkeys(_OF_ANOTHER_REPOSITORY),
+    **dict.fromkeys(_REPOSITORY_VARIABLES),
     "GIT_ATTR_NOSYSTEM": "1",
     "GIT_DEFAULT_HASH": "sha1",
     "GIT_DEFAULT_REF_FORMAT": "files",
     "GIT_TERMINAL_PROMPT": "0",
     "LC_ALL": "C",
 }
-# The first is for a git that is too old to know the second.
+# These keep git from fetching missing objects. The first covers a git too old for the second.
 OFFLINE = {"GIT_ALLOW_PROTOCOL": "none", "GIT_NO_LAZY_FETCH": "1"}
 # The user's settings decide how a host is reached, but never what a tree holds.
 _SETTINGS = (
@@ -56,8 +56,9 @@ _SETTINGS = (
     "http.lowSpeedLimit=1",
     f"http.lowSpeedTime={_IDLE_SECONDS}",
 )
-# A repository on this machine is served by our own child: in parts, and with no search for deltas.
-_SERVE_IN_PARTS = (
+# We start the server of a local repository ourselves, so we can allow partial clones of it, and
+# skip the search for deltas.
+_LOCAL_UPLOAD_PACK = (
     "git -c uploadpack.allowFilter -c uploadpack.allowAnySHA1InWant -c pack.window=0 upload-pack"
 )
 
@@ -73,15 +74,19 @@ def git_in(
     timeout: float = _TRANSFER_SECONDS,
     stdin: bytes = b"",
 ) -> process.Finished:
-    """Run git in a folder, never in a repository that happens to be above it."""
+    """Run git in `folder` with our settings, ignoring any repository above that folder.
+
+    A full disk or too old a git raises MachineError. Other failures are left to the caller.
+    """
     settings = [word for setting in _SETTINGS for word in ("-c", setting)]
     variables = {**_ENV, "GIT_CEILING_DIRECTORIES": str(folder.resolve().parent), **(env or {})}
     command = ["git", *settings, *arguments]
     done = process.run(
         command, timeout=timeout, env=variables, cwd=folder, stdin=stdin, idle=_IDLE_SECONDS
     )
-    is_unsaid = "writ" in done.stderr and machine.is_full(folder)
-    if is_unsaid or re.search(f"{machine.FULL_DISK}|Out of diskspace", done.stderr):
+    # git often says only that it could not write, and not why.
+    write_failed_on_full_disk = "writ" in done.stderr and machine.is_full(folder)
+    if write_failed_on_full_disk or re.search(f"{machine.FULL_DISK}|Out of diskspace", done.stderr):
         raise MachineError(f"{folder}: the disk is full", hint="`kmatrix clean` frees what we use")
     if not done.ok and re.search("unknown option|cannot be used together", done.stderr):
         require_version()
@@ -89,33 +94,45 @@ def git_in(
 
 
 def require_version() -> str:
-    """What `git --version` says. An older git does most things, so ask only once it has failed."""
-    said = process.run(["git", "--version"], timeout=_ANSWER_SECONDS).text
-    if (*map(int, re.findall(r"\d+", said)[:2]),) < _OLDEST:
-        raise MachineError(f"{said} is too old", hint="install git {}.{} or later".format(*_OLDEST))
-    return said
+    """Return the output of `git --version`, or raise MachineError if git is too old.
+
+    An older git can do most of what we need, so `git_in` checks only after a command has failed.
+    """
+    output = process.run(["git", "--version"], timeout=_ANSWER_SECONDS).text
+    version = tuple(int(number) for number in re.findall(r"\d+", output)[:2])
+    if version < _MIN_VERSION:
+        major, minor = _MIN_VERSION
+        raise MachineError(f"{output} is too old", hint=f"install git {major}.{minor} or later")
+    return output
 
 
 def describe(git: Callable[..., process.Finished], commit: str) -> str:
-    """What setuptools_scm would learn from a checkout. With no tag, it counts from 0.0."""
+    """Return TAG-DISTANCE-gSHA for a commit, as setuptools_scm would get it from a checkout.
+
+    With no tag, the distance counts from 0.0.
+    """
     tagged = git("describe", "--tags", "--long", "--abbrev=9", "--match", "*[0-9]*", commit)
     return tagged.text or f"0.0-{git('rev-list', '--count', commit).text}-g{commit[:9]}"
 
 
 def full_name(ref: str, refs: Collection[str]) -> str | None:
-    """As in git, a tag comes before a branch of its name."""
+    """Return the one of `refs` that a short name means. As in git, a tag wins over a branch."""
     names = (f"refs/tags/{ref}", f"refs/heads/{ref}", ref, f"refs/{ref}")
     return next((name for name in names if name in refs), None)
 
 
 def short_names(refs: Collection[str]) -> list[str]:
-    """Of the tags and the branches."""
+    """Return the names of the tags and branches among `refs`, without their prefixes."""
     return [ref.split("/", 2)[2] for ref in refs if ref.startswith(("refs/tags/", "refs/heads/"))]
 
 
 @dataclass(frozen=True)
 class GitRepository:
-    """Hold `locked()` while fetching into one."""
+    """The store's bare, partial clone of a remote repository, shared by all of its commits.
+
+    Hold `locked()` while fetching into it. `where` is the place in the user's input that error
+    messages name.
+    """
 
     url: str
     store: Store
@@ -125,20 +142,25 @@ class GitRepository:
 
     @property
     def name(self) -> str:
+        """Return the URL without credentials, which is safe to show."""
         return without_credentials(self.url)
 
     @property
     def folder(self) -> Path:
+        """Return the clone's folder, creating an empty repository on first use."""
+
         def create(staged: Path) -> None:
-            if not (done := git_in(staged, "init", "--quiet", "--bare", "--template=", ".")).ok:
-                raise MachineError(f"git cannot make a repository in the store: {_last(done)}")
+            done = git_in(staged, "init", "--quiet", "--bare", "--template=", ".")
+            if not done.ok:
+                raise MachineError(f"git cannot make a repository in the store: {_cause(done)}")
 
         return self.store.ensure("git", digest([self.name, self.submodule])[:24], create)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
+        """Lock the clone against other threads and processes."""
         with self.store.lock("git", self.name):
-            # Only a git that was killed can have left these, and each would stop or fill the next.
+            # Only a killed git can have left these. They would block the next one, or waste disk.
             for pattern in ("*.lock", "refs/**/*.lock", "objects/pack/tmp_*"):
                 for stale in self.folder.glob(pattern):
                     stale.unlink(missing_ok=True)
@@ -151,42 +173,48 @@ class GitRepository:
         timeout: float = _TRANSFER_SECONDS,
         stdin: bytes = b"",
     ) -> process.Finished:
+        """Run git in the clone, with the remote configured as `origin`."""
         # git enforces --packages-only, so a host that insteadOf maps to a folder is still read.
         variables = {"GIT_ALLOW_PROTOCOL": "file"} if self.packages_only else {}
         variables |= {"GIT_DIR": str(self.folder), **(env or {})}
         command = ["-c", f"remote.origin.url={self.url}", *arguments]
         if is_local(self.url):
-            command[:0] = ["-c", f"remote.origin.uploadpack={_SERVE_IN_PARTS}"]
+            command = ["-c", f"remote.origin.uploadpack={_LOCAL_UPLOAD_PACK}", *command]
         return git_in(self.folder, *command, env=variables, timeout=timeout, stdin=stdin)
 
     def unreachable(self, done: process.Finished) -> KmatrixError:
+        """Return the error to raise for a git command that failed to get data from the remote."""
         if re.search(r"not our ref|did not send all necessary|unadvertised object", done.stderr):
             message = f"{self.where}: {self.name} no longer has the files of this commit"
-            return InputError(message, hint=_FORCED)
+            return InputError(message, hint=_FORCE_PUSH_HINT)
         if re.search("dubious ownership|unsafe repository", done.stderr):
             hint = "if you trust its owner, add it to `safe.directory` in your global git settings"
-            return InputError(f"{self.where}: git refuses {self.name}: {_last(done)}", hint=hint)
+            return InputError(f"{self.where}: git refuses {self.name}: {_cause(done)}", hint=hint)
         if not is_remote(self.url):
             return InputError(
-                f"{self.where}: cannot read the repository {self.name}: {_last(done)}"
+                f"{self.where}: cannot read the repository {self.name}: {_cause(done)}"
             )
         if self.packages_only and re.search(r"transport '\w+' not allowed", done.stderr):
             return UnreachableError(f"{self.name} is not contacted with --packages-only")
-        return UnreachableError(f"{self.name} cannot be reached: {_last(done)}")
+        return UnreachableError(f"{self.name} cannot be reached: {_cause(done)}")
 
     def damaged(self, done: process.Finished) -> KmatrixError:
-        message = f"the store's copy of {self.name} cannot be read: {_last(done)}"
+        """Return the error to raise for a git command that failed to read the clone itself."""
+        message = f"the store's copy of {self.name} cannot be read: {_cause(done)}"
         return MachineError(message, hint="`kmatrix clean` removes it")
 
     def remote_refs(self, *patterns: str, timeout: float | None = None) -> dict[str, str]:
-        """Each ref of the remote, with the commit that it finally points to."""
-        if (hung := _hung.get(self.url)) and time.monotonic() - hung[0] < _ANSWER_SECONDS:
-            raise self.unreachable(hung[1])
+        """Return the commit of each ref on the remote, with annotated tags peeled."""
+        if self.url in _hung:
+            hung_at, failure = _hung[self.url]
+            if time.monotonic() - hung_at < _ANSWER_SECONDS:
+                raise self.unreachable(failure)
         done = self.git("ls-remote", "--", "origin", *patterns, timeout=timeout or _ANSWER_SECONDS)
         if done.timed_out and not timeout:
             _hung[self.url] = time.monotonic(), done
         if not done.ok:
             raise self.unreachable(done)
+        # Sorting by name puts TAG^{}, the commit, after TAG, so the commit wins in the result.
         pairs = sorted(line.split("\t")[::-1] for line in done.text.split("\n") if line)
         if any(len(sha) != 40 for _, sha in pairs):
             message = f"{self.where}: {self.name} is a SHA-256 repository, and only SHA-1 is read"
@@ -194,7 +222,7 @@ class GitRepository:
         return {name.removesuffix("^{}"): sha for name, sha in pairs}
 
     def find_ref(self, ref: str) -> tuple[str, bool]:
-        """The commit of a tag or a branch, and whether it is a tag."""
+        """Return the commit of a tag or a branch on the remote, and whether it is a tag."""
         refs = self.remote_refs()
         if name := full_name(ref, refs):
             return refs[name], name.startswith("refs/tags/")
@@ -202,19 +230,26 @@ class GitRepository:
         hint = "a SHA goes in `commit`" if is_sha else suggest(ref, short_names(refs))
         raise InputError(f"{self.where}: {self.name} has no tag or branch {ref!r}", hint=hint)
 
-    def refresh(self, *, answers: bool = False) -> None:
-        """Fetch every branch and tag. A file's contents come when a tree first needs them."""
-        if not answers:
-            self.remote_refs("HEAD")  # a server that hangs is given up on quickly
-        shallow = (self.folder / "shallow").exists()
-        depth = ["--unshallow"] if shallow else [] if self.submodule else ["--filter=blob:none"]
+    def refresh(self, *, is_reachable: bool = False) -> None:
+        """Fetch every branch and tag. File contents are fetched later, when a tree needs them.
+
+        Pass `is_reachable` if the remote has just responded, to skip the test for that.
+        """
+        if not is_reachable:
+            self.remote_refs("HEAD")  # this has a short timeout, in case the server hangs
+        if (self.folder / "shallow").exists():
+            depth = ["--unshallow"]
+        elif self.submodule:
+            depth = []
+        else:
+            depth = ["--filter=blob:none"]
         refspecs = ("+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*")
         done = self._fetch("--prune", *depth, "origin", *refspecs)
         if not done.ok:
             raise self.unreachable(done)
 
     def fetch_blobs(self, blobs: Collection[str]) -> None:
-        """In one request, as git itself asks for what a partial clone lacks."""
+        """Fetch file contents by id in one request, the way git fills in a partial clone."""
         command = ("-c", "fetch.negotiationAlgorithm=noop", "fetch", "--quiet", "--no-tags")
         options = ("--no-write-fetch-head", "--no-recurse-submodules", "--filter=blob:none")
         done = self.git(*command, *options, "--stdin", "origin", stdin="\n".join(blobs).encode())
@@ -222,35 +257,41 @@ class GitRepository:
             raise self.unreachable(done)
 
     def _fetch(self, *arguments: str) -> process.Finished:
-        """A shallow remote lacks some parents. Fetched on demand, each starts a fetch of itself."""
+        """Run `git fetch` with lazy fetching turned off.
+
+        A shallow remote lacks some parents, and a lazy fetch of one would start another without
+        end.
+        """
         options = ("--quiet", "--no-tags", "--no-recurse-submodules", "--update-shallow")
         return self.git("fetch", *options, *arguments, env={"GIT_NO_LAZY_FETCH": "1"})
 
     def has(self, commit: str) -> bool:
-        """True only once a fetch of it has finished: that is what writes this ref."""
+        """Return whether a commit was fetched completely. Only a finished fetch writes its ref."""
         return self.git("show-ref", "--verify", "--quiet", f"refs/kmatrix/{commit}").ok
 
     def require(self, commit: str) -> None:
-        """Have the commit, and keep it even if its branch is forced elsewhere."""
+        """Fetch a commit if needed, and keep it under a ref of ours that survives force-pushes."""
         if self.has(commit) or self._keep(commit):
             return
         self.remote_refs("HEAD")
         depth = "--depth=1" if self.submodule else "--filter=blob:none"
-        if (done := self._fetch(depth, "origin", f"{commit}:refs/kmatrix/{commit}")).ok:
+        done = self._fetch(depth, "origin", f"{commit}:refs/kmatrix/{commit}")
+        if done.ok:
             return
         if done.timed_out:
             raise self.unreachable(done)
         self.refresh()  # some servers give out only what a ref points to
         if not self._keep(commit):
-            hint = f"check the SHA; a fork's commit needs that fork's `git`; {_FORCED}"
+            hint = f"check the SHA; a fork's commit needs that fork's `git`; {_FORCE_PUSH_HINT}"
             raise InputError(f"{self.where}: {self.name} has no commit {commit}", hint=hint)
 
     def _keep(self, commit: str) -> bool:
+        """Give a commit our own ref if a fetched ref contains it, and return whether one does."""
         holders = self.git("for-each-ref", "--count=1", "--contains", commit, env=OFFLINE)
         return bool(holders.text) and self.git("update-ref", f"refs/kmatrix/{commit}", commit).ok
 
     def expand(self, prefix: str) -> str:
-        """The one commit that a short SHA means, among those fetched."""
+        """Return the full SHA of the one fetched commit that starts with `prefix`."""
         if len(prefix) == 40:  # it may be a tag's own SHA, or not fetched yet
             peeled = self.git("rev-parse", "--verify", f"{prefix}^{{commit}}", env=OFFLINE)
             return peeled.text or prefix
@@ -269,7 +310,8 @@ class GitRepository:
         return describe(partial(self.git, env=OFFLINE), commit)
 
 
-def _last(done: process.Finished) -> str:
+def _cause(done: process.Finished) -> str:
+    """Return the line of git's stderr that best explains its failure, without credentials."""
     lines = done.stderr.splitlines() or ["git failed"]
     cause = next((line for line in lines if line.startswith(("fatal:", "ssh:"))), lines[-1])
     return without_credentials(cause.removeprefix("fatal: ").rstrip(":"))

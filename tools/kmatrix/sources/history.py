@@ -1,4 +1,4 @@
-"""A repository's commits, to choose among: refs, first parents, and what touched a file."""
+"""Look up refs and list commits in a repository's history, for `bump` and `bisect`."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -12,6 +12,8 @@ from kmatrix.sources.git import OFFLINE, GitRepository, full_name, short_names
 
 @dataclass(frozen=True)
 class Revision:
+    """A commit, and the tag, branch or SHA by which it was named."""
+
     commit: str
     kind: Literal["tag", "branch", "commit"]
     name: str  # the tag or the branch, or a short SHA
@@ -19,6 +21,8 @@ class Revision:
 
 @dataclass(frozen=True)
 class Commit:
+    """One commit's parents, commit time and subject line."""
+
     sha: str
     parents: tuple[str, ...]
     time: int
@@ -27,15 +31,16 @@ class Commit:
 
 @dataclass(frozen=True)
 class GitHistory:
-    """As the remote was when it was first asked."""
+    """A remote repository's history, fetched once on first use."""
 
     repository: GitRepository
 
     @cached_property
     def refs(self) -> dict[str, str]:
+        """Fetch the branches and tags, and return the commit of each ref."""
         refs = self.repository.remote_refs()
         with self.repository.locked():
-            self.repository.refresh(answers=True)
+            self.repository.refresh(is_reachable=True)
         return refs
 
     @property
@@ -44,7 +49,7 @@ class GitHistory:
         return [name.removeprefix(prefix) for name in self.refs if name.startswith(prefix)]
 
     def find(self, text: str) -> Revision:
-        """A tag, a branch, another ref or a SHA, perhaps followed by git's `~N` or `^N`."""
+        """Resolve a tag, branch, other ref or SHA, which may end in git's `~N` or `^N`."""
         match = re.fullmatch(r"(.+?)((?:[~^]\d*)*)", text, re.DOTALL)
         name, steps = match.groups() if match else ("", "")
         revision = self._named(name)
@@ -58,6 +63,7 @@ class GitHistory:
         return Revision(found.text, "commit", found.text[:12])
 
     def _named(self, name: str) -> Revision:
+        """Resolve a ref or a SHA. A full SHA that was fetched before also resolves offline."""
         repository = self.repository
         try:
             refs = self.refs
@@ -67,8 +73,8 @@ class GitHistory:
             refs = {}
         if ref := full_name(name, refs):
             if ref.startswith(("refs/tags/", "refs/heads/")):
-                _, space, short = ref.split("/", 2)
-                return Revision(refs[ref], "tag" if space == "tags" else "branch", short)
+                _, namespace, short = ref.split("/", 2)
+                return Revision(refs[ref], "tag" if namespace == "tags" else "branch", short)
             return Revision(refs[ref], "commit", refs[ref][:12])
         if re.fullmatch(r"[0-9a-fA-F]{4,40}", name):
             commit = repository.expand(name.lower())
@@ -77,20 +83,32 @@ class GitHistory:
         raise InputError(message, hint=suggest(name, short_names(refs)))
 
     def holds(self, commit: str, ancestor: str) -> bool:
+        """Return whether `ancestor` is in the history of `commit`."""
         return self.repository.git("merge-base", "--is-ancestor", ancestor, commit, env=OFFLINE).ok
 
     def first_parents(self, old: str, new: str, files: Collection[str] = ()) -> list[str]:
-        """What `new` has on its own line and `old` lacks, oldest first: all, or edits of files."""
+        """Return the first-parent commits that `new` has and `old` lacks, oldest first.
+
+        With `files`, return only the commits that change one of them.
+        """
         paths = [f":(literal){file}" for file in files]
         return self._git("rev-list", "--first-parent", "--reverse", new, f"^{old}", "--", *paths)
 
     def commits(self, shas: Sequence[str]) -> list[Commit]:
-        shown = ("--no-walk=unsorted", "--format=%H%x00%P%x00%ct%x00%s")
-        rows = self._git("rev-list", *shown, "--stdin", stdin="\n".join(shas)) if shas else []
-        fields = (row.split("\0", 3) for row in rows if not row.startswith("commit "))
-        return [Commit(sha, (*up.split(),), int(at or 0), said) for sha, up, at, said in fields]
+        """Return the details of the given commits, in the same order."""
+        if not shas:
+            return []
+        options = ("--no-walk=unsorted", "--format=%H%x00%P%x00%ct%x00%s")
+        commits = []
+        for row in self._git("rev-list", *options, "--stdin", stdin="\n".join(shas)):
+            if row.startswith("commit "):  # rev-list prints this header before each row
+                continue
+            sha, parents, time, subject = row.split("\0", 3)
+            commits.append(Commit(sha, tuple(parents.split()), int(time or 0), subject))
+        return commits
 
     def _git(self, *arguments: str, stdin: str = "") -> list[str]:
+        """Run git offline, and return the non-empty lines of its output."""
         done = self.repository.git(*arguments, env=OFFLINE, stdin=stdin.encode())
         if not done.ok:
             raise self.repository.damaged(done)

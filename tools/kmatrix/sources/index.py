@@ -1,8 +1,7 @@
-"""Release files from the user's package indexes, and any file by its hash."""
+"""List releases on the user's package indexes, and download files with their hashes checked."""
 
 import hashlib
 import ssl
-import time
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +13,13 @@ from urllib.request import getproxies, proxy_bypass
 import httpx2
 from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
+from tenacity import (
+    Retrying,
+    retry_if_exception,
+    retry_if_exception_type,
+    stop_after_attempt,
+    wait_incrementing,
+)
 from unearth import Link as Link  # exported, as the type of what this module returns
 from unearth import PackageFinder, collector
 from unearth.auth import MultiDomainBasicAuth
@@ -25,30 +31,37 @@ from kmatrix.host.pip import pip_settings
 from kmatrix.matrix.source import without_credentials
 from kmatrix.store import Store
 
-_ATTEMPTS, _PAUSE = 3, 0.5
+_ATTEMPTS = 3
+_PAUSE = 0.5  # seconds before a page's second attempt; each later pause is that much longer
 # Some servers call a .tar.gz gzip-encoded, and its hash is of the bytes as they are stored.
 _AS_STORED = {"Accept-Encoding": "identity"}
 
 
+class _DownloadFailedError(Exception):
+    """One attempt at a download failed, and another may succeed."""
+
+
 def _index_urls() -> list[str]:
+    """Return the URLs of the indexes that pip would use, the main one first."""
     settings = pip_settings()
     if settings.no_index:
         return []
-    main = settings.words("index-url") or [each["url"] for each in PackageFinder().sources]
+    main = settings.words("index-url") or [source["url"] for source in PackageFinder().sources]
     return main + settings.words("extra-index-url")
 
 
 @contextmanager
 def _client() -> Iterator[Any]:  # unearth's client does not fit its own protocol's types
+    """Yield an HTTP client that has pip's certificates, proxy, timeout and credentials."""
     settings = pip_settings()
     context = ssl.create_default_context()
     if settings.certificates:
         context.load_verify_locations(settings.certificates)
-    if own := settings.values.get("client-cert"):
-        context.load_cert_chain(own)
+    if client_certificate := settings.values.get("client-cert"):
+        context.load_cert_chain(client_certificate)
     timeout = float(next(iter(settings.words("timeout", "default-timeout")), 30))
     trusted = settings.words("trusted-host")
-    # unearth's own way to a trusted host passes by the proxy.
+    # unearth's own transport for a trusted host would bypass the proxy.
     mounts = {
         f"{scheme}://{host}": httpx2.HTTPTransport(verify=False, proxy=_proxy(scheme, host))
         for host in trusted
@@ -67,69 +80,82 @@ def _client() -> Iterator[Any]:  # unearth's client does not fit its own protoco
 
 
 def _proxy(scheme: str = "", host: str = "") -> str | None:
-    """pip's own setting; or else, given a host, the environment's for it."""
+    """Return pip's proxy or else, if a host is given, the environment's proxy for that host."""
     found = pip_settings().values.get("proxy")
     if not found and host and not proxy_bypass(host):
         found = getproxies().get(scheme) or getproxies().get("all")
-    return found if not found or "://" in found else f"http://{found}"
+    if found and "://" not in found:
+        return f"http://{found}"
+    return found
 
 
 def _link(place: str) -> Link:
+    """Return the link for a URL or a local path."""
     return Link(place) if "://" in place else Link.from_path(Path(place).expanduser().absolute())
 
 
+def _is_server_error(error: BaseException) -> bool:
+    # unearth gives the HTTP status only in its message.
+    return isinstance(error, collector.LinkCollectError) and str(error).startswith("Server Error")
+
+
 def _page(client: Any, link: Link) -> collector.IndexPage:
-    for attempt in range(1, _ATTEMPTS):
-        try:
-            return collector.fetch_page(client, link)
-        except collector.LinkCollectError as error:
-            if not str(error).startswith("Server Error"):
-                raise
-        time.sleep(_PAUSE * attempt)
-    return collector.fetch_page(client, link)
+    """Fetch an index page, and try again after a server error."""
+    retrying = Retrying(
+        retry=retry_if_exception(_is_server_error),
+        stop=stop_after_attempt(_ATTEMPTS),
+        wait=wait_incrementing(start=_PAUSE, increment=_PAUSE),
+        reraise=True,
+    )
+    return retrying(collector.fetch_page, client, link)
 
 
 def _index_links(client: Any, index: str, name: str) -> list[Link]:
+    """Return a project's files on one index, or an empty list if it lacks the project."""
     root = index.rstrip("/") + "/"
-    if (link := _link(f"{root}{name}/")).is_file:
+    link = _link(f"{root}{name}/")
+    if link.is_file:
         return list(collector.collect_links_from_location(client, link))
     try:
         page = _page(client, link)
-        is_json = "json" in page.content_type
-        return list((collector.parse_json_response if is_json else collector.parse_html_page)(page))
+        if "json" in page.content_type:
+            return list(collector.parse_json_response(page))
+        return list(collector.parse_html_page(page))
     except (collector.LinkCollectError, httpx2.HTTPError, ValueError) as error:
         # An index in a bucket, such as PyTorch's, says 403 of a project that it lacks.
-        if "(404)" in str(error) or ("(403)" in str(error) and _lets_us_in(client, root)):
+        if "(404)" in str(error) or ("(403)" in str(error) and _is_readable(client, root)):
             return []
         message = f"the package index {without_credentials(index)} cannot be reached: {error}"
         raise UnreachableError(message, hint="`pip config list` shows what is used") from error
 
 
-def _lets_us_in(client: Any, url: str) -> bool:
+def _is_readable(client: Any, url: str) -> bool:
     with suppress(httpx2.HTTPError), client.stream("GET", url) as response:
         return bool(response.is_success)
     return False
 
 
 def _links(name: str) -> tuple[list[Link], list[UnreachableError]]:
+    """Return a project's files on all indexes and find-links, and an error for each outage."""
     links: list[Link] = []
-    down: list[UnreachableError] = []
+    outages: list[UnreachableError] = []
     with _client() as client:
         for index in _index_urls():
             try:
                 links += _index_links(client, index, name)
             except UnreachableError as error:
-                down.append(error)
+                outages.append(error)
         for place in pip_settings().words("find-links"):
             link = _link(place)
             try:
                 links += collector.collect_links_from_location(client, link, expand=True)
             except httpx2.HTTPError as error:
-                down.append(UnreachableError(f"{link.redacted} cannot be reached: {error}"))
-    return links, down
+                outages.append(UnreachableError(f"{link.redacted} cannot be reached: {error}"))
+    return links, outages
 
 
 def _version_of(filename: str, name: str) -> Version | None:
+    """Return the version in a wheel's or sdist's name, or None if it is not this project's."""
     parse = parse_wheel_filename if filename.endswith(".whl") else parse_sdist_filename
     try:
         found, version = parse(filename)[:2]
@@ -139,39 +165,50 @@ def _version_of(filename: str, name: str) -> Version | None:
 
 
 def release_files(release: str, where: str) -> dict[str, Link]:
-    """The sdist and the wheels of NAME==VERSION, by file name."""
+    """Return the links to the sdist and the wheels of NAME==VERSION, by file name."""
     given, _, number = release.partition("==")
     name = canonicalize_name(given)
     try:
         wanted = Version(number)
     except InvalidVersion as error:
         raise InputError(f"{where}: {number!r} is not a version") from error
-    links, down = process.abandonable(partial(_links, name))
-    versions = [(link, found) for link in links if (found := _version_of(link.filename, name))]
-    if files := {link.filename: link for link, found in reversed(versions) if found == wanted}:
+    links, outages = process.abandonable(partial(_links, name))
+    files: dict[str, Link] = {}
+    released = set()
+    for link in links:
+        version = _version_of(link.filename, name)
+        if version is not None:
+            released.add(str(version))
+        if version == wanted:
+            files.setdefault(link.filename, link)  # the first index that has a file wins
+    if files:
         return files
-    if down:
-        raise down[0]
-    if not versions:
+    if outages:
+        raise outages[0]
+    if not released:
         raise InputError(f"{where}: the package index has no project {given!r}")
-    hint = suggest(number, {str(found) for _, found in versions})
+    hint = suggest(number, released)
     raise InputError(f"{where}: the package index has no release {release}", hint=hint)
 
 
 def versions(project: str, where: str) -> list[Version]:
-    """A project's releases, oldest first, less those that are yanked."""
+    """Return a project's versions that are not yanked, oldest first."""
     name = canonicalize_name(project)
-    links, down = _links(name)
-    if down:  # what the other indexes offer may not be the newest
-        raise down[0]
-    kept = (link for link in links if not link.is_yanked)
-    if not (found := {each for link in kept if (each := _version_of(link.filename, name))}):
+    links, outages = _links(name)
+    if outages:  # the newest release may be on the index that is down
+        raise outages[0]
+    parsed = (_version_of(link.filename, name) for link in links if not link.is_yanked)
+    found = {version for version in parsed if version is not None}
+    if not found:
         raise InputError(f"{where}: the package index has no project {project!r}")
     return sorted(found)
 
 
 def is_reachable() -> bool:
-    """False if pip is told to use no index; an error if one does not answer."""
+    """Return True if every index responds, and False if pip is set to use none.
+
+    Raise UnreachableError if one does not respond.
+    """
     with _client() as client:
         for index in _index_urls():
             _index_links(client, index, "pip")
@@ -179,6 +216,7 @@ def is_reachable() -> bool:
 
 
 def size_of(url: str) -> int | None:
+    """Return a file's size in bytes without downloading it, or None if that is unknown."""
     try:
         with _client() as client, client.stream("GET", url, headers=_AS_STORED) as response:
             return int(response.headers["Content-Length"]) if response.is_success else None
@@ -187,7 +225,10 @@ def size_of(url: str) -> int | None:
 
 
 def download(url: str, name: str, sha256: str | None, store: Store, where: str) -> Path:
-    """Store a file as downloads/SHA256/NAME. With a hash given, no other bytes are kept."""
+    """Download a file into the store as downloads/SHA256/NAME, and return its path.
+
+    If `sha256` is given, a file with any other hash is refused.
+    """
     with store.scratch() as scratch:
         found = process.abandonable(partial(_transfer, url, scratch / name, where))
         if sha256 not in (None, found):
@@ -201,25 +242,39 @@ def download(url: str, name: str, sha256: str | None, store: Store, where: str) 
 
 
 def _transfer(url: str, path: Path, where: str) -> str:
-    shown = without_credentials(url.partition("?")[0])
-    url, cause = url.partition("#")[0], ""
-    for _ in range(_ATTEMPTS):
-        hasher = hashlib.sha256()
-        try:
-            with _client() as client, client.stream("GET", url, headers=_AS_STORED) as response:
-                if response.status_code in (404, 410):
-                    raise InputError(f"{where}: there is no file at {shown}")
-                if not response.is_success:
-                    cause = f"HTTP {response.status_code}"
-                    continue
-                with path.open("wb") as file:
-                    for chunk in response.iter_raw(1 << 20):
-                        process.check_interrupt()
-                        hasher.update(chunk)
-                        file.write(chunk)
-                return hasher.hexdigest()
-        except httpx2.HTTPError as error:
-            cause = without_credentials(str(error)) or type(error).__name__
-        except OSError as error:
-            raise MachineError(f"{path}: cannot be written: {error.strerror}") from error
-    raise UnreachableError(f"{shown} cannot be downloaded: {cause}")
+    """Download `url` to `path`, in several attempts if needed, and return its SHA-256."""
+    shown = without_credentials(url.partition("?")[0])  # a query may contain a token
+    retrying = Retrying(
+        retry=retry_if_exception_type(_DownloadFailedError),
+        stop=stop_after_attempt(_ATTEMPTS),
+        reraise=True,
+    )
+    try:
+        sha256 = retrying(_transfer_once, url.partition("#")[0], path)
+    except _DownloadFailedError as error:
+        raise UnreachableError(f"{shown} cannot be downloaded: {error}") from None
+    if sha256 is None:
+        raise InputError(f"{where}: there is no file at {shown}")
+    return sha256
+
+
+def _transfer_once(url: str, path: Path) -> str | None:
+    """Download `url` to `path` and return its SHA-256, or None if the server has no such file."""
+    hasher = hashlib.sha256()
+    try:
+        with _client() as client, client.stream("GET", url, headers=_AS_STORED) as response:
+            if response.status_code in (404, 410):
+                return None
+            if not response.is_success:
+                raise _DownloadFailedError(f"HTTP {response.status_code}")
+            with path.open("wb") as file:
+                for chunk in response.iter_raw(1 << 20):
+                    process.check_interrupt()
+                    hasher.update(chunk)
+                    file.write(chunk)
+    except httpx2.HTTPError as error:
+        cause = without_credentials(str(error)) or type(error).__name__
+        raise _DownloadFailedError(cause) from error
+    except OSError as error:
+        raise MachineError(f"{path}: cannot be written: {error.strerror}") from error
+    return hasher.hexdigest()

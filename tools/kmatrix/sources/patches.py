@@ -1,4 +1,4 @@
-"""Patch files, applied to a tree."""
+"""Apply patch files to a tree, and skip those that upstream has already merged."""
 
 import base64
 import contextlib
@@ -12,6 +12,7 @@ from pathlib import Path
 from kmatrix.errors import BuildError, InputError
 from kmatrix.host.process import Finished
 from kmatrix.matrix.source import without_credentials
+from kmatrix.sources.archive import escaping_links
 from kmatrix.sources.git import git_in
 from kmatrix.store import file_digest, write_atomic
 
@@ -19,6 +20,7 @@ MAX_BYTES = 1024**3
 
 
 def hashes(patches: Sequence[Path], where: str) -> list[str]:
+    """Return the SHA-256 of each patch file."""
     try:
         return [file_digest(patch) for patch in patches]
     except OSError as error:
@@ -26,72 +28,86 @@ def hashes(patches: Sequence[Path], where: str) -> list[str]:
         raise InputError(message, hint="a patch's path starts at the matrix's folder") from error
 
 
-def is_held(git_apply: Callable[..., Finished]) -> bool:
-    """Whether a change is there already. `git_apply(*flags)` runs `git apply` on it.
+def is_applied(git_apply: Callable[..., Finished]) -> bool:
+    """Return whether a tree already has a change. `git_apply(*flags)` runs `git apply` with it.
 
-    Where code repeats itself both directions can apply, and the one that fits in place is right.
+    Where code repeats itself, a patch can apply both forwards and in reverse. The direction
+    whose hunks are closer to their stated lines is then the right one.
     """
 
-    def drift(*flags: str) -> float:
+    def total_offset(*flags: str) -> float:
         done = git_apply("--check", "--verbose", *flags)
         offsets = re.findall(r"\(offset -?(\d+) lines?\)", done.stderr)
         return sum(map(int, offsets)) if done.ok else math.inf
 
-    return (backward := drift("--reverse")) < math.inf and backward <= drift()
+    reverse_offset = total_offset("--reverse")
+    return reverse_offset < math.inf and reverse_offset <= total_offset()
 
 
 def write_log(path: Path, done: Finished) -> Path:
+    """Write git's stderr to `path` without credentials, and return the path."""
     write_atomic(path, without_credentials(done.stderr) + "\n")
     return path
 
 
 def _size_after(delta: bytes) -> int:
-    """A binary delta starts with two sizes, seven bits to a byte: before, and after."""
+    """Return the size of the file that a binary delta produces, or 0 if the delta is damaged.
+
+    A delta starts with the old size and the new size, each at seven bits to a byte.
+    """
     with contextlib.suppress(ValueError, zlib.error):  # git says what is wrong with it
         packed = b"".join(base64.b85decode(line[1:]) for line in delta.split())
         start = zlib.decompressobj().decompress(packed, 20)
         if sizes := re.match(rb"[\x80-\xff]*[\0-\x7f]([\x80-\xff]*[\0-\x7f])", start):
-            return sum((byte & 0x7F) << 7 * at for at, byte in enumerate(sizes[1]))
+            return sum((byte & 0x7F) << 7 * position for position, byte in enumerate(sizes[1]))
     return 0
 
 
 def _read(patch: Path, where: str) -> bytes:
-    """git unpacks a binary patch in memory, to whatever size it states."""
+    """Return a patch's bytes, after checking how large it is when unpacked.
+
+    git unpacks a binary patch in memory, to whatever size the patch states.
+    """
     size, text = patch.stat().st_size, b""
     if size <= MAX_BYTES:
         text = patch.read_bytes()
         hunks = re.findall(rb"(?m)^(literal|delta) (\d{1,30})\r?\n((?:\S+\r?\n){0,20})", text)
-        size += sum(int(n) + (kind == b"delta" and _size_after(data)) for kind, n, data in hunks)
+        for kind, stated_size, data in hunks:
+            size += int(stated_size)
+            if kind == b"delta":
+                size += _size_after(data)
     if size > MAX_BYTES:
         raise InputError(f"{where}: the patch {patch.name} unpacks to more than 1 GiB")
     return text
 
 
 def apply(patches: Sequence[Path], tree: Path, where: str, log: Path | None = None) -> list[int]:
-    """Apply each in turn, and return the positions of those that the tree already holds."""
-    from kmatrix.sources.archive import escaping_links
-
+    """Apply the patches in order, and return the positions of those that the tree already had."""
     texts = [_read(patch, where) for patch in patches]
-    upstreams = escaping_links(tree)
-    held: list[int] = []
+    links_before = escaping_links(tree)
+    skipped: list[int] = []
 
     def git_apply(first: int, end: int, *flags: str) -> Finished:
         return git_in(tree, "apply", *flags, stdin=b"".join(texts[first:end]))
 
-    for at, patch in enumerate(patches):
-        # Of a merged series that edits the same lines, only the whole can be taken back.
-        for end in range(len(patches), at, -1):
-            if at not in held and is_held(partial(git_apply, at, end)):
-                held += range(at, end)
-        if at not in held and not (done := git_apply(at, at + 1)).ok:
+    for position, patch in enumerate(patches):
+        # If upstream merged a series that edits the same lines, only the whole series applies
+        # in reverse. So try the longest run of patches first.
+        for end in range(len(patches), position, -1):
+            if position not in skipped and is_applied(partial(git_apply, position, end)):
+                skipped += range(position, end)
+        if position in skipped:
+            continue
+        done = git_apply(position, position + 1)
+        if not done.ok:
             cause = "; ".join(line.removeprefix("error: ") for line in done.stderr.splitlines()[:4])
             hint = "make it again with `git diff` at the root of this source"
             if log:
-                write_log(log, git_apply(at, at + 1, "--check", "--verbose"))
+                write_log(log, git_apply(position, position + 1, "--check", "--verbose"))
             message = f"{where}: the patch {patch.name} does not apply: {cause}"
             raise BuildError(message, hint=hint, log=log)
-    if added := sorted(escaping_links(tree).items() - upstreams.items()):
-        raise InputError(
-            f"{where}: a patch makes the link {added[0][0]!r} leave the source's folder"
-        )
-    return held
+    added_links = escaping_links(tree).items() - links_before.items()
+    if added_links:
+        link, _ = min(added_links)
+        raise InputError(f"{where}: a patch makes the link {link!r} leave the source's folder")
+    return skipped

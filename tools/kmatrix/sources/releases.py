@@ -1,6 +1,7 @@
-"""Sources that are files: an index's sdist or wheels, or a wheel's URL.
+"""Resolve and fetch sources that are files: a release's sdist or wheels, or a wheel's URL.
 
-`index` is imported late: its HTTP stack is slow to load, and most runs find all in the store.
+`index` and `packaging.utils` are imported inside functions. Together they more than double the time
+that this package takes to import, and most runs find all that they need in the store.
 """
 
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from kmatrix.errors import InputError
+from kmatrix.host.pip import pip_variables
 from kmatrix.matrix.source import Entry, Source, is_remote
 from kmatrix.store import Store, digest, file_digest
 
@@ -16,34 +18,40 @@ if TYPE_CHECKING:
 
 
 def resolve(source: Source, store: Store) -> Entry:
-    """The sdist if there is one, since it is built against the base; else every wheel."""
-    sdists, wheels = _offered(source)
+    """Return a release's lock entry, which names its sdist or else all of its wheels.
+
+    The sdist is preferred because it is compiled against the base. `format` overrides that.
+    """
+    sdists, wheels = _sdists_and_wheels(source)
     links = {"sdist": sdists, "wheel": wheels, "": sdists or wheels}[source.format]
     if not links:
         hint = "patches need an sdist" if source.patches else "remove `format`"
         raise InputError(f"{source.where}: {source.location} has no {source.format}", hint=hint)
-    return {"files": [_described(link, source, store) for link in links]}
+    return {"files": [_file_entry(link, source, store) for link in links]}
 
 
 def smallest(source: Source, store: Store) -> Entry:
-    """One file to read. A release never changes, so the choice is remembered."""
-    from kmatrix.host.pip import pip_variables
+    """Return an entry with a release's smallest file, for callers that only read its code.
 
-    memo = ("releases", f"{digest([source.location, pip_variables()])[:24]}.json")
-    if entry := store.read_json(*memo):
+    A release never changes, so the choice is cached in the store.
+    """
+
+    cache_path = ("releases", f"{digest([source.location, pip_variables()])[:24]}.json")
+    if entry := store.read_json(*cache_path):
         return dict(entry)
     from kmatrix.sources import index
 
-    sdists, wheels = _offered(source)
+    sdists, wheels = _sdists_and_wheels(source)
     linux = [link for link in wheels if "linux" in link.filename and "x86_64" in link.filename]
     links = sdists + (linux or wheels)[-1:]
-    link = min(links, key=lambda each: index.size_of(each.url) or float("inf"))
-    entry = {"files": [_described(link, source, store)]}
-    store.write_json(*memo, value=entry)
+    link = min(links, key=lambda link: index.size_of(link.url) or float("inf"))
+    entry = {"files": [_file_entry(link, source, store)]}
+    store.write_json(*cache_path, value=entry)
     return entry
 
 
 def resolve_url(source: Source, store: Store) -> Entry:
+    """Download the wheel at a URL, and return its lock entry."""
     from kmatrix.sources import index
 
     name = wheel_name(unquote(urlsplit(source.address).path).rpartition("/")[2], source)
@@ -53,8 +61,8 @@ def resolve_url(source: Source, store: Store) -> Entry:
 
 
 def file(source: Source, entry: Entry, name: str, store: Store) -> Path:
-    """One of an entry's files, checked against its hash."""
-    sha256 = next(each["sha256"] for each in entry["files"] if each["name"] == name)
+    """Return the path of one of an entry's files, downloading it if it is missing or damaged."""
+    sha256 = next(listed["sha256"] for listed in entry["files"] if listed["name"] == name)
     path = store.path("downloads", sha256, name)
     with store.lock("downloads", sha256):
         if path.is_file() and file_digest(path) == sha256:
@@ -63,14 +71,16 @@ def file(source: Source, entry: Entry, name: str, store: Store) -> Path:
 
         if source.kind != "pypi":
             url = source.address if is_remote(source.address) else Path(source.address).as_uri()
-        elif link := index.release_files(source.location, source.where).get(name):
-            url = link.url
         else:
-            raise InputError(f"{source.where}: the package index no longer has {name}")
+            links = index.release_files(source.location, source.where)
+            if name not in links:
+                raise InputError(f"{source.where}: the package index no longer has {name}")
+            url = links[name].url
         return index.download(url, name, sha256, store, source.where)
 
 
 def wheel_name(name: str, source: Source) -> str:
+    """Return `name` if it is a valid file name for a wheel, and raise InputError otherwise."""
     from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
     try:
@@ -80,7 +90,8 @@ def wheel_name(name: str, source: Source) -> str:
     return name
 
 
-def _offered(source: Source) -> tuple[list["Link"], list["Link"]]:
+def _sdists_and_wheels(source: Source) -> tuple[list["Link"], list["Link"]]:
+    """Return the links to a release's first sdist and to its wheels, sorted by name."""
     from kmatrix.sources import index
 
     links = [link for _, link in sorted(index.release_files(source.location, source.where).items())]
@@ -88,7 +99,8 @@ def _offered(source: Source) -> tuple[list["Link"], list["Link"]]:
     return sdists[:1], [link for link in links if link.is_wheel]
 
 
-def _described(link: "Link", source: Source, store: Store) -> dict[str, str]:
+def _file_entry(link: "Link", source: Source, store: Store) -> dict[str, str]:
+    """Return a file's name and hash for the lock. Download it only if the index has no hash."""
     from kmatrix.sources import index
 
     sha256 = (link.hashes or {}).get("sha256") or _stated_hash(link.url)
@@ -98,4 +110,5 @@ def _described(link: "Link", source: Source, store: Store) -> dict[str, str]:
 
 
 def _stated_hash(url: str) -> str | None:
+    """Return the hash in a URL's `#sha256=` fragment, if it has one."""
     return next(iter(parse_qs(urlsplit(url).fragment).get("sha256", ())), None)

@@ -1,4 +1,4 @@
-"""A commit's files with no checkout: each is fetched when it is first read."""
+"""Read a commit's files without a checkout, fetching each one when it is first needed."""
 
 import io
 import os
@@ -9,40 +9,52 @@ from functools import cached_property
 from kmatrix.sources.git import OFFLINE, SUBMODULE, GitRepository
 
 _EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
-_FILES, _LINK = ("100644", "100755", "100664"), "120000"
+_FILE_MODES = ("100644", "100755", "100664")
+_LINK_MODE = "120000"
 
 
 class Snapshot:
-    """It has no submodule's files. A link stands for the file that it names, if there is one."""
+    """The files of one commit, without those of its submodules.
+
+    A symbolic link reads as the file that it points to, and is left out if there is none.
+    """
 
     def __init__(self, source: "Snapshots", blobs: dict[str, str], has_submodules: bool) -> None:
         self._source, self._blobs = source, blobs
         self.has_submodules = has_submodules
-        self.asked: set[str] = set()
+        self.requested: set[str] = set()
 
     @property
     def names(self) -> Collection[str]:
         return self._blobs.keys()
 
     def read(self, names: Collection[str]) -> dict[str, bytes]:
-        self.asked.update(names)
+        """Return the contents of the named files."""
+        self.requested.update(names)
         loaded = self._source.loaded
-        if lacking := [name for name in names if self._blobs[name] not in loaded]:
-            # A request costs far more than a file, and one file's reader soon wants its like.
-            kinds = set(map(_kind, lacking)) if len(names) == 1 else set()
-            self.load([*lacking, *(name for name in self._blobs if kinds and _kind(name) in kinds)])
+        missing = [name for name in names if self._blobs[name] not in loaded]
+        if missing:
+            if len(names) == 1:
+                # A request costs far more than a file, and a caller that reads one file at a
+                # time soon wants similar ones.
+                group = _fetch_group(missing[0])
+                missing += [name for name in self._blobs if _fetch_group(name) == group]
+            self.load(missing)
         return {name: loaded[self._blobs[name]] for name in names}
 
     def load(self, names: Iterable[str]) -> None:
+        """Load those of the named files that exist, in one request."""
         self._source.load({self._blobs[name] for name in names if name in self._blobs})
 
 
-def _kind(name: str) -> tuple[str, str]:
-    return name.partition("/")[0] if "/" in name else "", name.rpartition(".")[2]
+def _fetch_group(name: str) -> tuple[str, str]:
+    """Return a file's top folder and extension. Files that share both are fetched together."""
+    top_folder = name.partition("/")[0] if "/" in name else ""
+    return top_folder, name.rpartition(".")[2]
 
 
 class Snapshots:
-    """Of one repository. A file that several commits share is read once."""
+    """Makes snapshots of one repository. A file that several commits share is read only once."""
 
     def __init__(self, repository: GitRepository) -> None:
         self._repository = repository
@@ -52,6 +64,8 @@ class Snapshots:
         self._last: Snapshot | None = None
 
     def at(self, commit: str) -> Snapshot:
+        """Return a commit's snapshot, with the files that were read from the last one loaded."""
+        # Update the previous commit's listing, so that only the differences are read.
         listed = self._git("diff-tree", "-r", "-z", "--raw", "--no-renames", self._commit, commit)
         fields = os.fsdecode(listed).split("\0")
         for details, path in zip(fields[::2], fields[1::2], strict=False):
@@ -59,31 +73,40 @@ class Snapshots:
             self._entries[path] = mode, blob
         self._commit = commit
         entries = self._entries.items()
-        blobs = {path: blob for path, (mode, blob) in entries if mode in _FILES}
-        links = {path: blob for path, (mode, blob) in entries if mode == _LINK}
+        blobs = {path: blob for path, (mode, blob) in entries if mode in _FILE_MODES}
+        links = {path: blob for path, (mode, blob) in entries if mode == _LINK_MODE}
         self.load(set(links.values()))
         for path, blob in links.items():
             target = posixpath.join(posixpath.dirname(path), os.fsdecode(self.loaded[blob]))
             if linked := blobs.get(posixpath.normpath(target)):
                 blobs[path] = linked
         snapshot = Snapshot(self, blobs, any(mode == SUBMODULE for _, (mode, _) in entries))
-        snapshot.load(self._last.asked if self._last else ())
+        snapshot.load(self._last.requested if self._last else ())
         self._last = snapshot
         return snapshot
 
     def load(self, blobs: set[str]) -> None:
-        if not (blobs := blobs - self.loaded.keys()):
+        """Read blobs into `loaded`, after fetching those that the clone lacks."""
+        wanted = blobs - self.loaded.keys()
+        if not wanted:
             return
-        if missing := blobs - self._held:
+        missing = wanted - self._local_objects
+        if missing:
             with self._repository.locked():
                 self._repository.fetch_blobs(missing)
-        stream = io.BytesIO(self._git("cat-file", "--batch", stdin="\n".join(blobs)))
-        while header := stream.readline().decode().split():
-            self.loaded[header[0]] = stream.read(int(header[2]) + 1)[:-1]
+        # For each blob, git prints a line "ID TYPE SIZE", the contents, and a newline.
+        stream = io.BytesIO(self._git("cat-file", "--batch", stdin="\n".join(wanted)))
+        while header := stream.readline():
+            blob, _, size = header.decode().split()
+            self.loaded[blob] = stream.read(int(size) + 1)[:-1]
 
     @cached_property
-    def _held(self) -> set[str]:
-        """Listed once: asking git for an object that it lacks is slow, or fetches that alone."""
+    def _local_objects(self) -> set[str]:
+        """Return the ids of all objects in the clone.
+
+        They are listed once, because asking git about a missing object is slow, or fetches it
+        alone.
+        """
         every = ("--batch-all-objects", "--unordered", "--batch-check=%(objectname)")
         return set(self._git("cat-file", *every).decode().split())
 

@@ -13,12 +13,14 @@ from pathlib import Path
 
 from kmatrix.errors import InputError, suggest
 from kmatrix.matrix.source import Source
+from kmatrix.sources.archive import check_size
 
 SCHEME = 1  # part of the source's key: raise it when the same input gives another wheel
 
 
 def repack(wheel: Path, source: Source, folder: Path) -> None:
     """Write the wheel of `source.vendored` into `folder`."""
+    # Imported here because it adds an eighth to this package's import time, and few runs repack.
     from packaging.utils import parse_wheel_filename
 
     package = source.vendored.rpartition(".")[2]
@@ -44,7 +46,6 @@ def repack(wheel: Path, source: Source, folder: Path) -> None:
 
 def _package_files(wheel: Path, source: Source) -> dict[str, tuple[bytes, int]]:
     """Return the content and the mode of each of the package's files, by its new path."""
-    from kmatrix.sources.archive import check_size
 
     inside = source.vendored.replace(".", "/") + "/"
     parent = source.vendored.rpartition(".")[0] + "/"
@@ -56,7 +57,9 @@ def _package_files(wheel: Path, source: Source) -> dict[str, tuple[bytes, int]]:
                 packages = [name.rpartition("/")[0].replace("/", ".") for name in inits]
                 message = f"{source.where}: {wheel.name} has no package {source.vendored}"
                 raise InputError(message, hint=suggest(source.vendored, packages))
-            members = [each for each in archive.infolist() if each.filename.startswith(inside)]
+            members = [
+                member for member in archive.infolist() if member.filename.startswith(inside)
+            ]
             size = sum(member.file_size for member in members)
             check_size(wheel, wheel.stat().st_size, size, len(members))
             files = {}
@@ -70,6 +73,7 @@ def _package_files(wheel: Path, source: Source) -> dict[str, tuple[bytes, int]]:
 
 
 def _record(files: dict[str, tuple[bytes, int]], own_name: str) -> bytes:
+    """Return the contents of a wheel's RECORD, which lists each file's hash and size."""
     text = io.StringIO()
     rows = csv.writer(text, lineterminator="\n")
     for name, (content, _) in files.items():
