@@ -3,7 +3,7 @@ import math
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kmatrix.bisect.journal import Journal, Sighting
+from kmatrix.bisect.journal import Journal, StepResult
 from kmatrix.bisect.search import search
 
 
@@ -62,9 +62,9 @@ def test_a_long_broken_run_beside_the_culprit_is_not_walked_through():
 
 def test_the_journal_keeps_format_1_and_forgets_what_it_cannot_read(store):
     stored = {"format": 1, "seen": {"abc": {"state": "unknown", "reasons": ["no build"]}}}
-    Journal(store, "k").add("abc", Sighting("unknown", ("no build",)))
+    Journal(store, "k").add("abc", StepResult("unknown", ("no build",)))
     assert store.read_json("bisects", "k.json") == stored
-    assert Journal(store, "k").seen == {"abc": Sighting("unknown", ("no build",))}
+    assert Journal(store, "k").seen == {"abc": StepResult("unknown", ("no build",))}
     for damaged in ([], stored | {"format": 2}, stored | {"seen": {"abc": {"state": "?"}}}):
         store.write_json("bisects", "k.json", value=damaged)
         assert Journal(store, "k").seen == {}

@@ -1,1 +1,1 @@
-"""Find the first version of a library that has a failure. `run.bisect` takes a trail and a test."""
+"""Find the first version of a library that has a failure. Start reading at `run.bisect`."""

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from kmatrix.bisect.journal import Sighting
+from kmatrix.bisect.journal import StepResult
 from kmatrix.bisect.ranges import VersionRange, short
 from kmatrix.bisect.run import NothingToFind, Tracked
-from kmatrix.bisect.trials import Trials
+from kmatrix.bisect.trials import TrialResolver
 from kmatrix.build.run import BuildRun
 from kmatrix.errors import InputError, MachineError, UnreachableError
 from kmatrix.matrix.cells import Cell, PinnedLibrary
@@ -86,21 +86,21 @@ def _blocked(result: CellResult, check: str) -> str:
 class CellTest:
     def __init__(
         self,
-        trail: VersionRange,
-        trials: Trials,
+        versions: VersionRange,
+        trials: TrialResolver,
         library: PinnedLibrary,
         cell: Cell,
         only: str = "*",
     ) -> None:
         self._library = library
-        self._trail, self._trials, self._cell, self._only = trail, trials, cell, only
+        self._versions, self._trials, self._cell, self._only = versions, trials, cell, only
         self._upto = CHECKS[0]
         self._tracked: list[Failure] = []
         self._expected: list[Failure] = []  # at either end
 
     def ends(self) -> Tracked:
         """Rung by rung, until the bad end fails in a way that the good end does not."""
-        first, last = self._trail.points[0], self._trail.points[-1]
+        first, last = self._versions.points[0], self._versions.points[-1]
         for check in CHECKS:
             self._upto = check
             bad = self._end(last)
@@ -124,16 +124,16 @@ class CellTest:
                 break
         raise self._nothing_new(failing)
 
-    def at(self, point: str) -> Sighting:
+    def at(self, point: str) -> StepResult:
         try:
             result = self._climb(point)
         except InputError as error:  # such as a submodule's commit that was never pushed
-            return Sighting("unknown", (error.message,))
+            return StepResult("unknown", (error.message,))
         failing = failures_of(result, self._upto)
         if shown := [each for each in failing if any(map(each.is_like, self._tracked))]:
-            return Sighting("bad", tuple(map(str, shown)))
+            return StepResult("bad", tuple(map(str, shown)))
         doubts = filter(None, (self._doubt(result, failing, each) for each in self._tracked))
-        return Sighting("unknown", (why,)) if (why := next(doubts, "")) else Sighting("good")
+        return StepResult("unknown", (why,)) if (why := next(doubts, "")) else StepResult("good")
 
     def _doubt(self, result: CellResult, failing: list[Failure], tracked: Failure) -> str:
         """A failure that is absent may only be hidden by another."""
@@ -157,7 +157,7 @@ class CellTest:
             raise NothingToFind(f"{short(point)} cannot be tested: {error}") from error
 
     def _climb(self, point: str) -> CellResult:
-        cell = self._trials.cell(self._cell, self._library, self._trail.version(point))
+        cell = self._trials.cell(self._cell, self._library, self._versions.version(point))
         result = BuildRun(self._trials, upto=self._upto).build_cell(cell)
         verdict = result.verdict
         if result.exit_status == InputError.exit_status:
@@ -169,7 +169,7 @@ class CellTest:
         return result
 
     def _nothing_new(self, failing: list[Failure]) -> NothingToFind:
-        good, bad = short(self._trail.points[0]), short(self._trail.points[-1])
+        good, bad = short(self._versions.points[0]), short(self._versions.points[-1])
         if not failing:
             return NothingToFind(f"{self._cell.id} fails no check at the bad end, {bad}")
         if not (chosen := list(filter(self._is_chosen, failing))):

@@ -4,19 +4,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from kmatrix.bisect.journal import Sighting
+from kmatrix.bisect.journal import StepResult
 from kmatrix.bisect.ranges import VersionRange, short
 from kmatrix.bisect.run import NothingToFind, Tracked
 from kmatrix.contract import Finding, Folder
 from kmatrix.contract.series import Reading, Series
 from kmatrix.errors import BuildError, InputError
-from kmatrix.sources.snapshot import Snapshot
+from kmatrix.sources.snapshot import CommitSnapshot
 
 # With this many more names missing, or a quarter of those in use, a commit is a wreck: it would
 # lack the tracked name whatever became of that.
 _WRECKED = 5
 
-_Files = Callable[[str], Path | Snapshot]
+_Files = Callable[[str], Path | CommitSnapshot]
 
 
 @dataclass(frozen=True)
@@ -34,16 +34,16 @@ def line_of(finding: Finding) -> str:
 
 
 class EngineTest:
-    def __init__(self, trail: VersionRange, subject: EngineUnderTest, scratch: Path) -> None:
-        self._trail, self._subject, self._scratch = trail, subject, scratch
+    def __init__(self, versions: VersionRange, subject: EngineUnderTest, scratch: Path) -> None:
+        self._versions, self._subject, self._scratch = versions, subject, scratch
         self._lacks_submodules = False
         self._tracked: list[Finding] = []
         self._at_the_end: list[Finding] = []
 
     def ends(self) -> Tracked:
-        trail, scratch = self._trail, self._scratch
-        checkouts = trail.checkout(scratch / "good"), trail.checkout(scratch / "moving")
-        bad = self._read_ends(*((trail.snapshots,) * 2 if trail.snapshots else checkouts))
+        versions, scratch = self._versions, self._scratch
+        checkouts = versions.checkout(scratch / "good"), versions.checkout(scratch / "moving")
+        bad = self._read_ends(*((versions.snapshots,) * 2 if versions.snapshots else checkouts))
         if any(map(bad.sought_in_cpp, self._tracked)) and self._lacks_submodules:
             bad = self._read_ends(*checkouts)
         self._series.save()
@@ -59,22 +59,22 @@ class EngineTest:
         files |= {file for each in self._tracked for file in bad.files_of(each)}
         files |= {each.library.file for each in self._tracked if each.library}
         failures = tuple(map(line_of, self._tracked))
-        key = [self._series.key, failures, self._trail.changes]
+        key = [self._series.key, failures, self._versions.changes]
         return Tracked(failures, key, sorted(files))
 
     def _read_ends(self, fixed: _Files, moving: _Files) -> Reading:
-        trail, subject, self._files = self._trail, self._subject, moving
+        versions, subject, self._files = self._versions, self._subject, moving
         try:
-            earlier = fixed(trail.points[0])
+            earlier = fixed(versions.points[0])
         except BuildError as error:
             raise self._untestable("good", error.message) from error
         names = {"library_name": subject.library_package, "engine_name": subject.engine_package}
         try:
-            self._series = Series(subject.folder, earlier, trail.fetcher.store, **names)
+            self._series = Series(subject.folder, earlier, versions.fetcher.store, **names)
         except InputError as error:
-            message = f"at {short(trail.points[0])}: {error.message}"
+            message = f"at {short(versions.points[0])}: {error.message}"
             raise NothingToFind(message, hint=error.hint) from error
-        if isinstance(bad := self._read(trail.points[-1]), str):
+        if isinstance(bad := self._read(versions.points[-1]), str):
             raise self._untestable("bad", bad)
         self._at_the_end = bad.failures
         self._tracked = list(filter(subject.counts, bad.failures))
@@ -84,24 +84,24 @@ class EngineTest:
         """Or why it cannot be read."""
         try:
             files = self._files(point)
-            self._lacks_submodules = isinstance(files, Snapshot) and files.has_submodules
+            self._lacks_submodules = isinstance(files, CommitSnapshot) and files.has_submodules
             return self._series.read(files, inside=inside)
         except (BuildError, InputError) as error:
             return error.message
 
-    def at(self, point: str) -> Sighting:
+    def at(self, point: str) -> StepResult:
         inside = any(each.kind == "broken-library" for each in self._tracked)
         if isinstance(reading := self._read(point, inside=inside), str):
-            return Sighting("unknown", (reading,))
+            return StepResult("unknown", (reading,))
         shown = [f for f in reading.failures if any(_is_same(f, each) for each in self._tracked)]
         if shown and all(f.kind.startswith("missing") for f in shown) and self._is_wreck(reading):
-            return Sighting("unknown", ("much that the engine uses is missing",))
+            return StepResult("unknown", ("much that the engine uses is missing",))
         if shown:
-            return Sighting("bad", tuple(map(line_of, shown)))
+            return StepResult("bad", tuple(map(line_of, shown)))
         for finding in self._tracked:
             if (doubt := reading.doubt(finding)) not in ("", self._series.earlier.doubt(finding)):
-                return Sighting("unknown", (doubt,))
-        return Sighting("good")
+                return StepResult("unknown", (doubt,))
+        return StepResult("good")
 
     def _is_wreck(self, reading: Reading) -> bool:
         missing = {each.symbol for each in reading.failures if each.kind.startswith("missing")}
@@ -109,12 +109,12 @@ class EngineTest:
         return len(strays) >= max(_WRECKED, self._series.uses // 4)
 
     def _untestable(self, end: str, reason: str) -> NothingToFind:
-        point = short(self._trail.points[0 if end == "good" else -1])
+        point = short(self._versions.points[0 if end == "good" else -1])
         message = f"the {end} end, {point}, cannot be tested: {reason}"
         return NothingToFind(message, hint="choose a commit near it")
 
     def _nothing_new(self, bad: Reading) -> NothingToFind:
-        series, (good, *_, last) = self._series, map(short, self._trail.points)
+        series, (good, *_, last) = self._series, map(short, self._versions.points)
         if unread := [v for k, v in bad.unparsed.items() if k not in series.earlier.unparsed]:
             return self._untestable("bad", unread[0])
         if not series.uses:

@@ -10,7 +10,7 @@ FORMAT = 1
 
 
 @dataclass(frozen=True)
-class Sighting:
+class StepResult:
     state: State
     reasons: tuple[str, ...] = ()  # how it fails, or why it cannot be tested
 
@@ -20,7 +20,7 @@ class Journal:
         self._store, self._place = store, ("bisects", f"{key[:24]}.json")
         self.seen = _read(store.read_json(*self._place))
 
-    def add(self, point: str, sighting: Sighting) -> None:
+    def add(self, point: str, sighting: StepResult) -> None:
         self.seen[point] = sighting
         seen = {at: {"state": s.state, "reasons": s.reasons} for at, s in self.seen.items()}
         self._store.write_json(*self._place, value={"format": FORMAT, "seen": seen})
@@ -29,13 +29,13 @@ class Journal:
         self._store.path(*self._place).unlink(missing_ok=True)
 
 
-def _read(value: object) -> dict[str, Sighting]:
+def _read(value: object) -> dict[str, StepResult]:
     """What this release cannot read is tested again."""
     if not isinstance(value, dict) or value.get("format") != FORMAT:
         return {}
     try:
         return {
-            point: Sighting(each["state"], tuple(map(str, each["reasons"])))
+            point: StepResult(each["state"], tuple(map(str, each["reasons"])))
             for point, each in value["seen"].items()
             if each["state"] in get_args(State)
         }

@@ -11,7 +11,7 @@ from kmatrix.errors import InputError
 from kmatrix.matrix.source import Entry, Source
 from kmatrix.sources import Fetcher, checkout, patches
 from kmatrix.sources.history import GitHistory
-from kmatrix.sources.snapshot import Snapshot, Snapshots
+from kmatrix.sources.snapshot import CommitSnapshot, Snapshots
 
 Checkout = Callable[[str], Path]  # a point's files, which last until the next call
 
@@ -71,7 +71,7 @@ class VersionRange(ABC):
         """As a build would get them. Raises `BuildError` where a patch does not apply."""
 
     @cached_property
-    def snapshots(self) -> Callable[[str], Snapshot] | None:
+    def snapshots(self) -> Callable[[str], CommitSnapshot] | None:
         """A far cheaper way to read points, if there is one."""
         return None
 
@@ -135,7 +135,7 @@ class Commits(VersionRange):
         return export
 
     @cached_property
-    def snapshots(self) -> Callable[[str], Snapshot] | None:
+    def snapshots(self) -> Callable[[str], CommitSnapshot] | None:
         return None if self.changes else Snapshots(self.history.repository).at
 
     def touching(self, files: Collection[str]) -> list[str]:

@@ -1,10 +1,10 @@
-"""One search from start to end: both ends, then the trail between them."""
+"""One search from start to end: both ends, then the versions between them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from kmatrix.bisect.journal import Journal, Sighting
+from kmatrix.bisect.journal import Journal, StepResult
 from kmatrix.bisect.ranges import VersionRange, short
 from kmatrix.bisect.search import State, search
 from kmatrix.errors import InputError
@@ -31,24 +31,24 @@ class Test(Protocol):
     def ends(self) -> Tracked:
         """Test both ends, or raise `NothingToFind`."""
 
-    def at(self, point: str) -> Sighting:
+    def at(self, point: str) -> StepResult:
         """Look for the tracked failures alone. A fault of the machine is raised."""
 
 
 @dataclass(frozen=True)
 class BisectResult:
-    trail: VersionRange
+    versions: VersionRange
     good: str  # the newest that is known to be good
     candidates: tuple[str, ...]  # oldest first; all but the last could not be tested
     failures: tuple[str, ...]  # of the last candidate
     others: tuple[str, ...]  # of the bad end, and not of the last candidate
-    tested: dict[str, Sighting]
+    tested: dict[str, StepResult]
     resumed: int
 
     @property
     def before_the_fork(self) -> bool:
         """The failure may be older than the two ends' lines, so no commit here is to blame."""
-        return self.candidates[0] == self.trail.fork
+        return self.candidates[0] == self.versions.fork
 
     @property
     def first_bad(self) -> str | None:
@@ -75,12 +75,12 @@ class BisectResult:
         }
 
 
-def bisect(trail: VersionRange, test: Test, watcher: ProgressReporter) -> BisectResult:
-    points = trail.points
+def bisect(versions: VersionRange, test: Test, watcher: ProgressReporter) -> BisectResult:
+    points = versions.points
     watcher.step(NAME, f"testing both ends, {short(points[0])} and {short(points[-1])}")
     tracked = test.ends()
-    journal = Journal(trail.fetcher.store, digest([points[0], points[-1], tracked.key]))
-    tested = {points[0]: Sighting("good"), points[-1]: Sighting("bad", tracked.failures)}
+    journal = Journal(versions.fetcher.store, digest([points[0], points[-1], tracked.key]))
+    tested = {points[0]: StepResult("good"), points[-1]: StepResult("bad", tracked.failures)}
     remembered = set(journal.seen)
 
     def at(position: int) -> State:
@@ -92,14 +92,14 @@ def bisect(trail: VersionRange, test: Test, watcher: ProgressReporter) -> Bisect
         watcher.done(NAME, f"{short(point)} is {sighting.state}{why}")
         return sighting.state
 
-    suspects = set(trail.touching(tracked.files))
+    suspects = set(versions.touching(tracked.files))
     good, bad = search(len(points), at, [n for n, each in enumerate(points) if each in suspects])
     watcher.done(NAME)
     journal.close()
     failures = tested[points[bad]].reasons
     others = tracked.failures if len(failures) < len(tracked.failures) else ()
     return BisectResult(
-        trail,
+        versions,
         points[good],
         tuple(points[good + 1 : bad + 1]),
         failures,

@@ -9,28 +9,28 @@ _SHOWN = 20
 
 
 def lines(found: BisectResult) -> Iterator[str]:
-    trail, count = found.trail, len(found.candidates)
-    unit = "commit" if isinstance(trail, Commits) else "release"
-    titles = trail.titles(found.candidates)
+    versions, count = found.versions, len(found.candidates)
+    unit = "commit" if isinstance(versions, Commits) else "release"
+    titles = versions.titles(found.candidates)
     if found.first_bad:
         yield f"first bad {unit}: {titles[0]}"
     elif found.before_the_fork:
         yield (
-            f"{short(trail.points[0])} is not on the first-parent line of "
-            f"{short(trail.points[-1])}, and the failure may be older than the point where they "
+            f"{short(versions.points[0])} is not on the first-parent line of "
+            f"{short(versions.points[-1])}, and the failure may be older than the point where they "
             f"part, {short(found.candidates[0])}: search again from an older commit"
         )
     else:
         yield f"the first bad {unit} is one of these {count}; only the last could be tested:"
         yield from _some([f"  {title}" for title in titles])
     yield from _some([f"  {line}" for each in found.failures for line in each.splitlines()])
-    if found.first_bad and isinstance(trail, Commits):
-        parents = trail.history.commits([found.first_bad])[0].parents
+    if found.first_bad and isinstance(versions, Commits):
+        parents = versions.history.commits([found.first_bad])[0].parents
         if len(parents) > 1:
             inner = f"--good {short(parents[0])} --bad {short(parents[1])}"
             yield f"it is a merge; `kmatrix bisect` with {inner} searches its branch"
     if found.others:
-        yield f"{short(trail.points[-1])} also has, from a later {unit}:"
+        yield f"{short(versions.points[-1])} also has, from a later {unit}:"
         yield from _some([f"  {each.splitlines()[0]}" for each in found.others])
 
 

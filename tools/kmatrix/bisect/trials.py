@@ -30,7 +30,7 @@ class _Steps:
         self.watcher.done(name)
 
 
-class Trials(Resolver):
+class TrialResolver(Resolver):
     """Builds exactly the entry that it is given, wherever a branch has gone meanwhile."""
 
     def __init__(

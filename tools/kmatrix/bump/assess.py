@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from kmatrix.bisect.cell import failures_of, has_image
 from kmatrix.bisect.ranges import Version
-from kmatrix.bisect.trials import Trials
+from kmatrix.bisect.trials import TrialResolver
 from kmatrix.build.run import BuildRun
 from kmatrix.bump.contracts import Contract, Contracts
 from kmatrix.compare.results import compare_cells
@@ -20,7 +20,7 @@ Stage = Literal["patches", "contract", "cells"]
 
 
 @dataclass(frozen=True)
-class Rigour:
+class Strictness:
     contract_only: bool = False
     strict: bool = False
     require_gpu: bool = False
@@ -62,12 +62,12 @@ class Assessor:
     library: PinnedLibrary
     cells: Sequence[Cell]  # those that contain it
     contracts: Contracts
-    rigour: Rigour
+    strictness: Strictness
 
     @cached_property
-    def trials(self) -> Trials:
+    def trials(self) -> TrialResolver:
         project, watcher = self.contracts.project, self.contracts.watcher
-        return Trials(project, watcher, self.cells, emulate=self.rigour.emulate)
+        return TrialResolver(project, watcher, self.cells, emulate=self.strictness.emulate)
 
     def assess(self, version: Version, *, build: bool = True) -> Assessment:
         found = Assessment(version)
@@ -75,7 +75,7 @@ class Assessor:
         self.contracts.watcher.done(self.library.source_name)
         if found.failures:
             return found
-        if build and not self.rigour.contract_only:
+        if build and not self.strictness.contract_only:
             self._build(found)
         elif unread := [line for each in found.contracts for line in each.unread]:
             found.untested = f"nothing was built, and {unread[0]}"
@@ -107,7 +107,7 @@ class Assessor:
         for each in (each for each in found.cells if each.outcome == "regressed"):
             found.failures += [f"{each.cell.id}: {reason}" for reason in each.reasons]
         skipped = [each for each in found.cells if each.outcome == "skipped"]
-        needs_all = self.rigour.strict or self.rigour.require_gpu or skipped == found.cells
+        needs_all = self.strictness.strict or self.strictness.require_gpu or skipped == found.cells
         if stops := [each for each in skipped if each.fault or needs_all]:
             found.untested = f"{stops[0].cell.id} was not tested: {stops[0].reasons[0]}"
 
@@ -128,7 +128,7 @@ class Assessor:
         if verdict.status == "skipped":
             return Tried(cell, "skipped", [verdict.reason], comparison)
         gpu = next(check for check in verdict.checks if check.name == "kernels-gpu")
-        if self.rigour.require_gpu and gpu.status != "passed":
+        if self.strictness.require_gpu and gpu.status != "passed":
             return Tried(cell, "skipped", [f"no kernel ran on a GPU: {gpu.reason}"], comparison)
         return Tried(cell, "holds", (), comparison)
 

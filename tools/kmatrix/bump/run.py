@@ -12,7 +12,7 @@ from kmatrix.bisect.patch import PatchTest
 from kmatrix.bisect.ranges import Version, VersionRange
 from kmatrix.bisect.run import BisectResult, Test, bisect
 from kmatrix.bump import files
-from kmatrix.bump.assess import Assessment, Assessor, Rigour
+from kmatrix.bump.assess import Assessment, Assessor, Strictness
 from kmatrix.bump.candidates import GitPin, ReleasePin
 from kmatrix.bump.contracts import Contracts
 from kmatrix.errors import InputError, KmatrixError, suggest
@@ -36,7 +36,7 @@ class BumpRequest:
     dry_run: bool = False
     take_good: bool = False
     search: bool = True
-    rigour: Rigour = field(default_factory=Rigour)
+    strictness: Strictness = field(default_factory=Strictness)
 
 
 @dataclass
@@ -45,7 +45,7 @@ class Outcome:
     old: Version
     candidate: Assessment
     notes: list[str]
-    trail: VersionRange | None = None
+    versions: VersionRange | None = None
     found: BisectResult | None = None
     good: Assessment | None = None  # the newest version before the candidate that did not fail
     moved_to: Version | None = None
@@ -73,8 +73,10 @@ class Outcome:
 
     @property
     def between(self) -> list[str]:
-        """What the candidate adds to the old pin, oldest first."""
-        return [p for p in self.trail.points[1:] if p != self.trail.fork] if self.trail else []
+        """Return the versions that the candidate adds to the old pin, oldest first."""
+        if not self.versions:
+            return []
+        return [point for point in self.versions.points[1:] if point != self.versions.fork]
 
     @property
     def all_notes(self) -> list[str]:
@@ -89,7 +91,7 @@ class Outcome:
             "outcome": self.word,
             "moved": bool(self.moved_to),
             **{key: {"name": each.name, "commit": each.commit} for key, each in ends.items()},
-            "commits": len(self.between) if self.trail and self.old.commit else None,
+            "commits": len(self.between) if self.versions and self.old.commit else None,
             "title": self.title,
             "failures": new.failures,
             "untested": new.untested or None,
@@ -116,10 +118,10 @@ def bump(project: Project, request: BumpRequest, watcher: ProgressReporter) -> O
     if not request.dry_run:
         files.edited(project, library, version.source)  # so that a refusal comes before the builds
     contracts = Contracts(project, library, pin.old, watcher, pin.notes, engines)
-    assessor = Assessor(library, cells, contracts, request.rigour)
-    outcome.trail = _trail(pin, version)
+    assessor = Assessor(library, cells, contracts, request.strictness)
+    outcome.versions = _versions(pin, version)
     outcome.candidate = chosen = assessor.assess(version)
-    if chosen.failures and request.search and outcome.trail:
+    if chosen.failures and request.search and outcome.versions:
         _search(outcome, pin, assessor)
         chosen = outcome.good if request.take_good and outcome.good else chosen
     if chosen.holds and not request.dry_run:
@@ -175,7 +177,7 @@ def _candidate(
     return pin.of_engine(theirs), [(name, tree)]
 
 
-def _trail(pin: GitPin | ReleasePin, version: Version) -> VersionRange | None:
+def _versions(pin: GitPin | ReleasePin, version: Version) -> VersionRange | None:
     if version.point == pin.old.point:
         return None
     try:
@@ -193,7 +195,7 @@ def _search(outcome: Outcome, pin: GitPin | ReleasePin, assessor: Assessor) -> N
         for _ in range(_SEARCHES):
             found = _first_bad(pin.between(failed.version), failed, assessor)
             outcome.found = outcome.found or found
-            if found.good in (pin.old.point, found.trail.fork):
+            if found.good in (pin.old.point, found.versions.fork):
                 return
             failed = assessor.assess(pin.settled(found.good, candidate), build=build)
             if not failed.failures:
@@ -204,15 +206,15 @@ def _search(outcome: Outcome, pin: GitPin | ReleasePin, assessor: Assessor) -> N
         pin.notes.append(f"the search stopped: {error.message}")
 
 
-def _first_bad(trail: VersionRange, failed: Assessment, assessor: Assessor) -> BisectResult:
-    with trail.fetcher.store.scratch() as scratch:
+def _first_bad(versions: VersionRange, failed: Assessment, assessor: Assessor) -> BisectResult:
+    with versions.fetcher.store.scratch() as scratch:
         test: Test
         if failed.stage == "patches":
-            test = PatchTest(trail, scratch)
+            test = PatchTest(versions, scratch)
         elif failed.stage == "contract":
             broken = next(each for each in failed.contracts if each.served and each.breaks)
-            test = EngineTest(trail, broken.subject, scratch)
+            test = EngineTest(versions, broken.subject, scratch)
         else:
             cell = next(each.cell for each in failed.cells if each.outcome == "regressed")
-            test = CellTest(trail, assessor.trials, assessor.library, cell)
-        return bisect(trail, test, assessor.contracts.watcher)
+            test = CellTest(versions, assessor.trials, assessor.library, cell)
+        return bisect(versions, test, assessor.contracts.watcher)

@@ -41,7 +41,7 @@ def terminal(outcome: Outcome) -> Iterator[str]:
     elif outcome.word != "moved":
         yield outcome.title if outcome.word == "current" else f"{new.version.name} holds for {name}"
     if outcome.moved_to:
-        built = "; nothing was built" * outcome.request.rigour.contract_only
+        built = "; nothing was built" * outcome.request.strictness.contract_only
         yield f"moved {name} from {outcome.old.name} to {outcome.moved_to.name}{built}"
 
 
@@ -70,9 +70,9 @@ def _sections(outcome: Outcome) -> Iterator[str]:
     if outcome.word != "current" and shown.stage != "patches":
         yield from _evidence(shown)
     points = outcome.between
-    if outcome.trail and points:
+    if outcome.versions and points:
         points = points[: points.index(shown.version.point) + 1]
-        titles = outcome.trail.titles(points[::-1][:_ROWS])
+        titles = outcome.versions.titles(points[::-1][:_ROWS])
         unit = "Commits" if outcome.old.commit else "Releases"
         yield f"## {unit} ({len(points)}, newest first)\n\n{_block(titles, len(points))}"
 

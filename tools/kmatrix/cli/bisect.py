@@ -54,9 +54,13 @@ def run(args: argparse.Namespace, context: CommandContext) -> int:
         # The two steps are the tests of the good and the bad end.
         return context.fail(error, {"first_bad": None, "candidates": [], "steps": 2})
     resumed = f", after {found.resumed} of an earlier run" if found.resumed else ""
-    span = counted(len(found.trail.points) - 1, "commit")
+    span = counted(len(found.versions.points) - 1, "commit")
     cost = f"{counted(found.steps, 'step')}{resumed}, over {span}"
-    lines = [*text.lines(found), f"newest good commit: {found.trail.titles([found.good])[0]}", cost]
+    lines = [
+        *text.lines(found),
+        f"newest good commit: {found.versions.titles([found.good])[0]}",
+        cost,
+    ]
     context.show(plain("\n".join(lines)), found.to_json())
     return 0
 
@@ -86,7 +90,7 @@ def _by_cell(
     """Search by building and verifying `--cell` at each commit."""
     # Late: these load the Docker client, which a search by engine does without.
     from kmatrix.bisect.cell import CellTest
-    from kmatrix.bisect.trials import Trials
+    from kmatrix.bisect.trials import TrialResolver
 
     project = context.project()
     cells = Selection([args.cell]).apply(project.matrix)
@@ -97,5 +101,5 @@ def _by_cell(
     library = ends.library_in(cell, args.library)
     source = ends.of_pin(project.matrix, library)
     commits = ends.commits(project.fetcher, source, args.good, args.bad)
-    trials = Trials(project, progress, [cell], emulate=args.emulate)
+    trials = TrialResolver(project, progress, [cell], emulate=args.emulate)
     return bisect(commits, CellTest(commits, trials, library, cell, args.failure), progress)

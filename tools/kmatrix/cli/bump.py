@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from kmatrix.bump import text
-from kmatrix.bump.assess import Rigour
+from kmatrix.bump.assess import Strictness
 from kmatrix.bump.run import BumpRequest, bump
 from kmatrix.cli import options
 from kmatrix.cli.context import CommandContext
@@ -50,7 +50,7 @@ def run(args: argparse.Namespace, context: CommandContext) -> int:
         dry_run=args.dry_run,
         take_good=args.take_good,
         search=not args.no_bisect,
-        rigour=Rigour(args.contract_only, args.strict, args.require_gpu, args.emulate),
+        strictness=Strictness(args.contract_only, args.strict, args.require_gpu, args.emulate),
     )
     with live_progress() as progress:
         outcome = bump(project, request, progress)

@@ -13,7 +13,7 @@ _FILE_MODES = ("100644", "100755", "100664")
 _LINK_MODE = "120000"
 
 
-class Snapshot:
+class CommitSnapshot:
     """The files of one commit, without those of its submodules.
 
     A symbolic link reads as the file that it points to, and is left out if there is none.
@@ -61,9 +61,9 @@ class Snapshots:
         self.loaded: dict[str, bytes] = {}
         self._commit = _EMPTY_TREE
         self._entries: dict[str, tuple[str, str]] = {}  # each path's mode and object
-        self._last: Snapshot | None = None
+        self._last: CommitSnapshot | None = None
 
-    def at(self, commit: str) -> Snapshot:
+    def at(self, commit: str) -> CommitSnapshot:
         """Return a commit's snapshot, with the files that were read from the last one loaded."""
         # Update the previous commit's listing, so that only the differences are read.
         listed = self._git("diff-tree", "-r", "-z", "--raw", "--no-renames", self._commit, commit)
@@ -80,7 +80,7 @@ class Snapshots:
             target = posixpath.join(posixpath.dirname(path), os.fsdecode(self.loaded[blob]))
             if linked := blobs.get(posixpath.normpath(target)):
                 blobs[path] = linked
-        snapshot = Snapshot(self, blobs, any(mode == SUBMODULE for _, (mode, _) in entries))
+        snapshot = CommitSnapshot(self, blobs, any(mode == SUBMODULE for _, (mode, _) in entries))
         snapshot.load(self._last.requested if self._last else ())
         self._last = snapshot
         return snapshot
