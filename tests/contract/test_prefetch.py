@@ -12,7 +12,7 @@ import pytest
 from kmatrix.contract import compare, prefetch
 from kmatrix.contract.library import files
 
-MODULES = range(prefetch._LARGE)
+MODULES = range(prefetch._MIN_MODULES)
 
 
 @pytest.fixture
@@ -40,7 +40,7 @@ def test_the_library_is_parsed_in_the_other_process(sides, monkeypatch):
         ("sys.executable", ""),
         ("kmatrix.contract.prefetch._START", "print('{half')"),
         ("kmatrix.contract.prefetch._START", "raise SystemExit(1)"),
-        ("kmatrix.contract.prefetch._PATIENCE", 0),
+        ("kmatrix.contract.prefetch._TIMEOUT_SECONDS", 0),
     ],
 )
 def test_the_result_is_the_same_when_it_fails(target, value, sides, monkeypatch):

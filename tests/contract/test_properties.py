@@ -12,7 +12,7 @@ from kmatrix.contract import conditions
 from kmatrix.contract.library.cpp import read_cpp
 from kmatrix.contract.library.signature import Signature, from_python
 from kmatrix.contract.outline import Unit
-from kmatrix.contract.uses import Shape
+from kmatrix.contract.uses import CallShape
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None, database=None)
 
@@ -83,7 +83,7 @@ def test_a_call_binds_exactly_when_python_says_so(parameters, count, keywords):
     except TypeError:
         binds = False
     signature = Signature.of(from_python(ast.parse(f"def f({parameters}): ...").body[0].args))
-    shape = Shape(("",) * count, tuple((name, True) for name in sorted(keywords)))
+    shape = CallShape(("",) * count, tuple((name, True) for name in sorted(keywords)))
     assert (signature.mismatch(shape) is None) == binds
     assert [p.name for p in signature.parameters] == list(inspect.signature(function).parameters)
 

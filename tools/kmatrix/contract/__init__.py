@@ -1,7 +1,24 @@
-"""Two trees in, findings out. The code of neither is ever run. Start at `compare`."""
+"""Check statically that an engine works with a kernel library. Neither one's code is run.
+
+Start at `compare`, in `entry.py`. It makes these passes:
+
+1. Find each side's package in its source tree (`layout`; `listed` for a commit not on disk).
+2. Read the engine (`engine/`) into a list of *uses* (`uses`): every import, attribute lookup and
+   call that reaches the library. The engine's guards, such as `hasattr` and `try`, are kept as
+   *conditions* (`conditions`). This pass does not look at the library, so it is cached per engine.
+3. Look up what each use names in the library (`library/`), parsing only the files needed.
+4. Judge each use (`judge`): does the name exist, does the call bind, and is a failure guarded?
+5. Run the other checks: the engine's copies of enums (`enums`), errors inside the part of the
+   library that the engine reaches (`broken`), and imports meant for another platform (`leaks`).
+6. Given an earlier release, drop the findings that it has too, and add calls whose meaning has
+   changed (`changes`). Then mark the findings that the user has accepted (`accept`).
+
+`model` holds the result's types, and `series` repeats passes 3 to 6 over many commits for
+`kmatrix bisect`. `outline`, `cache`, `prefetch` and `quiet` exist for speed.
+"""
 
 from kmatrix.contract.accept import read_acceptances
-from kmatrix.contract.drift import is_silent
+from kmatrix.contract.changes import is_silent
 from kmatrix.contract.entry import Folder, compare, used_symbols
 from kmatrix.contract.model import Acceptance, Finding, Loaded, Result
 

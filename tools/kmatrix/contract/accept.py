@@ -1,4 +1,4 @@
-"""Known findings that someone has accepted, each with a reason."""
+"""Read the findings that a user has accepted, and match them with those of a check."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -10,18 +10,19 @@ from kmatrix.errors import InputError
 _HINT = "each entry needs `symbol` and `reason`, and may have `kind` and `file`"
 
 
-def acceptances(entries: Iterable[object], source: str = "accept") -> list[Acceptance]:
-    """Validate plain values: mappings with the fields of `Acceptance`."""
-    return [_validated(entry, f"{source}, entry {n}") for n, entry in enumerate(entries, 1)]
+def validate_acceptances(entries: Iterable[object]) -> list[Acceptance]:
+    """Turn mappings with the fields of `Acceptance` into acceptances, or raise InputError."""
+    return [_validated(entry, f"accept, entry {number}") for number, entry in enumerate(entries, 1)]
 
 
 def read_acceptances(path: Path) -> list[Acceptance]:
-    """Read a YAML list of entries."""
-    import yaml
+    """Read acceptances from a YAML file that holds a list of them."""
+    import yaml  # here, because the one-file zip has no PyYAML
 
     try:
-        text = path.read_bytes()  # PyYAML knows UTF-16 by its mark
-        root, entries = yaml.compose(text, yaml.SafeLoader), yaml.load(text, yaml.BaseLoader)
+        data = path.read_bytes()  # PyYAML detects the encoding
+        root = yaml.compose(data, yaml.SafeLoader)  # for line numbers
+        entries = yaml.load(data, yaml.BaseLoader)  # keeps every scalar a string
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from error
     except RecursionError:
@@ -39,13 +40,15 @@ def read_acceptances(path: Path) -> list[Acceptance]:
 
 
 def _validated(entry: object, place: str) -> Acceptance:
+    """Return one entry as an `Acceptance`, or raise an InputError that names `place`."""
     fields = entry._asdict() if isinstance(entry, Acceptance) else entry
     if not isinstance(fields, Mapping):
         raise InputError(f"{place}: expected a mapping", hint=_HINT)
     for key in (*fields, "symbol", "reason"):
         if key not in Acceptance._fields:
             raise InputError(f"{place}: unknown key {key!r}", hint=_HINT)
-        if not isinstance(value := fields.get(key), str) or not value.strip():
+        value = fields.get(key)
+        if not isinstance(value, str) or not value.strip():
             raise InputError(f"{place}: `{key}` must be given, as text", hint=_HINT)
     if fields.get("kind", "*") not in (*KINDS, "*"):
         raise InputError(
@@ -54,7 +57,7 @@ def _validated(entry: object, place: str) -> Acceptance:
     return Acceptance(**fields)
 
 
-def matches(entry: Acceptance, finding: Finding) -> bool:
+def _matches(entry: Acceptance, finding: Finding) -> bool:
     return (
         entry.kind in ("*", finding.kind)
         and fnmatchcase(finding.symbol, entry.symbol)
@@ -62,6 +65,16 @@ def matches(entry: Acceptance, finding: Finding) -> bool:
     )
 
 
-def marked(finding: Finding, entries: Sequence[Acceptance]) -> Finding:
-    reason = next((entry.reason for entry in entries if matches(entry, finding)), "")
+def mark_accepted(finding: Finding, entries: Sequence[Acceptance]) -> Finding:
+    """Return the finding with the reason of the first acceptance that matches it, if any."""
+    reason = next((entry.reason for entry in entries if _matches(entry, finding)), "")
     return finding._replace(accepted=reason)
+
+
+def unused_acceptances(
+    entries: Sequence[Acceptance], findings: Sequence[Finding]
+) -> tuple[Acceptance, ...]:
+    """Return the acceptances that match none of the findings."""
+    return tuple(
+        entry for entry in entries if not any(_matches(entry, finding) for finding in findings)
+    )

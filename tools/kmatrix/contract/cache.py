@@ -1,4 +1,4 @@
-"""Results that depend only on a file's contents, kept between checks."""
+"""Cache, between checks, the results that depend only on the contents of files."""
 
 import hashlib
 import json
@@ -10,17 +10,18 @@ from typing import Any
 from kmatrix.store import Store, digest, write_atomic
 
 # Entries that this check did not use are kept too, up to this many, for neighbouring commits.
-_SPARE = 2000
+_MAX_UNUSED = 2000
 
 
 @cache
 def code_version() -> str:
-    """A hash of this package, so that a change to it never meets an older version's results."""
+    """Return a hash of this package's code, so that no version reads another's cache."""
     files = sorted(f for f in Path(__file__).parent.rglob("*") if f.suffix in (".py", ".toml"))
     return content_key(b"".join(file.read_bytes() for file in files))
 
 
 def content_key(data: bytes) -> str:
+    """Return a short hash of some bytes."""
     return hashlib.sha256(data).hexdigest()[:24]
 
 
@@ -29,7 +30,10 @@ def _as_json(value: Any) -> str:
 
 
 class Memo:
-    """One file of the store that holds many small values. Without a store, it only remembers."""
+    """A cache of many small JSON values, kept in one file of the store.
+
+    Without a store, the values are kept only in memory.
+    """
 
     def __init__(self, store: Store | None, *name: str) -> None:
         self._store = store
@@ -40,7 +44,10 @@ class Memo:
         self._changed = False
 
     def get(self, key: str, compute: Callable[[], Any]) -> Any:
-        """The value as JSON gives it back, whether it was stored or has just been computed."""
+        """Return the value for `key`, computing it if it is not cached.
+
+        A fresh value goes through JSON too, so that callers see the same types either way.
+        """
         if key not in self._used:
             if key in self._stored:
                 self._used[key] = self._stored.pop(key)
@@ -54,15 +61,20 @@ class Memo:
         return not self._stored and not self._used
 
     def dumps(self) -> str:
-        return _as_json(dict(list(self._stored.items())[-_SPARE:]) | self._used)
+        """Return as JSON the entries that were used, and the most recent of the others."""
+        unused = list(self._stored.items())[-_MAX_UNUSED:]
+        return _as_json(dict(unused) | self._used)
 
     def adopt(self, entries: dict[str, Any]) -> None:
-        """Take what another memo dumped."""
+        """Add the entries that another memo dumped."""
         self._stored |= entries
         self._changed = True
 
     def save(self) -> None:
-        """Of two checks that save at once the later wins, which costs the other only time."""
+        """Write the cache to the store, if it has changed.
+
+        If two checks save at once the later one wins, which costs the other only time.
+        """
         if self._store and self._changed:
             write_atomic(self._store.folder("contract") / self._file, self.dumps())
             self._changed = False

@@ -1,18 +1,18 @@
-"""The whole check: read both sides, judge, keep what is new, apply acceptances."""
+"""Run the passes of the check in order, and assemble the result."""
 
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from kmatrix.contract import accept as accepting
-from kmatrix.contract.broken import OwnFaults
+from kmatrix.contract.accept import mark_accepted, unused_acceptances, validate_acceptances
+from kmatrix.contract.broken import BrokenLibraryFinder
 from kmatrix.contract.cache import Memo, content_key
-from kmatrix.contract.drift import misplaced, only_new, silent_changes
-from kmatrix.contract.enums import check_mirrors
-from kmatrix.contract.judge import Judge, Judgement, merged
+from kmatrix.contract.changes import misplaced_arguments, only_new, silent_changes
+from kmatrix.contract.enums import check_enum_copies
+from kmatrix.contract.judge import Judge, Judgement, deduplicated
 from kmatrix.contract.layout import Package, find_package
-from kmatrix.contract.library.surface import Surface
-from kmatrix.contract.library.things import Missing, Module
+from kmatrix.contract.library.objects import Missing, Module
+from kmatrix.contract.library.surface import ApiSurface
 from kmatrix.contract.model import Loaded, Result, Unresolved
 from kmatrix.contract.quiet import quietly
 from kmatrix.contract.uses import TORCH_OPS, Usage, Use, split, symbol
@@ -20,7 +20,10 @@ from kmatrix.store import Store
 
 
 class Folder(NamedTuple):
-    """A tree on disk. A `key` that identifies its contents saves reading it to find out."""
+    """A source tree on disk.
+
+    `key` identifies its contents for the cache. Without one, every source file is hashed.
+    """
 
     path: Path
     key: str = ""
@@ -39,47 +42,57 @@ def compare(
     accept: Iterable[object] = (),
     store: Store | None = None,
 ) -> Result:
-    """Check an engine's folder against a library's. No code of either is run.
+    """Check an engine against a library, without running the code of either.
 
-    A folder is a checkout, an sdist, an unpacked wheel, site-packages or the package itself.
-    The names are import names, detected when not given. `since` and `engine_since` are earlier
-    trees: what they show too is dropped. `loaded` overrides what is read of `library`. `accept`
-    holds mappings with the fields of `Acceptance`. With no `store`, nothing is cached.
+    Each folder is a checkout, an sdist, an unpacked wheel, site-packages or the package itself.
+    `library_name` and `engine_name` are import names, which are detected when not given.
+
+    `since` and `engine_since` are earlier releases: findings that they have too are dropped.
+    `platform` turns on the check for imports of other platforms' packages. `loaded` overrides what
+    is read from the library's source. `accept` holds mappings with the fields of `Acceptance`.
+    Without a `store`, nothing is cached.
     """
-    accepted = accepting.acceptances(accept)
-    offered = find_package(library, library_name, role="library", other=engine_name or "")
-    memo = Memo(store, "library", offered.name)
-    new = EnginePackage.find(engine, engine_name, offered.name)
-    old = EnginePackage.find(engine_since, new.package.name, offered.name) if engine_since else None
-    earlier = Surface(find_package(since, offered.name, role="library"), memo) if since else None
+    acceptances = validate_acceptances(accept)
+    package = find_package(library, library_name, role="library", other=engine_name or "")
+    memo = Memo(store, "library", package.name)
+    new_engine = EnginePackage.find(engine, engine_name, package.name)
+    old_engine = None
+    if engine_since:
+        old_engine = EnginePackage.find(engine_since, new_engine.package.name, package.name)
+    old_library = None
+    if since:
+        old_library = ApiSurface(find_package(since, package.name, role="library"), memo)
+    has_earlier = old_library is not None
+
     with quietly():
-        leaks = _leaks(new, old, platform, store) if platform else Judgement([], [])
-        usage = new.usage(offered, memo, store)
-        judge = Judge(Surface(offered, memo, loaded), earlier)
-        everything, unresolved = judged(usage, judge, bool(earlier))
-        findings = everything
-        if earlier or old:
-            before = Judge(earlier) if earlier else judge
-            baseline = judged(
-                old.usage(offered, memo, store) if old else usage, before, bool(earlier)
-            )
-            findings = only_new(everything, baseline.findings, same_engine=old is None)
-            if earlier:  # first, since these know what a shifted argument used to be
-                findings = [*silent_changes(usage.uses, before, judge), *findings]
-        modules = _modules(usage.uses, judge)
+        leaks = Judgement([], [])
+        if platform:
+            leaks = _check_platform(new_engine, old_engine, platform, store)
+        usage = new_engine.usage(package, memo, store)
+        judge = Judge(ApiSurface(package, memo, loaded), old_library)
+        all_findings, unresolved = run_checks(usage, judge, has_earlier)
+        findings = all_findings
+        if old_library or old_engine:
+            old_judge = Judge(old_library) if old_library else judge
+            old_usage = old_engine.usage(package, memo, store) if old_engine else usage
+            baseline = run_checks(old_usage, old_judge, has_earlier)
+            findings = only_new(all_findings, baseline.findings, same_engine=old_engine is None)
+            if old_library:
+                # Of two duplicates the first is kept, and these say what an argument used to be.
+                findings = [*silent_changes(usage.uses, old_judge, judge), *findings]
+        modules = _unguarded_modules(usage.uses, judge)
     memo.save()
-    findings = merged(findings + leaks.findings)
-    known = everything + findings
+
+    findings = deduplicated(findings + leaks.findings)
     return Result(
-        engine=new.package.name,
-        library=offered.name,
-        uses=_count(usage.uses),
-        findings=tuple(accepting.marked(finding, accepted) for finding in findings),
+        engine=new_engine.package.name,
+        library=package.name,
+        uses=_count_uses(usage.uses),
+        findings=tuple(mark_accepted(finding, acceptances) for finding in findings),
         unresolved=tuple(sorted({*unresolved, *leaks.unresolved})),
         modules=modules,
-        unused_acceptances=tuple(
-            entry for entry in accepted if not any(accepting.matches(entry, f) for f in known)
-        ),
+        # An acceptance is still in use if its finding was dropped only for being old.
+        unused_acceptances=unused_acceptances(acceptances, all_findings + findings),
     )
 
 
@@ -87,27 +100,34 @@ def used_symbols(
     engine: Folder, engine_name: str | None, library: Path, library_name: str, store: Store
 ) -> set[str]:
     """Return every dotted name of the library that the engine mentions, guarded or not."""
-    offered = find_package(library, library_name, role="library", other=engine_name or "")
-    reader = EnginePackage.find(engine, engine_name, offered.name)
+    package = find_package(library, library_name, role="library", other=engine_name or "")
+    reader = EnginePackage.find(engine, engine_name, package.name)
     with quietly():
-        usage = reader.usage(offered, Memo(store, "library", offered.name), store)
+        usage = reader.usage(package, Memo(store, "library", package.name), store)
     return {symbol(use.path) for use in usage.uses if not use.path.startswith(TORCH_OPS)}
 
 
 class EnginePackage(NamedTuple):
+    """An engine's package, with the cache key of its tree ("" if it has none)."""
+
     package: Package
     key: str
 
     @classmethod
     def find(cls, tree: Path | Folder, name: str | None, library: str) -> "EnginePackage":
+        """Find the engine's package in a tree, which may hold the library too."""
         path, key = tree if isinstance(tree, Folder) else Folder(tree)
         return cls(find_package(path, name, role="engine", other=library), key)
 
     def usage(self, library: Package, library_memo: Memo, store: Store | None) -> Usage:
-        def read() -> Usage:
-            from kmatrix.contract.prefetch import reading_ahead
+        """Return what the engine uses of the library, from the cache if it is there."""
 
-            with reading_ahead(self.package, library, library_memo):
+        def read() -> Usage:
+            # Imported late: a cached check needs neither, and the second process should start
+            # before this one spends time on loading the reader.
+            from kmatrix.contract.prefetch import prefetching
+
+            with prefetching(self.package, library, library_memo):
                 from kmatrix.contract.engine.reader import read_engine
 
                 return read_engine(self.package, library.name)
@@ -118,51 +138,71 @@ class EnginePackage(NamedTuple):
         return usage
 
     def identity(self) -> str:
+        """Return the tree's key, or else a hash of the package's Python files."""
         if self.key:
             return self.key
-        files = self.package.sources.values()
-        return content_key(" ".join(f + content_key(self.package.read(f)) for f in files).encode())
+        listing = (
+            file + content_key(self.package.read(file)) for file in self.package.sources.values()
+        )
+        return content_key(" ".join(listing).encode())
 
 
-def judged(usage: Usage, judge: Judge, has_earlier: bool, *, inside: bool = True) -> Judgement:
+def run_checks(usage: Usage, judge: Judge, has_earlier: bool, *, inside: bool = True) -> Judgement:
+    """Run every check that needs only one version of the library.
+
+    `has_earlier` says that the caller will subtract an earlier library's findings. Without
+    `inside`, the library is not checked against itself.
+    """
     findings, unresolved = judge.judge(usage.uses)
-    findings += [*misplaced(usage.uses, judge), *usage.strays]
-    own_faults = OwnFaults(judge, branches_count=has_earlier).find(usage.uses if inside else [])
-    for found in (*check_mirrors(usage, judge.library), *own_faults):
+    findings += [*misplaced_arguments(usage.uses, judge), *usage.wrapper_findings]
+    broken = BrokenLibraryFinder(judge, branches_count=has_earlier).find(
+        usage.uses if inside else []
+    )
+    for found in (*check_enum_copies(usage, judge.library), *broken):
         if isinstance(found, Unresolved):
             unresolved.append(found)
         else:
             findings.append(found)
-    return Judgement(merged(findings), [*usage.unresolved, *unresolved, *judge.library.unreadable])
+    return Judgement(
+        deduplicated(findings), [*usage.unresolved, *unresolved, *judge.library.unreadable]
+    )
 
 
-def _leaks(
-    new: EnginePackage, old: EnginePackage | None, name: str, store: Store | None
+def _check_platform(
+    new: EnginePackage, old: EnginePackage | None, platform_name: str, store: Store | None
 ) -> Judgement:
-    from kmatrix.contract.leaks import Imports, leaks
+    """Find the engine's unguarded imports of packages that this platform does not have."""
+    # Imported late: `platforms` needs tomllib, and the one-file zip runs on Python 3.10.
+    from kmatrix.contract.leaks import ImportGraph, find_leaks
     from kmatrix.contract.platforms import Platform
 
-    platform, memo = Platform(name), Memo(store, "imports", new.package.name, name)
-    engine = Imports(new.package, platform, memo)
-    found = list(leaks(engine, Imports(old.package, platform, memo) if old else None))
+    platform = Platform(platform_name)
+    memo = Memo(store, "imports", new.package.name, platform_name)
+    graph = ImportGraph(new.package, platform, memo)
+    old_graph = ImportGraph(old.package, platform, memo) if old else None
+    findings = list(find_leaks(graph, old_graph))
     memo.save()
-    return Judgement(found, engine.unresolved)
+    return Judgement(findings, graph.unresolved)
 
 
-def _count(uses: list[Use]) -> int:
-    """`a.b.c(x)` is one use, though each of its steps is checked."""
+def _count_uses(uses: list[Use]) -> int:
+    """Count uses as a person would: `a.b.c(x)` is one, though each of its steps is checked."""
     named = {(use.file, use.line, symbol(use.path)) for use in uses}
-    return len(named - {(file, line, name.rpartition(".")[0]) for file, line, name in named})
+    prefixes = {(file, line, name.rpartition(".")[0]) for file, line, name in named}
+    return len(named - prefixes)
 
 
-def _modules(uses: list[Use], judge: Judge) -> tuple[str, ...]:
+def _unguarded_modules(uses: list[Use], judge: Judge) -> tuple[str, ...]:
+    """Return the library's modules that the engine uses with no guard."""
     names = set()
     for use in judge.applicable(uses):
-        if use.kind in ("import", "attribute") and not use.path.startswith(TORCH_OPS):
-            if judge.is_guarded(use, "module" if use.kind == "import" else "attribute"):
-                continue
-            things = judge.library.resolve(use.path)
-            names.update([split(use.path)[0]] if use.kind == "import" else [])
-            if not isinstance(things, Missing):
-                names.update(t.name for t in things if isinstance(t, Module))
+        if use.kind not in ("import", "attribute") or use.path.startswith(TORCH_OPS):
+            continue
+        if judge.is_guarded(use, "module" if use.kind == "import" else "attribute"):
+            continue
+        if use.kind == "import":
+            names.add(split(use.path)[0])
+        objects = judge.library.resolve(use.path)
+        if not isinstance(objects, Missing):
+            names.update(obj.name for obj in objects if isinstance(obj, Module))
     return tuple(sorted(name for name in names if judge.library.module(name)))

@@ -1,94 +1,117 @@
-"""Integer copies of a library's enums, which no import links to their originals."""
+"""Check the engine's integer copies of the library's enums.
+
+An engine may repeat an enum's numbers to avoid importing the library. No import links such a copy
+to its original, so the original is found by the names of its members.
+"""
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from kmatrix.contract.library.surface import Surface
-from kmatrix.contract.library.things import Enum, Missing
+from kmatrix.contract.library.objects import Enum, Missing
+from kmatrix.contract.library.surface import ApiSurface
 from kmatrix.contract.model import Finding, Unresolved
-from kmatrix.contract.uses import Mirror, Usage, step, symbol
+from kmatrix.contract.uses import EnumCopy, Usage, step, symbol
 
 _CLASS_NAME = re.compile(r"[A-Z][a-z]+[A-Z]\w+")
 
 
-def check_mirrors(usage: Usage, library: Surface) -> Iterator[Finding | Unresolved]:
-    for mirror in usage.mirrors:
-        if (original := _original(mirror, usage, library)) is None:
+class _Original(NamedTuple):
+    """The library's enum that a copy stands for."""
+
+    name: str
+    enum: Enum
+    pairs: dict[str, str]  # for each member of the copy that has one, its counterpart
+
+
+def check_enum_copies(usage: Usage, library: ApiSurface) -> Iterator[Finding | Unresolved]:
+    """Yield each member of a copied enum whose number disagrees with the library's."""
+    for copy in usage.enum_copies:
+        original = _find_original(copy, usage, library)
+        if original:
+            yield from _compare(copy, original)
+
+
+def _compare(copy: EnumCopy, original: _Original) -> Iterator[Finding | Unresolved]:
+    numbers = original.enum.members
+    for member, value, line in copy.members:
+        counterpart = original.pairs.get(member)
+        name = f"{original.name}.{counterpart or member}"
+        if counterpart and numbers[counterpart] is None:
+            yield Unresolved(copy.file, line, name, "its value cannot be read")
             continue
-        name, enum, pairs = original
-        for member, value, line in mirror.members:
-            theirs = pairs.get(member)
-            path = f"{name}.{theirs or member}"
-            if theirs and enum.members[theirs] is None:
-                yield Unresolved(mirror.file, line, path, "its value cannot be read")
-            elif enum.members[theirs] != value if theirs else _is_stray(value, enum, pairs):
-                message = (
-                    f"`{mirror.name}.{member}` is {value}, but {_said(name, enum, theirs, value)}"
-                )
-                details = (str(value), str(enum.members.get(theirs or "")))
-                yield Finding(
-                    "enum-mismatch",
-                    path,
-                    mirror.file,
-                    line,
-                    False,
-                    message,
-                    enum.place,
-                    details=details,
-                )
+        agrees = numbers[counterpart] == value if counterpart else _may_be_renamed(value, original)
+        if not agrees:
+            truth = _describe_original(original, counterpart, value)
+            yield Finding(
+                kind="enum-mismatch",
+                symbol=name,
+                file=copy.file,
+                line=line,
+                guarded=False,
+                message=f"`{copy.name}.{member}` is {value}, but {truth}",
+                library=original.enum.place,
+                details=(str(value), str(numbers.get(counterpart or ""))),
+            )
 
 
-def _is_stray(value: int, enum: Enum, pairs: dict[str, str]) -> bool:
-    """A member with no namesake is wrong unless its number is one that no other claims."""
-    free = [number for name, number in enum.members.items() if name not in pairs.values()]
-    return value not in free and None not in free
+def _may_be_renamed(value: int, original: _Original) -> bool:
+    """Return whether a member of the original that has no counterpart may have this number."""
+    paired = original.pairs.values()
+    free = [number for name, number in original.enum.members.items() if name not in paired]
+    return value in free or None in free
 
 
-def _said(name: str, enum: Enum, theirs: str | None, value: int) -> str:
-    meaning = next((member for member, number in enum.members.items() if number == value), "")
-    said = (
-        f"`{name}.{theirs}` is {enum.members[theirs]}" if theirs else f"`{name}` has no such member"
-    )
-    return f"{said} ({value} means `{meaning}`)" if meaning else said
+def _describe_original(original: _Original, counterpart: str | None, value: int) -> str:
+    """Say what the library has for a member, and what the engine's number means there."""
+    numbers = original.enum.members
+    if counterpart:
+        text = f"`{original.name}.{counterpart}` is {numbers[counterpart]}"
+    else:
+        text = f"`{original.name}` has no such member"
+    meaning = next((member for member, number in numbers.items() if number == value), "")
+    return f"{text} ({value} means `{meaning}`)" if meaning else text
 
 
-def _original(
-    mirror: Mirror, usage: Usage, library: Surface
-) -> tuple[str, Enum, dict[str, str]] | None:
-    """The enum that this one copies, with its members' names by those of the copy.
+def _find_original(copy: EnumCopy, usage: Usage, library: ApiSurface) -> _Original | None:
+    """Return the library's enum that `copy` is most likely a copy of, if there is one.
 
-    Most members must match. Two enums of activations do so by chance, so there must also be a
-    link: the copy's text names the original or the library, or the engine turns integers into
-    the original and does so in the same file or with three members alike.
+    Most members must match. Two enums of activation functions do so by chance, so there must also
+    be a link. Either the copy's text names the original or the library, or the engine converts
+    integers to the original, and does so in the same file or with three members alike.
     """
-    words = {word.lower() for word in mirror.words}
+    words = {word.lower() for word in copy.words}
     names_library = any(library.name in word for word in words)
-    rebuilt = {
+    # Calls with one positional argument, which may be conversions such as `QuantType(number)`.
+    conversions = {
         (use.path, use.file) for use in usage.uses if use.shape and len(use.shape.positional) == 1
     }
-    paths = {path for path, _ in rebuilt if symbol(path).rpartition(".")[2][0].isupper()}
-    if names_library or any(use.file == mirror.file for use in usage.uses):
-        paths |= {step(library.name, word) for word in mirror.words if _CLASS_NAME.fullmatch(word)}
+    paths = {path for path, _ in conversions if symbol(path).rpartition(".")[2][0].isupper()}
+    if names_library or any(use.file == copy.file for use in usage.uses):
+        paths |= {step(library.name, word) for word in copy.words if _CLASS_NAME.fullmatch(word)}
     best, most = None, 1
     for path in sorted(paths, key=lambda path: (len(path), path)):
-        things = library.resolve(path)
-        for enum in (
-            [] if isinstance(things, Missing) else [t for t in things if isinstance(t, Enum)]
-        ):
-            pairs, name = _paired(mirror, enum), symbol(path)
+        objects = library.resolve(path)
+        if isinstance(objects, Missing):
+            continue
+        for enum in [obj for obj in objects if isinstance(obj, Enum)]:
+            pairs, name = _paired(copy, enum), symbol(path)
             is_named = name.rpartition(".")[2].lower() in words or names_library
-            is_linked = is_named or (path, mirror.file) in rebuilt
-            enough = len(mirror.members) / 2 if is_linked else max(3, len(mirror.members) - 1)
+            is_linked = is_named or (path, copy.file) in conversions
+            enough = len(copy.members) / 2 if is_linked else max(3, len(copy.members) - 1)
             if len(pairs) >= enough and len(pairs) > most:
-                best, most = (name, enum, pairs), len(pairs)
+                best, most = _Original(name, enum, pairs), len(pairs)
     return best
 
 
-def _paired(mirror: Mirror, enum: Enum) -> dict[str, str]:
-    """By name, whatever the case; then by the name without its first word, where that is clear."""
+def _paired(copy: EnumCopy, enum: Enum) -> dict[str, str]:
+    """Pair the copy's members with the enum's, wherever only one name fits.
+
+    Whole names are tried first, and then names without their first word.
+    """
     pairs: dict[str, str] = {}
     for key in (_plain, lambda name: _plain(name.split("_", 1)[-1])):
-        for member in (name for name, _, _ in mirror.members if name not in pairs):
+        for member in (name for name, _, _ in copy.members if name not in pairs):
             alike = [n for n in enum.members if key(n) == key(member) and n not in pairs.values()]
             if len(alike) == 1:
                 pairs[member] = alike[0]
@@ -96,5 +119,6 @@ def _paired(mirror: Mirror, enum: Enum) -> dict[str, str]:
 
 
 def _plain(name: str) -> str:
+    """Normalise a member's name. `NONE` matches `No`, since `None` cannot be a Python name."""
     plain = name.lower().replace("_", "")
     return "no" if plain == "none" else plain

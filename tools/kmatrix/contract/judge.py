@@ -1,171 +1,235 @@
-"""Holds each use against a library: is the name there, and does the call bind?"""
+"""Judge each use against one version of a library: does the name exist, and does the call bind?"""
 
 from collections import defaultdict
 from typing import NamedTuple
 
-from kmatrix.contract.conditions import Cond, both, facts, may_hold
-from kmatrix.contract.library.signature import STARS, Signature
-from kmatrix.contract.library.successors import Successors
-from kmatrix.contract.library.surface import Surface
-from kmatrix.contract.library.things import (
+from kmatrix.contract.conditions import Condition, both, facts, may_hold
+from kmatrix.contract.library.objects import (
     Class,
     Enum,
     Function,
+    LibraryObject,
     Missing,
     Module,
     Opaque,
-    Thing,
     Unknown,
     place_of,
 )
+from kmatrix.contract.library.signature import STARS, Signature
+from kmatrix.contract.library.successors import Successors
+from kmatrix.contract.library.surface import ApiSurface
 from kmatrix.contract.model import Finding, Place, Unresolved
-from kmatrix.contract.uses import Shape, Use, shape_in, split, symbol
+from kmatrix.contract.uses import CallShape, Use, parse_shape, split, symbol
 
-_FAULTS = {"import": "name", "spec": "module", "attribute": "attribute", "probe": "attribute"}
+# The fault that each kind of use raises when its name is missing.
+_FAULT_BY_KIND = {
+    "import": "name",
+    "spec": "module",
+    "attribute": "attribute",
+    "feature-test": "attribute",
+}
 
 
 class Judgement(NamedTuple):
+    """The findings of a pass, and what it could not check."""
+
     findings: list[Finding]
     unresolved: list[Unresolved]
 
 
 class Judge:
-    def __init__(self, library: Surface, earlier: Surface | None = None) -> None:
+    """Evaluates conditions and uses against one version of a library.
+
+    `earlier` serves only to suggest what a missing name was renamed to.
+    """
+
+    def __init__(self, library: ApiSurface, earlier: ApiSurface | None = None) -> None:
         self.library = library
         self._successors = Successors(library, earlier)
         self._truths: dict[str, bool | None] = {}
 
-    def holds(self, cond: Cond) -> bool:
+    def holds(self, cond: Condition) -> bool:
+        """Return whether a condition may be true of this library."""
         return may_hold(cond, self._truth)
 
     def is_guarded(self, use: Use, fault: str) -> bool:
-        """Whether the engine, with this library, never gets here or survives the fault."""
-        if use.kind == "probe" or not (self.holds(use.when) and self.holds(use.given)):
+        """Return whether, with this library, the engine skips the use or survives its fault."""
+        if use.kind == "feature-test" or not (self.holds(use.when) and self.holds(use.given)):
             return True
 
+        # The question is what happens if this use fails, so facts about its own path stay open.
         def supposing_it_fails(fact: str) -> bool | None:
             return None if fact.partition("!")[0] == use.path else self._truth(fact)
 
-        return may_hold(use.rescued.get(fault, False), supposing_it_fails)
+        return may_hold(use.survives.get(fault, False), supposing_it_fails)
 
     def signatures(self, path: str) -> list[tuple[Signature, Place]] | None:
-        """The signatures that a call may meet; None if any of them is not known."""
-        things, found = self.library.resolve(path), []
-        for thing in [] if isinstance(things, Missing) else things:
-            if isinstance(thing, Class) and thing.instance:
-                thing = next(iter(thing.member("__call__", True)), Opaque())  # noqa: PLW2901
-            if isinstance(thing, Function | Class) and (signature := thing.signature()) is not None:
-                found.append((signature, thing.place))
-            elif not isinstance(thing, Module) and not _is_none(thing):
+        """Return the signatures that a call of `path` may meet, or None if any is unknown.
+
+        The list is empty if the path is missing, a module or `None`.
+        """
+        objects = self.library.resolve(path)
+        if isinstance(objects, Missing):
+            return []
+        found = []
+        for obj in objects:
+            callee = obj
+            if isinstance(obj, Class) and obj.instance:
+                callee = next(iter(obj.member("__call__", True)), Opaque())
+            if isinstance(callee, Module) or _is_none(callee):
+                continue
+            if not isinstance(callee, Function | Class):
                 return None
+            signature = callee.signature()
+            if signature is None:
+                return None
+            found.append((signature, callee.place))
         return found
 
     def judge(self, uses: list[Use]) -> Judgement:
-        verdict = Judgement([], [])
-        live = self.applicable(uses)
-        outcomes = [(use, self._outcome(use)) for use in live]
-        fitting = {
-            (_family(use), "" if use.shared else use.file) for use, o in outcomes if o is None
-        }
+        """Check each use, and leave out failures that only follow from another one."""
+        outcomes = [(use, self._outcome(use)) for use in self.applicable(uses)]
+        # The groups with a use that fits the library: by file, or "" for a shared name.
+        fitting = set()
         failed_imports = defaultdict(list)
         for use, outcome in outcomes:
-            if use.kind == "import" and isinstance(outcome, Finding):
-                failed_imports[use.file].append(f"{symbol(use.path)}.")
+            if outcome is None:
+                fitting.add((_group(use), "" if use.shared else use.file))
+            elif use.kind == "import" and isinstance(outcome, Finding):
+                failed_imports[use.file].append(symbol(use.path))
+
+        findings, unresolved = [], []
         for use, outcome in outcomes:
+            if not outcome:
+                continue
             name = symbol(use.path)
-            is_others = use.shared and {(_family(use), ""), (_family(use), use.file)} & fitting
-            if isinstance(outcome, Finding) and is_others:
+            if isinstance(outcome, str):
+                unresolved.append(Unresolved(use.file, use.line, name, outcome))
+            elif use.shared and {(_group(use), ""), (_group(use), use.file)} & fitting:
+                # The variable may hold another package's object, and similar uses do fit the
+                # library, so this one was probably written for the other package.
                 reason = (
                     "the name also stands for another package's, which this use seems meant for"
                 )
-                verdict.unresolved.append(Unresolved(use.file, use.line, name, reason))
-            elif isinstance(outcome, Finding):
-                follows_import = (n.startswith(f"{name}.") for n in failed_imports[use.file])
-                if (
-                    use.kind != "attribute"
-                    or not self._is_submodule(use)
-                    or not any(follows_import)
-                ):
-                    verdict.findings.append(outcome)
-            elif outcome:
-                verdict.unresolved.append(Unresolved(use.file, use.line, name, outcome))
-        return verdict
+                unresolved.append(Unresolved(use.file, use.line, name, reason))
+            elif not _follows_failed_import(use, failed_imports[use.file]):
+                findings.append(outcome)
+        return Judgement(findings, unresolved)
 
     def applicable(self, uses: list[Use]) -> list[Use]:
-        """Without uses of an alternative that this library makes the engine pass over."""
+        """Return the uses without the alternatives that the engine skips with this library.
+
+        After `f = new if hasattr(lib, "new") else old`, the call `f()` has a use for each of the
+        two. If no alternative on a line is taken, all of them are kept, so that they are reported.
+        """
         chosen = {_site(use) for use in uses if self.holds(use.given) and self._has_owner(use)}
         return [
             u
             for u in uses
-            if u.kind in ("probe", "spec") or self.holds(u.given) or _site(u) not in chosen
+            if u.kind in ("feature-test", "spec") or self.holds(u.given) or _site(u) not in chosen
         ]
 
     def _has_owner(self, use: Use) -> bool:
+        """Return whether the path exists up to the step that this use is responsible for.
+
+        If an earlier step is missing, the use that took that step reports it.
+        """
         missing = self.library.resolve(use.path)
         if not isinstance(missing, Missing) or use.kind in ("import", "spec"):
             return True
         return use.kind != "call" and missing.step == len(split(use.path)[1]) - 1
 
-    def _is_submodule(self, use: Use) -> bool:
-        """Whether it is `b` in `a.b`, where only `import a.b` can have put it."""
-        return ":" in use.path and "." not in split(use.path)[0]
-
     def _outcome(self, use: Use) -> Finding | str | None:
-        """A finding; or why the use cannot be judged ("" if that is said elsewhere); or None."""
-        things = self.library.resolve(use.path)
-        if isinstance(things, Missing):
-            return self._missing(use, things) if self._has_owner(use) else ""
-        if all(isinstance(thing, Unknown) for thing in things):
-            return "" if use.shape else next(t.reason for t in things if isinstance(t, Unknown))
-        return self._call(use, use.shape, things) if use.shape else None
+        """Check one use.
+
+        Return None if it fits the library, a finding if it does not, and otherwise the reason why
+        it cannot be judged. The reason is "" if another use reports the problem.
+        """
+        objects = self.library.resolve(use.path)
+        if isinstance(objects, Missing):
+            return self._missing(use, objects) if self._has_owner(use) else ""
+        unknown = [obj for obj in objects if isinstance(obj, Unknown)]
+        if len(unknown) == len(objects):
+            return "" if use.shape else unknown[0].reason
+        return self._call(use, use.shape, objects) if use.shape else None
 
     def _missing(self, use: Use, missing: Missing) -> Finding:
+        """Return the finding for a use whose module or name does not exist."""
         owner, module = symbol(missing.owner), split(use.path)[0]
         if missing.step < 0:
             kind, name, fault = "missing-module", module, "module"
             message = f"there is no module `{owner}.{missing.name}`"
         else:
-            kind, name, fault = "missing-name", symbol(use.path), _FAULTS[use.kind]
+            kind, name, fault = "missing-name", symbol(use.path), _FAULT_BY_KIND[use.kind]
             message = f"`{owner}` has no `{missing.name}`"
-        # `find_spec` answers for an absent module, but raises if its parent is absent too.
-        answers = use.kind == "spec" and f"{owner}.{missing.name}" == module
-        guarded = answers or self.is_guarded(use, fault)
-        became = self._successors.of(use.path, missing)
-        place = place_of(missing.things)
-        return Finding(kind, name, use.file, use.line, guarded, message, place, became)
+        # `find_spec` returns None for an absent module, but raises if its parent is absent too.
+        returns_none = use.kind == "spec" and f"{owner}.{missing.name}" == module
+        return Finding(
+            kind=kind,
+            symbol=name,
+            file=use.file,
+            line=use.line,
+            guarded=returns_none or self.is_guarded(use, fault),
+            message=message,
+            library=place_of(missing.objects),
+            became=self._successors.of(use.path, missing),
+        )
 
-    def _call(self, use: Use, shape: Shape, things: list[Thing]) -> Finding | str | None:
+    def _call(
+        self, use: Use, shape: CallShape, objects: list[LibraryObject]
+    ) -> Finding | str | None:
+        """Check a call's arguments against the callee's signatures.
+
+        The result is as for `_outcome`.
+        """
         name, found = symbol(use.path), self.signatures(use.path)
         if found is None:
-            is_enum = any(isinstance(thing, Enum) for thing in things)
+            is_enum = any(isinstance(obj, Enum) for obj in objects)
             return None if is_enum else "its signature cannot be read"
         if not found:
-            what = "None" if _is_none(things[0]) else "a module"
-            tested = f"+{use.path}" in facts(both(use.when, use.given))
-            guarded = self.is_guarded(use, "call") or (tested and what == "None")
-            message = f"`{name}` is {what}, which cannot be called"
-            return Finding(
-                "missing-name", name, use.file, use.line, guarded, message, place_of(things)
-            )
-        passed = tuple(keyword for keyword in shape.keywords if self.holds(keyword[1]))
-        mismatches = [(s.mismatch(shape._replace(keywords=passed)), place) for s, place in found]
-        if not all(mismatch for mismatch, _ in mismatches):
-            return None
-        mismatch, place = mismatches[0]
-        assert mismatch
-        if set(mismatch.names) & set(shape.inherited) and mismatch.kind == "bad-keyword":
-            return ""
-        if set(mismatch.names) & set(shape.optional):
-            certain = tuple(
-                k for k in passed if k[0] not in set(mismatch.names) & set(shape.optional)
-            )
-            outcome = self._call(use, shape._replace(keywords=certain), things)
+            return self._not_callable(use, objects)
+        passed = tuple((keyword, when) for keyword, when in shape.keywords if self.holds(when))
+        call = shape._replace(keywords=passed)
+        mismatches = [signature.mismatch(call) for signature, _ in found]
+        mismatch = mismatches[0]
+        if mismatch is None or None in mismatches:
+            return None  # it is enough that one definition accepts the call
+        signature, place = found[0]
+        if mismatch.kind == "bad-keyword" and set(mismatch.names) & set(shape.inherited):
+            return ""  # reported at the wrapper that adds the keyword
+        doubtful = set(mismatch.names) & set(shape.optional)
+        if doubtful:
+            # A branch adds these keywords, perhaps for another callee. Try again without them.
+            certain = tuple((keyword, when) for keyword, when in passed if keyword not in doubtful)
+            outcome = self._call(use, shape._replace(keywords=certain), objects)
             return outcome or f"it {mismatch.message}, which the engine passes only at times"
-        is_value = mismatch.kind == "bad-unpack" and found[0][0].results != (0,)
-        guarded = self.is_guarded(use, "value" if is_value else "call")
-        message = f"`{name}` {mismatch.message}"
+        # Unpacking a tuple of the wrong length raises ValueError, but unpacking None a TypeError.
+        is_value_error = mismatch.kind == "bad-unpack" and signature.results != (0,)
         return Finding(
-            mismatch.kind, name, use.file, use.line, guarded, message, place, details=mismatch.names
+            kind=mismatch.kind,
+            symbol=name,
+            file=use.file,
+            line=use.line,
+            guarded=self.is_guarded(use, "value" if is_value_error else "call"),
+            message=f"`{name}` {mismatch.message}",
+            library=place,
+            details=mismatch.names,
+        )
+
+    def _not_callable(self, use: Use, objects: list[LibraryObject]) -> Finding:
+        """Return the finding for a call of something that is a module or `None`."""
+        name = symbol(use.path)
+        is_none = _is_none(objects[0])
+        # A test such as `if f is not None` keeps the engine from calling None.
+        is_tested = f"+{use.path}" in facts(both(use.when, use.given))
+        return Finding(
+            kind="missing-name",
+            symbol=name,
+            file=use.file,
+            line=use.line,
+            guarded=self.is_guarded(use, "call") or (is_tested and is_none),
+            message=f"`{name}` is {'None' if is_none else 'a module'}, which cannot be called",
+            library=place_of(objects),
         )
 
     def _truth(self, fact: str) -> bool | None:
@@ -174,36 +238,50 @@ class Judge:
         return self._truths[fact]
 
     def _decide(self, fact: str) -> bool | None:
+        """Evaluate a fact made by `exists`, `takes` or `binds`. Return None if it is unknown."""
         path, _, keyword = fact.partition("?")
         path, _, call = path.partition("!")
-        things = self.library.resolve(path)
-        if isinstance(things, Missing):
+        objects = self.library.resolve(path)
+        if isinstance(objects, Missing):
             return False
         if not keyword and not call:
-            return None if any(isinstance(t, Unknown) or _is_none(t) for t in things) else True
+            is_doubtful = any(isinstance(obj, Unknown) or _is_none(obj) for obj in objects)
+            return None if is_doubtful else True
         signatures = [signature for signature, _ in self.signatures(path) or []]
         if not signatures:
             return None
         if call:
-            return any(not signature.mismatch(shape_in(call)) for signature in signatures)
-        return any(p.name == keyword and p.kind != STARS for s in signatures for p in s.parameters)
+            return any(not signature.mismatch(parse_shape(call)) for signature in signatures)
+        return any(
+            parameter.name == keyword and parameter.kind != STARS
+            for signature in signatures
+            for parameter in signature.parameters
+        )
 
 
-def _is_none(thing: Thing) -> bool:
-    return isinstance(thing, Opaque) and thing.literal == "None"
+def _is_none(obj: LibraryObject) -> bool:
+    return isinstance(obj, Opaque) and obj.literal == "None"
 
 
 def _site(use: Use) -> tuple[str, int, str]:
     return use.file, use.line, use.kind
 
 
-def _family(use: Use) -> tuple[str, str]:
-    """Calls of one function are alike, and so are attributes of one owner."""
+def _group(use: Use) -> tuple[str, str]:
+    """Return a key that is equal for calls of one function, and for attributes of one owner."""
     return use.kind, use.path if use.shape else symbol(use.path).rpartition(".")[0]
 
 
-def merged(findings: list[Finding]) -> list[Finding]:
-    """One finding per kind, symbol and place: an unguarded one, if there is any."""
+def _follows_failed_import(use: Use, failed_imports: list[str]) -> bool:
+    """Return whether the use is `a.b`, which is missing only because `import a.b` failed."""
+    is_on_package = ":" in use.path and "." not in split(use.path)[0]
+    if use.kind != "attribute" or not is_on_package:
+        return False
+    return any(f"{module}.".startswith(f"{symbol(use.path)}.") for module in failed_imports)
+
+
+def deduplicated(findings: list[Finding]) -> list[Finding]:
+    """Keep one finding per place, symbol and kind, preferring an unguarded one, and sort them."""
     best: dict[tuple[str, int, str, str], Finding] = {}
     for finding in findings:
         key = finding.file, finding.line, finding.symbol, finding.kind

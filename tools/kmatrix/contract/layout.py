@@ -1,4 +1,4 @@
-"""Finds a package in a checkout, an sdist, an unpacked wheel or a part of site-packages."""
+"""Find a package in a checkout, an sdist, an unpacked wheel or site-packages, and read it."""
 
 import mmap
 import os
@@ -21,7 +21,10 @@ _METADATA = ("PKG-INFO", "pyproject.toml", "python/pyproject.toml", "*.dist-info
 
 @dataclass(frozen=True)
 class Package:
-    """`name` is importable from `parent`. `root` is the whole tree, which may hold C++ too."""
+    """A Python package on disk.
+
+    `name` is importable from the folder `parent`. `root` is the whole tree, which may hold C++ too.
+    """
 
     name: str
     parent: Path
@@ -45,6 +48,7 @@ class Package:
 
     @cached_property
     def top_files(self) -> list[str]:
+        """The names of the files directly in `root`."""
         return [file.name for file in self.root.iterdir() if file.is_file()]
 
     @property
@@ -52,20 +56,22 @@ class Package:
         return True
 
     def read(self, file: str) -> bytes:
+        """Return the contents of one of `files`."""
         return read(self.parent, file)
 
     def below(self, folder: str, skip: Collection[str] = ()) -> Iterator[str]:
-        """The files in a folder of `root`."""
+        """Yield the files below a folder of `root`, except in folders named in `skip`."""
         return walk(self.root, folder, skip)
 
     def read_below_root(self, files: Collection[str]) -> dict[str, bytes]:
+        """Return the contents of files whose paths are relative to `root`."""
         return {file: read(self.root, file) for file in files}
 
     @contextmanager
     def mapped(self, file: str) -> Iterator[bytes | mmap.mmap]:
-        """A large file's contents, to search in."""
+        """Map a large file into memory, to search it without reading it whole."""
         with (self.parent / file).open("rb") as stream:
-            if not stream.read(1):
+            if not stream.read(1):  # an empty file cannot be mapped
                 yield b""
                 return
             with mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
@@ -73,6 +79,7 @@ class Package:
 
 
 def read(folder: Path, file: str) -> bytes:
+    """Return a file's contents, or raise InputError."""
     try:
         with open(f"{folder}/{file}", "rb", buffering=0) as stream:  # noqa: PTH123 (speed)
             return stream.read()
@@ -81,7 +88,7 @@ def read(folder: Path, file: str) -> bytes:
 
 
 def walk(parent: Path, folder: str, skip: Collection[str] = ()) -> Iterator[str]:
-    """Regular files below a folder. Links to folders are not followed."""
+    """Yield the regular files below a folder, without following links to folders."""
     try:
         entries = list(os.scandir(f"{parent}/{folder}"))
     except (FileNotFoundError, NotADirectoryError):
@@ -97,20 +104,26 @@ def walk(parent: Path, folder: str, skip: Collection[str] = ()) -> Iterator[str]
 
 
 def is_walked(folder: str, skip: Collection[str]) -> bool:
+    """Return whether `walk` enters a folder of this name."""
     return folder[:1] != "." and folder != "__pycache__" and folder not in skip
 
 
 def module_name(file: str) -> str:
+    """Return the dotted name of the module in a file."""
     return file.rpartition(".")[0].removesuffix("/__init__").replace("/", ".")
 
 
 def package_of(file: str) -> str:
-    """`__package__` inside a file."""
+    """Return the value that `__package__` has inside a file."""
     return file.rpartition("/")[0].replace("/", ".")
 
 
 def find_package(folder: Path, name: str | None, *, role: str, other: str = "") -> Package:
-    """The package called `name`, or else the one that the tree is about, but never `other`."""
+    """Return the package called `name` or, with no name, the tree's main package.
+
+    `other` is the other side's package, which is never detected as this one. `role` is "engine" or
+    "library", for the InputError that is raised if there is no clear answer.
+    """
     if not folder.is_dir():
         raise InputError(f"{folder}: the {role} is not a folder")
     folder = folder.resolve()
@@ -136,6 +149,7 @@ def find_package(folder: Path, name: str | None, *, role: str, other: str = "") 
 
 
 def _candidates(root: Path) -> Iterator[Package]:
+    """Yield every package and module at the top of the tree or of its source folders."""
     for parent in (root / name for name in SOURCE_FOLDERS):
         for entry in sorted(parent.iterdir()) if parent.is_dir() else ():
             if entry.is_dir() and entry.name.isidentifier():
@@ -146,28 +160,38 @@ def _candidates(root: Path) -> Iterator[Package]:
 
 
 def _is_regular(folder: Path) -> bool:
+    """Return whether a folder is a regular package, as opposed to a namespace package."""
     return (folder / "__init__.py").is_file()
 
 
 def _likeliest(root: Path, packages: list[Package]) -> list[Package]:
-    """Narrow the choice by each sign in turn, passing over a sign that none has."""
+    """Narrow the candidates by each heuristic in turn, skipping one that none of them meets."""
     project, names = _project_name(root), [package.name for package in packages]
-    for sign in (
+    for heuristic in (
         lambda package: not _NOT_PRODUCT.fullmatch(package.name),
         lambda package: _is_regular(package.parent / package.name),
         lambda package: package.name.lower().replace("_", "") in project,
         lambda package: (package.parent / package.name).is_dir(),
         lambda package: not any(package.name.startswith(f"{name}_") for name in names),
     ):
-        packages = list(filter(sign, packages)) or packages
-    return [p for p in packages if _is_regular(p.parent / p.name) or p.sources]
+        packages = list(filter(heuristic, packages)) or packages
+    return [
+        package
+        for package in packages
+        if _is_regular(package.parent / package.name) or package.sources
+    ]
 
 
 def _project_name(root: Path) -> str:
-    names = [root.name]
-    for file in (file for pattern in _METADATA for file in root.glob(pattern) if file.is_file()):
-        text = read(file.parent, file.name).decode(errors="replace")
-        names += re.findall(r"(?mi)^name\s*[:=]\s*[\"']?([\w.-]+)", text)[:1]
-    if len(names) == 1 and (root / "setup.py").is_file():
-        names += _SETUP_NAME.findall(read(root, "setup.py").decode(errors="replace"))
-    return " ".join(re.sub(r"[-_]", "", name.lower()) for name in names[1:] or names)
+    """Return the project's names from its metadata, or else its folder's name.
+
+    They are joined by spaces, in lower case and without separators.
+    """
+    names: list[str] = []
+    for pattern in _METADATA:
+        for file in filter(Path.is_file, root.glob(pattern)):
+            text = read(file.parent, file.name).decode(errors="replace")
+            names += re.findall(r"(?mi)^name\s*[:=]\s*[\"']?([\w.-]+)", text)[:1]
+    if not names and (root / "setup.py").is_file():
+        names = _SETUP_NAME.findall(read(root, "setup.py").decode(errors="replace"))
+    return " ".join(re.sub(r"[-_]", "", name.lower()) for name in names or [root.name])

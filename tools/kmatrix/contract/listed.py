@@ -1,4 +1,4 @@
-"""A library that is not on disk, such as a commit that nobody has checked out."""
+"""Read a library that is not on disk, such as a commit that has not been checked out."""
 
 import tempfile
 from collections.abc import Collection, Iterator
@@ -11,22 +11,25 @@ from typing import Protocol
 from kmatrix.contract.layout import SOURCE_FOLDERS, Package, find_package, is_walked
 from kmatrix.errors import InputError
 
-_NAMING = ("pyproject.toml", "python/pyproject.toml", "setup.py", "PKG-INFO")
+_BUILD_FILES = ("pyproject.toml", "python/pyproject.toml", "setup.py", "PKG-INFO")
 
 
-class Listing(Protocol):
+class FileListing(Protocol):
+    """The files of a tree, which can be read on demand."""
+
     @property
     def names(self) -> Collection[str]:
-        """Every file's path."""
+        """The path of every file."""
 
-    def read(self, names: Collection[str]) -> dict[str, bytes]: ...
+    def read(self, names: Collection[str]) -> dict[str, bytes]:
+        """Return the contents of these files, by path."""
 
 
 @dataclass(frozen=True)
-class Listed(Package):
-    """`root` is an empty path, and `parent` is relative to it."""
+class ListedPackage(Package):
+    """A package read from a `FileListing`. Its `root` is the empty path."""
 
-    listing: Listing = field(kw_only=True)
+    listing: FileListing = field(kw_only=True)
 
     @property
     def on_disk(self) -> bool:
@@ -39,8 +42,12 @@ class Listed(Package):
     @cached_property
     def files(self) -> list[str]:
         start = f"{self._prefix}{self.name}"
-        beside = [n for n in self.listing.names if n.startswith(f"{start}.")]
-        found = [*(n for n in beside if "/" not in n[len(start) :]), *self.below(start)]
+        beside = [
+            name
+            for name in self.listing.names
+            if name.startswith(f"{start}.") and "/" not in name[len(start) :]
+        ]
+        found = [*beside, *self.below(start)]
         return sorted(name.removeprefix(self._prefix) for name in found)
 
     @cached_property
@@ -69,20 +76,27 @@ class Listed(Package):
         yield self.read(file)
 
 
-def find_listed(listing: Listing, name: str | None, *, other: str = "") -> Package:
+def find_listed(listing: FileListing, name: str | None, *, other: str = "") -> Package:
+    """Find the library's package in a listing, as `find_package` does in a folder."""
     name = name or _likeliest_name(listing, other)
     for folder in SOURCE_FOLDERS:
-        if (package := Listed(name, Path(folder), Path(), listing=listing)).files:
+        package = ListedPackage(name, Path(folder), Path(), listing=listing)
+        if package.files:
             return package
     hint = "name it with --library-package NAME"
     raise InputError(f"the library holds no Python package called {name!r}", hint=hint)
 
 
-def _likeliest_name(listing: Listing, other: str) -> str:
-    """As for a folder, from one that has the top Python files' names and the build files."""
-    near = [n for n in listing.names if n.endswith(".py") and n.count("/") <= 2]
-    near = [name for name in near if not {"", ".."}.intersection(name.split("/"))]
-    files = dict.fromkeys(near, b"") | listing.read([n for n in _NAMING if n in listing.names])
+def _likeliest_name(listing: FileListing, other: str) -> str:
+    """Detect the package's name by running `find_package` on a skeleton of the tree.
+
+    The skeleton has the real build files, and empty copies of the Python files near the top.
+    """
+    shallow = [name for name in listing.names if name.endswith(".py") and name.count("/") <= 2]
+    # An absolute path, or one with "..", would be written outside the scratch folder.
+    safe = [name for name in shallow if not {"", ".."}.intersection(name.split("/"))]
+    build_files = listing.read([name for name in _BUILD_FILES if name in listing.names])
+    files = dict.fromkeys(safe, b"") | build_files
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch).resolve()
         for name, data in files.items():

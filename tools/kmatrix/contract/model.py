@@ -1,4 +1,4 @@
-"""What a check takes and gives back."""
+"""The public types of the check: its result, its findings and its optional inputs."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ KINDS = (
 
 
 class Place(NamedTuple):
-    """A line of a file, or with line 0 a folder or a file as a whole."""
+    """A line in a file. Line 0 stands for a whole file or folder."""
 
     file: str
     line: int
@@ -35,23 +35,20 @@ class Unresolved(NamedTuple):
 
 
 class Finding(NamedTuple):
-    """One place where the engine and the library disagree.
+    """One place where the engine and the library disagree."""
 
-    `file` and `line` are in the engine, `library` is the other side's place, and `became` is
-    where a missing name seems to have gone. `accepted` holds the reason it was accepted for.
-    """
-
-    kind: str
-    symbol: str
-    file: str
+    kind: str  # one of KINDS
+    symbol: str  # the dotted name that it is about
+    file: str  # in the engine
     line: int
-    guarded: bool
+    guarded: bool  # the engine avoids or survives it, so it does not fail the check
     message: str
-    library: Place | None = None
-    became: str = ""
-    chain: tuple[str, ...] = ()
-    accepted: str = ""
-    # What tells two faults of one symbol apart when releases are compared: keywords, say.
+    library: Place | None = None  # the matching place in the library
+    became: str = ""  # where a missing name seems to have gone
+    chain: tuple[str, ...] = ()  # the imports and calls that lead from the engine to the error
+    accepted: str = ""  # the user's reason for accepting it
+    # Tells two findings about one symbol apart when releases are compared: the rejected
+    # keywords, for example. It is left out of the JSON.
     details: tuple[str, ...] = ()
 
     @property
@@ -75,7 +72,7 @@ class Acceptance(NamedTuple):
 
 @dataclass(frozen=True)
 class Loaded:
-    """What importing the library really gave, which overrides what was read.
+    """What importing the library really gave. It overrides what is read from the source.
 
     `names` holds `dir()` of each module that imported. `enums` holds members by dotted path.
     """
@@ -85,15 +82,15 @@ class Loaded:
 
 
 class Result(NamedTuple):
-    """`modules` are the library's modules that the engine uses with no guard."""
+    """The outcome of checking one engine against one library."""
 
-    engine: str
-    library: str
-    uses: int
+    engine: str  # its import name
+    library: str  # its import name
+    uses: int  # how many places in the engine use the library
     findings: tuple[Finding, ...]
     unresolved: tuple[Unresolved, ...]
-    modules: tuple[str, ...]
-    unused_acceptances: tuple[Acceptance, ...] = ()
+    modules: tuple[str, ...]  # the library's modules that the engine uses with no guard
+    unused_acceptances: tuple[Acceptance, ...] = ()  # those that match no finding
 
     @property
     def failures(self) -> tuple[Finding, ...]:

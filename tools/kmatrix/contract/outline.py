@@ -1,7 +1,7 @@
-"""Python source, cut into definitions that are parsed only when someone asks.
+"""Split Python source into definitions, each of which is parsed only on demand.
 
-Most of an engine never touches the library, and parsing is the main cost of a check. The cut
-goes by indentation. Whenever a piece does not parse, the whole file is parsed in its place.
+Most of an engine never touches the library, and parsing is the main cost of a check. The split goes
+by indentation. Whenever a piece does not parse, the whole file is parsed instead.
 """
 
 import ast
@@ -36,7 +36,11 @@ class UnreadableError(Exception):
 
 
 class Unit:
-    """A module, a class or a function. In a module's or class's tree, children may be stubs."""
+    """A module, class or function, whose syntax tree is built on demand.
+
+    `kind` is "module", "class" or "def", and `text` is the whole source. Once a module or class is
+    parsed, its `own_text` and its tree may have a one-line stub in place of each child.
+    """
 
     def __init__(self, kind: str, name: str, text: str, line: int, parent: "Unit | None") -> None:
         self.kind = kind
@@ -52,7 +56,9 @@ class Unit:
 
     @classmethod
     def of_module(cls, name: str, data: bytes) -> "Unit":
+        """Decode a module's source, or raise UnreadableError."""
         try:
+            # `decode_source` handles coding lines and line endings. Plain ASCII skips it for speed.
             text = decode_source(data) if b"\r" in data or not data.isascii() else data.decode()
         except (SyntaxError, ValueError, LookupError) as error:
             raise UnreadableError(1, str(error)) from error
@@ -60,6 +66,7 @@ class Unit:
 
     @property
     def node(self) -> Node:
+        """The syntax tree. Raises UnreadableError if the source does not parse."""
         if self._node is None:
             try:
                 self._node, self._is_cut = self._parse_piece(), True
@@ -99,7 +106,7 @@ class Unit:
         return isinstance(self.node.body[-1], ast.Raise)
 
     def forget(self) -> None:
-        """Drop a function's tree. Reusing its memory is quicker than asking for more."""
+        """Drop a function's tree, since reusing its memory is quicker than allocating more."""
         if self.kind == "def" and self._is_cut:
             self._node = None
 
@@ -117,6 +124,7 @@ class Unit:
         return _parse(self.text)
 
     def _find_in_whole(self) -> Node:
+        """Find this unit's node in the tree of the whole file."""
         whole = self.module._whole
         if self.parent is None:
             return whole
@@ -126,22 +134,27 @@ class Unit:
         raise UnreadableError(self.line, f"{self.name} is not a definition")
 
     def _parse_piece(self) -> Node:
+        """Parse this unit alone, with stubs for its children."""
         if self.parent is None and len(self.text) < _SMALL:
             return self._whole
         if self.kind != "def":
             self.own_text = self._skeleton()
         if self.parent is None:
             return _parse(self.own_text)
-        indented = self.text[0] in " \t"
-        lead = "if 1:" * indented + "\n" * (self.line - 1)
+        # `if 1:` makes indented code legal, and the blank lines keep the line numbers right.
+        opener = "if 1:" if self.text[0] in " \t" else ""
+        lead = opener + "\n" * (self.line - 1)
         found = next(_definitions(_parse(lead + self.own_text).body), None)
         if found is None:
             raise UnreadableError(self.line, f"{self.name} is not a definition")
         return found
 
     def _skeleton(self) -> str:
-        """The text with each child cut out, and a stub of as many lines left in its place."""
-        text, pieces, done, line = self.text, [], 0, self.line
+        """Create the children, and return the text with a stub of equal height in place of each."""
+        text = self.text
+        pieces = []
+        done = 0  # the offset up to which `text` has been handled
+        line = self.line
         for start, end, indent, kind, name in _cut(text, in_class=self.kind == "class"):
             line += text.count("\n", done, start)
             self._children[line] = Unit(kind, name, text[start:end], line, self)
@@ -152,14 +165,17 @@ class Unit:
 
 
 def first_line(node: Definition) -> int:
+    """Return the line on which a definition starts, counting its decorators."""
     return node.decorator_list[0].lineno if node.decorator_list else node.lineno
 
 
 def has_word(text: str, word: str) -> bool:
+    """Return whether `word` occurs in `text`, other than as a part of a longer name."""
     start = text.find(word)
     while start >= 0:
         end = start + len(word)
-        before, after = text[start - 1 : start] if start else "", text[end : end + 1]
+        before = text[start - 1] if start else ""
+        after = text[end : end + 1]
         if not (before.isalnum() or before == "_" or after.isalnum() or after == "_"):
             return True
         start = text.find(word, end)
@@ -167,14 +183,15 @@ def has_word(text: str, word: str) -> bool:
 
 
 def dotted(node: ast.expr) -> str:
-    """`a.b.c` for a chain of attributes on a name, and "" for any other expression."""
+    """Return `a.b.c` for a chain of attributes on a name, and "" for any other expression."""
     if isinstance(node, ast.Attribute):
-        return (owner := dotted(node.value)) and f"{owner}.{node.attr}"
+        owner = dotted(node.value)
+        return f"{owner}.{node.attr}" if owner else ""
     return node.id if isinstance(node, ast.Name) else ""
 
 
 def imported_module(node: ast.ImportFrom, package: str) -> str:
-    """The absolute name in `from ... import`, for a file whose `__package__` is given."""
+    """Return the absolute name of the module in `from ... import`, given `__package__`."""
     if not node.level:
         return node.module or ""
     parts = package.split(".")
@@ -183,7 +200,7 @@ def imported_module(node: ast.ImportFrom, package: str) -> str:
 
 
 def blocks(node: ast.stmt) -> list[list[ast.stmt]]:
-    """The lists of statements directly inside one."""
+    """Return the lists of statements directly inside a compound statement."""
     if not hasattr(node, "body") and not isinstance(node, ast.Match):
         return []
     parts = (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ()))
@@ -200,6 +217,7 @@ def _parse(text: str) -> ast.Module:
 
 
 def _definitions(body: list[ast.stmt]) -> Iterator[Definition]:
+    """Yield the definitions in a body, including those under `if`, `try` and the like."""
     for node in body:
         if isinstance(node, Definition):
             yield node
@@ -209,43 +227,58 @@ def _definitions(body: list[ast.stmt]) -> Iterator[Definition]:
 
 
 def _cut(text: str, *, in_class: bool) -> Iterator[tuple[int, int, str, str, str]]:
-    """Start, end, indentation, kind and name of each definition at the outermost depth."""
+    """Yield the start, end, indentation, kind and name of each outermost definition."""
     edges, indent = _long_string_edges(text), ""
     if in_class:
-        members = (m[1] for m in _MEMBER.finditer(text) if not bisect(edges, m.start()) % 2)
+        # The first method that is not inside a string gives the indentation of all members.
+        members = (
+            match[1] for match in _MEMBER.finditer(text) if not _in_string(edges, match.start())
+        )
         indent = next(members, "")
         if len(indent) <= len(text) - len(text.lstrip(" \t")):
             return
     lines = (match.start() + 1 for match in _line_starts(len(indent)).finditer(text))
     starts = [0, *(at for at in lines if not _continues(text, edges, at)), len(text)]
-    decorated = None
+    decorated = None  # where the decorators of the coming definition start
     for start, end in pairwise(starts):
+        # With a space after it, `@` is a matrix product that continues an expression.
         if text.startswith(indent + "@", start) and not text.startswith(indent + "@ ", start):
             decorated = start if decorated is None else decorated
             continue
-        if text.startswith(indent, start) and (header := _HEADER.match(text, start + len(indent))):
-            yield start if decorated is None else decorated, end, indent, header[1], header[2]
+        if text.startswith(indent, start):
+            header = _HEADER.match(text, start + len(indent))
+            if header:
+                first = start if decorated is None else decorated
+                yield first, end, indent, header[1], header[2]
         decorated = None
 
 
 def _continues(text: str, edges: list[int], at: int) -> bool:
-    """Whether the line that starts here is inside a long string or follows a backslash."""
+    """Return whether the line at offset `at` is inside a long string or follows a backslash."""
     if text[at - 2] == "\\" and "#" not in text[text.rfind("\n", 0, at - 1) + 1 : at]:
         return True
-    return bisect(edges, at - 1) % 2 == 1
+    return _in_string(edges, at - 1)
+
+
+def _in_string(edges: list[int], offset: int) -> bool:
+    return bisect(edges, offset) % 2 == 1
 
 
 @cache
 def _line_starts(indent: int) -> re.Pattern[str]:
+    """Return a pattern for the lines that may start a statement at this depth or further out."""
     return re.compile(rf"\n[ \t]{{0,{indent}}}+[^\s#)\]}}]")
 
 
 def _long_string_edges(text: str) -> list[int]:
-    """Where triple-quoted strings open and close, in order."""
+    """Return the offsets at which triple-quoted strings open and close, in order."""
     edges: list[int] = []
     at, triple = 0, _TRIPLE if "'''" in text else _DOUBLE_TRIPLE
     while found := triple.search(text, at):
-        line_end = text.find("\n", found.end()) % (len(text) + 1)
+        line_end = text.find("\n", found.end())
+        if line_end < 0:
+            line_end = len(text)
+        # The quotes may be inside a comment or a short string, so tokenize their line.
         tokens = _TOKEN.finditer(text, max(at, text.rfind("\n", 0, found.start())), line_end)
         opener = next((token for token in tokens if token[0] in ('"""', "'''")), None)
         if opener is None:
@@ -257,9 +290,13 @@ def _long_string_edges(text: str) -> list[int]:
 
 
 def _string_end(text: str, quotes: str, start: int) -> int:
-    while (end := text.find(quotes, start)) >= 0:
+    """Return the offset after the first closing `quotes` that no backslash escapes."""
+    end = text.find(quotes, start)
+    while end >= 0:
         body = text[start:end]
-        if (len(body) - len(body.rstrip("\\"))) % 2 == 0:
+        backslashes = len(body) - len(body.rstrip("\\"))
+        if backslashes % 2 == 0:
             return end + 3
         start = end + 1
+        end = text.find(quotes, start)
     return len(text)

@@ -1,9 +1,11 @@
-"""A second process that reads the library while this one reads the engine.
+"""Parse the library in a second process while this one reads the engine.
 
-It guesses from the engine's import lines what will be asked, and hands back entries for the
-cache, each keyed by a file's contents. So it changes how long a check takes and nothing else,
-and if it fails the check does the work itself. It is a fresh interpreter that runs only this
-module: a fork is not safe among threads, and `multiprocessing` would run the caller's script.
+The child guesses from the engine's import lines what will be needed, and returns cache entries,
+each keyed by a file's contents. So it changes only how long a check takes, and if it fails, the
+check does the work itself.
+
+The child is a fresh interpreter that runs only this module: a fork is not safe among threads, and
+`multiprocessing` would run the caller's script again.
 """
 
 import gc
@@ -17,23 +19,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from kmatrix.contract.broken import OwnFaults
+from kmatrix.contract.broken import BrokenLibraryFinder
 from kmatrix.contract.cache import Memo
 from kmatrix.contract.judge import Judge
 from kmatrix.contract.layout import Package
-from kmatrix.contract.library.surface import Surface
-from kmatrix.contract.uses import Shape, Use
+from kmatrix.contract.library.surface import ApiSurface
+from kmatrix.contract.uses import CallShape, Use
 
 # With fewer files on either side, a process takes longer to start than it saves.
-_LARGE = 200
-_PATIENCE = 10
+_MIN_MODULES = 200
+_TIMEOUT_SECONDS = 10
 _START = f"import sys; sys.path[:0] = sys.argv[1:]; from {__name__} import serve; serve()"
 
 
 @contextmanager
-def reading_ahead(engine: Package, library: Package, memo: Memo) -> Iterator[None]:
-    """By the end of the block, `memo` has what the other process found."""
-    child = _started(engine, library) if _is_worthwhile(engine, library, memo) else None
+def prefetching(engine: Package, library: Package, memo: Memo) -> Iterator[None]:
+    """Run the second process during the block, and then add what it parsed to `memo`."""
+    child = _start_child(engine, library) if _is_worthwhile(engine, library, memo) else None
     if child is None:
         yield
         return
@@ -41,23 +43,25 @@ def reading_ahead(engine: Package, library: Package, memo: Memo) -> Iterator[Non
         try:
             yield
             with suppress(subprocess.TimeoutExpired, ValueError):
-                memo.adopt(json.loads(child.communicate(timeout=_PATIENCE)[0]))
+                memo.adopt(json.loads(child.communicate(timeout=_TIMEOUT_SECONDS)[0]))
         finally:
             child.kill()
 
 
 def _is_worthwhile(engine: Package, library: Package, memo: Memo) -> bool:
+    """Return whether both sides are large, nothing is cached and there is a second core."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    is_large = min(len(engine.sources), len(library.sources)) >= _LARGE
+    is_large = min(len(engine.sources), len(library.sources)) >= _MIN_MODULES
     return is_large and library.on_disk and memo.is_empty and (cores or 1) > 1
 
 
-def _started(engine: Package, library: Package) -> subprocess.Popen[bytes] | None:
+def _start_child(engine: Package, library: Package) -> subprocess.Popen[bytes] | None:
+    """Start the second process. Return None if that is not possible."""
     if not Path(sys.executable or "").name.startswith("python"):
         return None  # embedded or frozen, where the executable is the caller's program
-    job = json.dumps([[p.name, str(p.parent), str(p.root)] for p in (engine, library)])
+    job = json.dumps([[side.name, str(side.parent), str(side.root)] for side in (engine, library)])
     folders = [Path(__file__).parents[2], *(Path(entry) for entry in sys.path if entry)]
-    # Never a folder that holds one of the two trees, whose code must not run.
+    # The two trees stay off the child's import path, since their code must not run.
     trees = (engine.parent, engine.root, library.parent, library.root)
     path = [str(folder) for folder in folders if folder.resolve() not in trees]
     try:
@@ -73,29 +77,33 @@ def _started(engine: Package, library: Package) -> subprocess.Popen[bytes] | Non
 
 
 def serve() -> None:
-    """The other process, from start to end."""
+    """Run as the second process: parse the library, and print the cache's entries."""
     gc.disable()
     warnings.simplefilter("ignore")
     job = json.loads(os.environ["KMATRIX_READ_AHEAD"])
     engine, library = (Package(name, Path(parent), Path(root)) for name, parent, root in job)
     memo = Memo(None)
-    judge, uses = Judge(Surface(library, memo)), list(_guessed_uses(engine, library.name))
+    judge = Judge(ApiSurface(library, memo))
+    uses = list(_guessed_uses(engine, library.name))
+    # The findings are thrown away. Looking for them is what fills the memo.
     judge.judge(uses)
-    list(OwnFaults(judge, branches_count=False).find(uses))
+    list(BrokenLibraryFinder(judge, branches_count=False).find(uses))
     sys.stdout.write(memo.dumps())
     sys.stdout.flush()
     os._exit(0)  # freeing what was parsed would only keep the check waiting
 
 
 def _guessed_uses(engine: Package, library: str) -> Iterator[Use]:
-    """As if the engine called whatever it imports."""
+    """Yield an import and a call for each name in the engine's `from library import` lines."""
     statement = re.compile(rb"from (%s\b[\w.]*) import (\([^)]*|.*)" % library.encode())
-    paths = {
-        f"{module.decode()}:{name.decode()}"
-        for file in engine.sources.values()
-        for module, names in statement.findall(engine.read(file))
-        for name in re.findall(rb"(?:^|[(,])\s*(\w+)", re.sub(rb"#.*", b"", names))
-    }
+    paths = set()
+    for file in engine.sources.values():
+        for module, names in statement.findall(engine.read(file)):
+            without_comments = re.sub(rb"#.*", b"", names)
+            for name in re.findall(rb"(?:^|[(,])\s*(\w+)", without_comments):
+                paths.add(f"{module.decode()}:{name.decode()}")
+    any_arguments = CallShape((), (), more_positional=True, more_keywords=True)
     for path in sorted(paths):
-        yield Use("import", path, "", 0, True, True, {})
-        yield Use("call", path, "", 0, True, True, {}, shape=Shape((), (), True, True))
+        use = Use("import", path, file="", line=0, when=True, given=True, survives={})
+        yield use
+        yield use._replace(kind="call", shape=any_arguments)

@@ -1,4 +1,4 @@
-"""Settings of the whole interpreter that hold while any thread is inside a check."""
+"""Change interpreter-wide settings for as long as any thread is inside a check."""
 
 import gc
 import threading
@@ -13,7 +13,11 @@ _inside: set[object] = set()
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Silence the parser's warnings, and pause collection, which would double its time."""
+    """Silence the parser's warnings, and pause the garbage collector.
+
+    Collecting while syntax trees are built would double the time of a check. The first thread to
+    enter changes the settings, and the last to leave restores them.
+    """
     ticket = object()
     with _lock:
         if not _inside:
@@ -33,7 +37,10 @@ def quietly() -> Iterator[None]:
 
 
 def _resume_collection() -> None:
-    if not gc.get_freeze_count():  # what the caller froze stays frozen
-        gc.freeze()  # with the next line: counts all as old, so that none is traversed now
+    """Enable the garbage collector without making it traverse all that the check allocated."""
+    # Freezing and unfreezing moves every object to the oldest generation. It is skipped if the
+    # caller has frozen objects of its own, which must stay frozen.
+    if not gc.get_freeze_count():
+        gc.freeze()
         gc.unfreeze()
     gc.enable()

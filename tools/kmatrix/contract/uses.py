@@ -1,25 +1,33 @@
-"""What an engine asks of a library, whichever commit that is.
+"""Describe what an engine uses of a library, independently of the library's version.
 
-A *path* names something in the library: `aiter.ops.mha:flash_attn.x`. What stands before the
-colon is imported and what follows is looked up; the step `()` makes an instance of a class.
+A *use* is one import, attribute lookup or call in the engine that reaches the library.
+
+A *path* names what is used, as an entry point does: in `aiter.ops.mha:flash_attn.x`, the part
+before the colon is imported and the rest is looked up. The step `()` makes an instance of a class.
+
+A *fact* is a statement that is true or false of one version of the library, kept as a string.
+`exists`, `takes` and `binds` make the three kinds, and `conditions` combines them.
+
+A *fault* is the kind of exception that a failing use raises: "module" (ModuleNotFoundError),
+"name" (ImportError), "attribute" (AttributeError), "call" (TypeError) or "value" (ValueError).
 """
 
 from typing import Any, NamedTuple
 
-from kmatrix.contract.conditions import Cond, from_json
+from kmatrix.contract.conditions import Condition, from_json
 from kmatrix.contract.model import Finding, Unresolved
 
 INSTANCE = "()"
 TORCH_OPS = "torch.ops."
 
 
-class Shape(NamedTuple):
-    """The arguments of a call, as far as they are known."""
+class CallShape(NamedTuple):
+    """The arguments of a call, and what is done with its result, as far as they are known."""
 
-    positional: tuple[str, ...]  # each argument's own name, or ""
-    keywords: tuple[tuple[str, Cond], ...]  # each with the condition under which it is passed
-    more_positional: bool = False
-    more_keywords: bool = False
+    positional: tuple[str, ...]  # the name of each argument's variable, or ""
+    keywords: tuple[tuple[str, Condition], ...]  # each with the condition under which it is passed
+    more_positional: bool = False  # there may be others, as with an unknown `*args`
+    more_keywords: bool = False  # there may be others, as with an unknown `**kwargs`
     inherited: tuple[str, ...] = ()  # keywords that a wrapper adds, reported at the wrapper
     optional: tuple[str, ...] = ()  # keywords that a branch adds, which may be for another callee
     deferred: bool = False  # a `partial`, which fails later, outside any `try` around it
@@ -28,90 +36,117 @@ class Shape(NamedTuple):
 
 
 class Use(NamedTuple):
-    """`kind` is import, spec (`find_spec`), attribute, probe (`hasattr` and the like) or call."""
+    """One import, attribute lookup or call in the engine that reaches the library."""
 
+    # "import", "attribute", "call", "spec" (`find_spec`), or "feature-test" (`hasattr`, or
+    # `getattr` with a default).
     kind: str
     path: str
     file: str
     line: int
-    when: Cond  # the line is reached
-    given: Cond  # the expression is this path, and not another
-    rescued: dict[str, Cond]  # by fault (see `LIBRARY_FAULTS`): the engine carries on
-    shared: bool = False  # on other paths the same name means something else
-    shape: Shape | None = None
+    when: Condition  # when the line is reached
+    given: Condition  # when the expression means this path, and not another alternative
+    survives: dict[str, Condition]  # for each fault, when the engine catches it and carries on
+    shared: bool = False  # in other branches, the same variable holds another package's object
+    shape: CallShape | None = None  # set for a call
     in_branch: bool = False  # under an `if` in a function
 
 
-class Mirror(NamedTuple):
-    """An enum of integers in the engine, which may be a copy of one in the library."""
+class EnumCopy(NamedTuple):
+    """An integer enum in the engine, which may be a copy of one in the library."""
 
     name: str
     file: str
     members: tuple[tuple[str, int, int], ...]  # name, value, line
-    words: tuple[str, ...]  # of its source, comments included
+    words: tuple[str, ...]  # every word of its source, comments included
 
 
 class Usage(NamedTuple):
+    """Everything that reading an engine found."""
+
     uses: list[Use]
     unresolved: list[Unresolved]
-    mirrors: list[Mirror]
-    strays: list[Finding]  # names that the engine asks of its own wrapper in vain
+    enum_copies: list[EnumCopy]
+    wrapper_findings: list[Finding]  # names missing from the engine's own wrapper modules
 
     @classmethod
     def from_json(cls, data: Any) -> "Usage":
-        uses, unresolved, mirrors, strays = data
+        """Rebuild a `Usage` from the cache, where every tuple and set is a list."""
+        uses, unresolved, enum_copies, wrapper_findings = data
         return cls(
-            [_use(*row) for row in uses],
-            [Unresolved(*row) for row in unresolved],
-            [Mirror(a, b, tuple(map(tuple, c)), tuple(d)) for a, b, c, d in mirrors],
-            [Finding(*row[:6]) for row in strays],
+            uses=[_use_from_json(row) for row in uses],
+            unresolved=[Unresolved(*row) for row in unresolved],
+            enum_copies=[
+                EnumCopy(name, file, tuple(map(tuple, members)), tuple(words))
+                for name, file, members, words in enum_copies
+            ],
+            # These findings set only the six required fields.
+            wrapper_findings=[Finding(*row[:6]) for row in wrapper_findings],
         )
 
 
-def _use(kind: str, path: str, file: str, line: int, *rest: Any) -> Use:
-    when, given, rescued, shared, shape, in_branch = rest
-    if shape:
-        fields = [shape[0], [(name, from_json(cond)) for name, cond in shape[1]], *shape[2:]]
-        shape = Shape._make(tuple(each) if type(each) is list else each for each in fields)
-    rescued = {fault: from_json(cond) for fault, cond in rescued.items()}
+def _use_from_json(row: list[Any]) -> Use:
+    kind, path, file, line, when, given, survives, shared, shape, in_branch = row
     return Use(
-        kind, path, file, line, from_json(when), from_json(given), rescued, shared, shape, in_branch
+        kind=kind,
+        path=path,
+        file=file,
+        line=line,
+        when=from_json(when),
+        given=from_json(given),
+        survives={fault: from_json(cond) for fault, cond in survives.items()},
+        shared=shared,
+        shape=_shape_from_json(shape) if shape else None,
+        in_branch=in_branch,
+    )
+
+
+def _shape_from_json(row: list[Any]) -> CallShape:
+    shape = CallShape(*row)
+    return shape._replace(
+        positional=tuple(shape.positional),
+        keywords=tuple((name, from_json(cond)) for name, cond in shape.keywords),
+        inherited=tuple(shape.inherited),
+        optional=tuple(shape.optional),
     )
 
 
 def step(path: str, name: str) -> str:
+    """Return the path of the attribute `name` of `path`."""
     return f"{path}.{name}" if ":" in path else f"{path}:{name}"
 
 
 def split(path: str) -> tuple[str, list[str]]:
+    """Split a path into the module that is imported and the names that are looked up in it."""
     module, _, names = path.partition(":")
     return module, names.split(".") if names else []
 
 
 def symbol(path: str) -> str:
-    """The path as a user would write it."""
+    """Return a path as a plain dotted name, as findings show it."""
     return path.replace(":", ".").replace(f".{INSTANCE}", "")
 
 
 def exists(path: str) -> bool | str:
-    """The fact that a path is there. The package itself always is."""
+    """Return the fact that a path exists, or True for the package itself, which always does."""
     return f"+{path}" if ":" in path or "." in path.removeprefix(TORCH_OPS) else True
 
 
 def takes(path: str, keyword: str) -> str:
-    """The fact that a function has this parameter."""
+    """Return the fact that a function has a parameter of this name."""
     return f"+{path}?{keyword}"
 
 
-def binds(path: str, shape: Shape) -> str:
-    """The fact that a function accepts these arguments."""
+def binds(path: str, shape: CallShape) -> str:
+    """Return the fact that a function accepts a call of this shape."""
     more = int(shape.more_positional or shape.more_keywords)
     words = [str(len(shape.positional)), str(more), *(name for name, _ in shape.keywords)]
     return f"+{path}!{' '.join(words)}"
 
 
-def shape_in(fact: str) -> Shape:
-    """The arguments in the part of a `binds` fact that follows its `!`."""
+def parse_shape(fact: str) -> CallShape:
+    """Return the call's shape from the part of a `binds` fact that follows the `!`."""
     count, more, *keywords = fact.split(" ")
     named = tuple((name, True) for name in keywords)
-    return Shape(("",) * int(count), named, more == "1", more == "1")
+    has_more = more == "1"
+    return CallShape(("",) * int(count), named, more_positional=has_more, more_keywords=has_more)

@@ -5,41 +5,41 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kmatrix.contract.conditions import Cond, both, either
-from kmatrix.contract.engine.index import Index
+from kmatrix.contract.conditions import Condition, both, either
+from kmatrix.contract.engine.index import EngineIndex
 from kmatrix.contract.engine.program import FAULTS, Catch, Program
 from kmatrix.contract.outline import Definition, Unit, UnreadableError, has_word
 
 _PLAIN_IMPORT = re.compile(r"import (\((?:\s*\w+,)*\s*\w*\s*\)|\w+(, \w+)*\n)")
-_DEEPEST = 4
-_MOST_IMPORTERS = 8
+_MAX_DEPTH = 4
+_MAX_IMPORTERS = 8
 
 
 class Reach(NamedTuple):
     """When some code runs, and by fault, when the code around it survives that fault."""
 
-    when: Cond
-    rescued: dict[str, Cond]
+    when: Condition
+    survives: dict[str, Condition]
 
 
 ALWAYS = Reach(True, {})
 
 
-def within(when: Cond, catches: tuple[Catch, ...], outer: Reach) -> Reach:
+def within(when: Condition, catches: tuple[Catch, ...], outer: Reach) -> Reach:
     """The reach of a place inside a function, given the reach of that function."""
     if not catches:
-        return Reach(both(when, outer.when), outer.rescued)
-    rescued = outer.rescued
+        return Reach(both(when, outer.when), outer.survives)
+    survives = outer.survives
     for catch in catches:
-        rescued = {
-            f: either(catch.survives.get(f, False), rescued.get(catch.becomes.get(f, f), False))
+        survives = {
+            f: either(catch.survives.get(f, False), survives.get(catch.becomes.get(f, f), False))
             for f in FAULTS
         }
-    return Reach(both(when, outer.when), {f: c for f, c in rescued.items() if c is not False})
+    return Reach(both(when, outer.when), {f: c for f, c in survives.items() if c is not False})
 
 
 class Callers:
-    def __init__(self, program: Program, index: Index) -> None:
+    def __init__(self, program: Program, index: EngineIndex) -> None:
         self._program = program
         self._index = index
         self._known: dict[Unit, Reach] = {}
@@ -65,7 +65,7 @@ class Callers:
         """A module's top level is protected if every import of it is, and one by a `try`."""
         last, found = module.name.rpartition(".")[2], None
         is_package = self._index.files[module.name].endswith("/__init__.py")
-        if is_package or depth > _DEEPEST or not self._index.is_tried(module.name):
+        if is_package or depth > _MAX_DEPTH or not self._index.is_tried(module.name):
             return ALWAYS
         for name in self._index.loading(module.name):
             other = self._program.open(name)
@@ -81,18 +81,18 @@ class Callers:
 
     def _may_be_protected(self, unit: Unit, depth: int) -> bool:
         """A cheap test that spares parsing the callers of most functions."""
-        if unit.kind != "def" or depth > _DEEPEST:
+        if unit.kind != "def" or depth > _MAX_DEPTH:
             return False
         if (unit := _called_as(unit)).name.startswith("__"):
             return False
-        if unit.name in self._gated or unit.name in self._index.tried_in_warm:
+        if unit.name in self._gated or unit.name in self._index.tried_in_relevant:
             return True
         assert unit.parent
         if unit.parent.kind == "module":
             importers = self._index.importing(unit.name) + self._index.importing(
                 unit.module.name.rpartition(".")[2]
             )
-            if any(unit.name in self._index.tried(m) for m in importers[:_MOST_IMPORTERS]):
+            if any(unit.name in self._index.tried(m) for m in importers[:_MAX_IMPORTERS]):
                 return True
         first = next(self._mentioning(unit, unit.module), None) if unit.kind == "def" else None
         return first is not None and self._may_be_protected(first, depth + 1)
@@ -125,11 +125,11 @@ class Callers:
         home, word = unit.module.name, f".{unit.name}".encode()
         yield home
         if unit.parent.kind == "module":
-            yield from self._index.importers(home, unit.name, warm_only=False)
+            yield from self._index.importers(home, unit.name, relevant_only=False)
             return
         named = self._index.naming(home, unit.parent.name, unit.name, as_base=False)
         yield from named
-        for other, data in self._index.warm.items() if unit.name[0] != "_" else ():
+        for other, data in self._index.relevant.items() if unit.name[0] != "_" else ():
             if other != home and other not in named and word in data:
                 yield other
 
@@ -145,7 +145,7 @@ class Callers:
 
     def _calls_in(self, caller: Unit, name: str, depth: int) -> list[Reach]:
         self._program.ensure(caller)
-        self._program.settle()
+        self._program.run_queue()
         calls = self._program.walked[caller].calls.get(name, [])
         if _escapes(caller, name):
             return [ALWAYS]
@@ -166,8 +166,8 @@ def _mentions(unit: Unit, name: str) -> bool:
 
 
 def _merged(a: Reach, b: Reach) -> Reach:
-    rescued = {f: both(cond, b.rescued[f]) for f, cond in a.rescued.items() if f in b.rescued}
-    return Reach(either(a.when, b.when), rescued)
+    survives = {f: both(cond, b.survives[f]) for f, cond in a.survives.items() if f in b.survives}
+    return Reach(either(a.when, b.when), survives)
 
 
 def _may_be_on(node: ast.AST, lines: list[int]) -> bool:

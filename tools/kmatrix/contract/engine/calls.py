@@ -3,12 +3,12 @@
 import ast
 import re
 
-from kmatrix.contract.conditions import Cond, both
+from kmatrix.contract.conditions import Condition, both
 from kmatrix.contract.engine import values as v
 from kmatrix.contract.engine.expressions import includes, only_text
 from kmatrix.contract.engine.program import DIRECT, CallContext
 from kmatrix.contract.engine.reflection import Reflection
-from kmatrix.contract.engine.values import UNKNOWN, Arguments, Entry, Items, Ref, Text, Value
+from kmatrix.contract.engine.values import UNKNOWN, Arguments, Entry, Items, Ref, String, Value
 from kmatrix.contract.model import Place
 from kmatrix.contract.outline import Unit, dotted
 from kmatrix.contract.uses import INSTANCE, step
@@ -17,7 +17,7 @@ _CLASS_NAME = re.compile(r"[.:]_*[A-Z]\w*[a-z]\w*$")
 _LOADER = re.compile(r"import|module|load|lazy|spec|package", re.IGNORECASE)
 _STRING_METHODS = {"lower", "upper", "capitalize", "title", "strip"}
 _CONSTRUCTOR = f".{INSTANCE}.__init__"
-_DEEPEST = 4
+_MAX_DEPTH = 4
 
 
 class Calls(Reflection):
@@ -29,7 +29,9 @@ class Calls(Reflection):
             self.may_fail("other")
         if type(function) is ast.Subscript and dotted(function.value) and self.program.index:
             for ref, _ in v.refs(self.evaluate(function.value)):
-                self.give_up(self.at(node), ref.path, "a call through `[...]` is not checked")
+                self.note_unresolved(
+                    self.at(node), ref.path, "a call through `[...]` is not checked"
+                )
         if type(function) is not ast.Attribute:
             return self._call(self.evaluate(function), name, self._arguments(node), node)
         owner = self.evaluate(function.value)
@@ -40,7 +42,7 @@ class Calls(Reflection):
             return _signature_method(owner, name, self._arguments(node))
         if all(type(atom) is Items and atom.kind != "namespace" for atom in owner):
             return self._container_method(owner, name, self._arguments(node), node)
-        if all(type(atom) is Text for atom in owner):
+        if all(type(atom) is String for atom in owner):
             return self._string_method(owner, name, self._arguments(node), node)
         callee = self.attribute(owner, name, self.at(node))
         return self._call(callee, name, self._arguments(node), node)
@@ -64,7 +66,7 @@ class Calls(Reflection):
 
     def _call(self, callee: Value, name: str, arguments: Arguments, node: ast.Call) -> Value:
         if callee is UNKNOWN:
-            self._note_lost(name, arguments, node)
+            self._note_escaped_modules(name, arguments, node)
             return UNKNOWN
         hands_over = self._hands_over(name, arguments)
         if hands_over and (module := self._lazy_module(name, arguments, node)):
@@ -90,12 +92,14 @@ class Calls(Reflection):
             results.append(v.gate(result, cond))
         return (results[0] if len(results) == 1 else v.union(results)) or UNKNOWN
 
-    def _note_lost(self, name: str, arguments: Arguments, node: ast.Call) -> None:
+    def _note_escaped_modules(self, name: str, arguments: Arguments, node: ast.Call) -> None:
         """What unknown code does with a whole module cannot be seen."""
         for value in arguments.values() if self.program.index and name != "print" else ():
             for ref, _ in v.refs(value) if value is not UNKNOWN else ():
                 if ":" not in ref.path:
-                    self.give_up(self.at(node), ref.path, "it is handed to code that is not known")
+                    self.note_unresolved(
+                        self.at(node), ref.path, "it is handed to code that is not known"
+                    )
 
     def _hands_over(self, name: str, arguments: Arguments) -> bool:
         """Whether the callee gets a part of the library, or the name of one."""
@@ -104,7 +108,7 @@ class Calls(Reflection):
                 continue
             if self.program.carries(value) == DIRECT:
                 return True
-            if Text(self.program.library) in value and _LOADER.search(name):
+            if String(self.program.library) in value and _LOADER.search(name):
                 return True
         return False
 
@@ -119,7 +123,7 @@ class Calls(Reflection):
     def _call_library(
         self,
         ref: Ref,
-        cond: Cond,
+        cond: Condition,
         arguments: Arguments,
         node: ast.Call,
         partial: v.Partial | None = None,
@@ -132,7 +136,7 @@ class Calls(Reflection):
         if arguments.forwarded:
             self.out.forwards = self.out.forwards or self._has_own_stars()
         elif arguments.more_positional or arguments.more_keywords:
-            self.give_up(site, ref.path, "some of its arguments are known only at run time")
+            self.note_unresolved(site, ref.path, "some of its arguments are known only at run time")
         if ref.path.endswith(_CONSTRUCTOR):
             ref = ref._replace(path=ref.path.removesuffix(_CONSTRUCTOR))
         unpacked = self.unpacking[1] if self.unpacking[0] is node else 0
@@ -148,7 +152,7 @@ class Calls(Reflection):
         return self.forwarding_for is None or self.forwarding_for.file == ""
 
     def _call_engine(self, unit: Unit, arguments: Arguments, site: Place, follow: bool) -> Value:
-        can_follow = len(self.stack) <= _DEEPEST
+        can_follow = len(self.stack) <= _MAX_DEPTH
         if unit.kind == "class":
             if follow and "def __init__" not in unit.text:  # a record, whose fields it sets
                 for field, entry in arguments.keywords.items():
@@ -165,7 +169,7 @@ class Calls(Reflection):
                 # A wrapper of a wrapper: its own callers are the ones to report.
                 site = self.forwarding_for or Place("", 0)
         if follow and not can_follow:
-            self.give_up(site, unit.name, "is handed the library through too many calls")
+            self.note_unresolved(site, unit.name, "is handed the library through too many calls")
         if follow and can_follow and unit not in self.stack:
             return self.inline(unit, arguments, site)
         return result
@@ -192,7 +196,7 @@ class Calls(Reflection):
             return self.items(items.kind, node, dict(items.entries), more=bool(items.unknown))
         found = {}
         for index, (key, entry) in enumerate(items.entries.items()):
-            text: Value = {Text(key): True} if isinstance(key, str) else UNKNOWN
+            text: Value = {String(key): True} if isinstance(key, str) else UNKNOWN
             pair = self.items("tuple", node, {0: Entry(text), 1: entry})
             found[index] = Entry({"items": pair, "keys": text, "values": entry.value}[name])
         return self.items("list", node, found, more=more)
@@ -229,7 +233,7 @@ class Calls(Reflection):
     def _string_method(
         self, owner: Value, name: str, arguments: Arguments, node: ast.Call
     ) -> Value:
-        texts = [(atom, cond) for atom, cond in owner.items() if type(atom) is Text]
+        texts = [(atom, cond) for atom, cond in owner.items() if type(atom) is String]
         if name in _STRING_METHODS and not arguments.positional:
             return {a._replace(text=getattr(a.text, name)()): cond for a, cond in texts}
         if name in ("rsplit", "rpartition") and len(texts) == 1:
@@ -250,7 +254,7 @@ def _signature_method(owner: Value, name: str, arguments: Arguments) -> Value:
     return owner if name == "keys" else UNKNOWN
 
 
-def _keywords(items: Items, cond: Cond, value: Value) -> dict[str, Entry]:
+def _keywords(items: Items, cond: Condition, value: Value) -> dict[str, Entry]:
     """The keywords in one of the dicts that a value may be."""
     found = {}
     for key, entry in items.entries.items():

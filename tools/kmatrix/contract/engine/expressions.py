@@ -5,10 +5,10 @@ from collections.abc import Callable
 from itertools import product
 from typing import Any
 
-from kmatrix.contract.conditions import Cond, any_of, both, either, negated
+from kmatrix.contract.conditions import Condition, any_of, both, either, negated
 from kmatrix.contract.engine import values as v
 from kmatrix.contract.engine.frame import Frame
-from kmatrix.contract.engine.values import UNKNOWN, Defined, Entry, Items, Named, Ref, Text, Value
+from kmatrix.contract.engine.values import UNKNOWN, Defined, Entry, Items, Named, Ref, String, Value
 from kmatrix.contract.model import Place
 from kmatrix.contract.outline import Unit, dotted
 from kmatrix.contract.uses import TORCH_OPS, exists, step, symbol, takes
@@ -21,7 +21,7 @@ _BUILTINS: dict[str, Value] = {
         *("set", "frozenset", "reversed", "enumerate", "dir", "vars", "super"),
     )
 }
-_MOST_UNROLLED = 64
+_MAX_UNROLLED = 64
 
 
 class Expressions(Frame):
@@ -36,12 +36,12 @@ class Expressions(Frame):
                 self.evaluate(child)
         return UNKNOWN
 
-    def test(self, node: ast.expr) -> tuple[Cond, Cond]:
+    def test(self, node: ast.expr) -> tuple[Condition, Condition]:
         """When an expression may be true, and when it may be false."""
         value = self.evaluate(node)
         return (True, True) if value is UNKNOWN else (v.truthy(value), v.falsy(value))
 
-    def under(self, cond: Cond, node: ast.expr) -> Value:
+    def under(self, cond: Condition, node: ast.expr) -> Value:
         before = self.when
         self.when = both(before, cond)
         value = self.evaluate(node)
@@ -50,7 +50,7 @@ class Expressions(Frame):
 
     def on_Constant(self, node: ast.Constant) -> Value:
         if type(node.value) is str:
-            return {Text(node.value): True}
+            return {String(node.value): True}
         return {node.value: True} if node.value is None or type(node.value) is bool else UNKNOWN
 
     def on_Name(self, node: ast.Name) -> Value:
@@ -79,10 +79,10 @@ class Expressions(Frame):
                 is_enum_field = name == "value" or (name == "name" and atom.instance)
                 value = self.enum_strings(atom.unit, name) if is_enum_field else {}
                 value = value or self.member(atom.unit, name)
-            elif type(atom) is v.Parameters or (type(atom) is Text and name == "value"):
+            elif type(atom) is v.Parameters or (type(atom) is String and name == "value"):
                 value = {atom: True}
             elif type(atom) is Items and atom.kind == "namespace" and name in atom.entries:
-                value = v.loosened(atom.entries[name].value)
+                value = v.widened(atom.entries[name].value)
             elif atom is None:
                 continue
             else:
@@ -90,15 +90,17 @@ class Expressions(Frame):
             found.append(v.gate(value, cond))
         return (found[0] if len(found) == 1 else v.union(found)) or UNKNOWN
 
-    def _library_attribute(self, ref: Ref, name: str, site: Place, kind: str, cond: Cond) -> Value:
+    def _library_attribute(
+        self, ref: Ref, name: str, site: Place, kind: str, cond: Condition
+    ) -> Value:
         if name == "__name__":
-            return {Text(symbol(ref.path)): True}
+            return {String(symbol(ref.path)): True}
         if ref.path.startswith(TORCH_OPS) and ":" in ref.path:
             return {ref if name == "default" else v.Parameters(ref.path): True}
         if name in ("__code__", "__signature__"):
             return {v.Parameters(ref.path): True}
         if name == "__dict__":
-            return {v.Listing(ref.path): True}
+            return {v.DirListing(ref.path): True}
         if name in ("__file__", "__path__", "__doc__", "__class__", "__spec__"):
             return UNKNOWN
         ref = ref._replace(path=step(ref.path, name))
@@ -114,11 +116,11 @@ class Expressions(Frame):
         if field == "name":
             names = (name for _, name in writes if name[0] != "_")
             methods = {child.name for child in cls.children.values()}
-            return {Text(name): True for name in names if name not in methods}
-        return {atom: True for value in writes.values() for atom in value if type(atom) is Text}
+            return {String(name): True for name in names if name not in methods}
+        return {atom: True for value in writes.values() for atom in value if type(atom) is String}
 
     def on_BoolOp(self, node: ast.BoolOp) -> Value:
-        goes_on: Cond = True
+        goes_on: Condition = True
         results: list[Value] = []
         is_and = isinstance(node.op, ast.And)
         for operand in node.values[:-1]:
@@ -230,9 +232,9 @@ class Expressions(Frame):
             if type(atom) is not Items or not atom.entries:
                 found.append(UNKNOWN)
             elif isinstance(key, str | int) and key in atom.entries:
-                found.append(v.gate(v.loosened(atom.entries[key].value), cond))
+                found.append(v.gate(v.widened(atom.entries[key].value), cond))
             else:
-                found.append(v.gate(v.loosened(v.union(atom.values())), cond))
+                found.append(v.gate(v.widened(v.union(atom.values())), cond))
         return v.union(found)
 
     def looped(self, node: ast.expr) -> list[Value] | None:
@@ -247,11 +249,11 @@ class Expressions(Frame):
         if type(atom) is Defined and (strings := self.enum_strings(atom.unit)):
             return [{text: True} for text in strings]
         items = v.only_items(value)
-        if items is None or not 0 < len(items.entries) <= _MOST_UNROLLED:
+        if items is None or not 0 < len(items.entries) <= _MAX_UNROLLED:
             return None
         found = items.values()
         if items.kind in ("dict", "**kwargs"):
-            found = [{Text(k): True} if isinstance(k, str) else UNKNOWN for k in items.entries]
+            found = [{String(k): True} if isinstance(k, str) else UNKNOWN for k in items.entries]
         if all(item is UNKNOWN for item in found):
             return None
         return [*found, UNKNOWN] if items.unknown else found
@@ -259,24 +261,26 @@ class Expressions(Frame):
 
 def only_text(value: Value) -> str | None:
     atom = next(iter(value), None)
-    return atom.text if len(value) == 1 and type(atom) is Text and v.GAP not in atom.text else None
+    return (
+        atom.text if len(value) == 1 and type(atom) is String and v.GAP not in atom.text else None
+    )
 
 
 def _has_text(value: Value) -> bool:
-    return any(type(atom) is Text for atom in value)
+    return any(type(atom) is String for atom in value)
 
 
 def _concatenated(parts: list[Value]) -> Value:
-    result: Value = {Text(""): True}
+    result: Value = {String(""): True}
     for part in parts:
         pairs = product(result.items(), part.items())
         result = v.union({_joined(a, b): both(c, d)} for (a, c), (b, d) in pairs)
     return result
 
 
-def _joined(left: v.Atom, right: v.Atom) -> Text:
-    a, b = (atom if type(atom) is Text else Text(v.GAP) for atom in (left, right))
-    return Text(a.text + b.text, a.site or b.site)
+def _joined(left: v.Atom, right: v.Atom) -> String:
+    a, b = (atom if type(atom) is String else String(v.GAP) for atom in (left, right))
+    return String(a.text + b.text, a.site or b.site)
 
 
 def includes(whole: Value, part: Value) -> Value:
@@ -284,17 +288,17 @@ def includes(whole: Value, part: Value) -> Value:
     items = v.only_items(part)
     if items is None or items.unknown:
         return UNKNOWN
-    true: Cond = True
-    false: Cond = False
+    true: Condition = True
+    false: Condition = False
     for has, lacks in (_contains(name, whole) for name in items.values()):
         true, false = both(true, has), either(false, lacks)
     return v.boolean(true, false)
 
 
-def _contains(left: Value, right: Value) -> tuple[Cond, Cond]:
+def _contains(left: Value, right: Value) -> tuple[Condition, Condition]:
     """`"name" in signature` and `"name" in dir(module)`, which ask the library."""
     name = only_text(left) or ""
     facts: list[bool | str] = [takes(a.path, name) for a in right if type(a) is v.Parameters]
-    facts += [exists(step(a.path, name)) for a in right if type(a) is v.Listing]
+    facts += [exists(step(a.path, name)) for a in right if type(a) is v.DirListing]
     facts = facts if name.isidentifier() else []
     return (any_of(facts), any_of(map(negated, facts))) if facts else (True, True)

@@ -4,7 +4,7 @@ import ast
 from abc import abstractmethod
 from typing import NamedTuple
 
-from kmatrix.contract.conditions import Cond, any_of, both, either, negated
+from kmatrix.contract.conditions import Condition, any_of, both, either, negated
 from kmatrix.contract.engine import values as v
 from kmatrix.contract.engine.calls import Calls
 from kmatrix.contract.engine.frame import Frame
@@ -38,9 +38,9 @@ class Branch(NamedTuple):
     """How one way through a statement ended: "" if it goes on, or "raised" or "left"."""
 
     env: dict[str, Value]
-    when: Cond
+    when: Condition
     ended: str
-    passed: Cond = True
+    passed: Condition = True
 
 
 class Flow(Calls):
@@ -48,7 +48,7 @@ class Flow(Calls):
         super().__init__(program, unit, caller)
         self.ended = ""
         self.returned: list[Value] = []
-        self.exits: list[Cond] = []  # of each `return`, `break` and `continue`
+        self.exits: list[Condition] = []  # of each `return`, `break` and `continue`
         self._jumps: dict[type, list[Branch]] = {ast.Break: [], ast.Continue: []}
 
     @abstractmethod
@@ -61,7 +61,7 @@ class Flow(Calls):
             if handler := self.handlers.get(type(node)):
                 handler(self, node)
 
-    def _branch(self, env: dict[str, Value], when: Cond, body: list[ast.stmt]) -> Branch:
+    def _branch(self, env: dict[str, Value], when: Condition, body: list[ast.stmt]) -> Branch:
         self.env, self.when, self.ended = dict(env), when, ""
         outer, self.branches = self.branches, (*self.branches, object())
         self.block(body)
@@ -114,7 +114,7 @@ class Flow(Calls):
         outer, self._jumps = self._jumps, {ast.Break: [], ast.Continue: []}
         elements = None if isinstance(node, ast.While) else self.looped(node.iter)
         if elements is None:
-            self.env = self.loosened_env()
+            self.env = self.widened_env()
         skipped = [] if elements else [Branch(dict(self.env), self.when, "")]
         for element in elements or [UNKNOWN]:
             if isinstance(node, ast.While):
@@ -206,7 +206,7 @@ def _leaving(branch: Branch, name: str) -> Value:
     return {a: c if type(a) is v.Ref else both(c, branch.passed) for a, c in value.items()}
 
 
-def _entered(catch: Catch, faults: set[str]) -> Cond:
+def _entered(catch: Catch, faults: set[str]) -> Condition:
     """When a handler of these faults runs."""
     facts = [fact for fault, fact in catch.facts if fault in faults]
     return True if not facts or faults & catch.other_causes else any_of(map(negated, facts))

@@ -3,13 +3,13 @@
 import ast
 from abc import ABC, abstractmethod
 
-from kmatrix.contract.conditions import Cond, both
+from kmatrix.contract.conditions import Condition, both
 from kmatrix.contract.engine import values as v
-from kmatrix.contract.engine.program import RESULT, Catch, Program, Walked
+from kmatrix.contract.engine.program import RESULT, Catch, Program, WalkResult
 from kmatrix.contract.engine.values import UNKNOWN, Defined, Named, Ref, Value
 from kmatrix.contract.model import Place, Unresolved
 from kmatrix.contract.outline import Unit
-from kmatrix.contract.uses import TORCH_OPS, Shape, Use, binds, exists, symbol
+from kmatrix.contract.uses import TORCH_OPS, CallShape, Use, binds, exists, symbol
 
 _FAULTS = {"import": ("module", "name"), "attribute": ("attribute",), "call": ("call",)}
 _PROPERTIES = {"property", "cached_property"}
@@ -23,19 +23,22 @@ class Frame(ABC):
         self.unit = unit
         self.file = program.files[unit.module.name]
         self.root: Unit = caller.root if caller else unit
-        self.out: Walked = caller.out if caller else Walked()
+        self.out: WalkResult = caller.out if caller else WalkResult()
         self.stack: tuple[Unit, ...] = (*caller.stack, unit) if caller else (unit,)
-        self.when: Cond = caller.when if caller else program.entered.get(unit, True)
+        self.when: Condition = caller.when if caller else program.entered.get(unit, True)
         self.catches: tuple[Catch, ...] = caller.catches if caller else ()
         self.branches: tuple[object, ...] = caller.branches if caller else (None,)
         self.env: dict[str, Value] = {}
         self.in_nested_scope = False
         self.in_branch: bool = caller.in_branch if caller else False
         self.globals: set[str] = set()
-        self.passed: Cond = True  # the uses so far in the `try` around us have held
+        self.passed: Condition = True  # the uses so far in the `try` around us have held
         self.flags: frozenset[str] = frozenset()
         self.forwarding_for: Place | None = None  # the call whose arguments we pass on
-        self.unpacking: tuple[ast.expr | None, int] = None, 0  # a value, and its `Shape.unpacked`
+        self.unpacking: tuple[ast.expr | None, int] = (
+            None,
+            0,
+        )  # a value, and its `CallShape.unpacked`
 
     @abstractmethod
     def evaluate(self, node: ast.expr) -> Value: ...
@@ -48,7 +51,12 @@ class Frame(ABC):
         return Place(self.file, node.lineno)
 
     def record(
-        self, kind: str, ref: Ref, site: Place, given: Cond = True, shape: Shape | None = None
+        self,
+        kind: str,
+        ref: Ref,
+        site: Place,
+        given: Condition = True,
+        shape: CallShape | None = None,
     ) -> None:
         owned = ref.flags & self.flags or self.program.library in self.unit.name.lower()
         shared = ref.shared and not owned
@@ -57,7 +65,7 @@ class Frame(ABC):
         if self.catches and kind in _FAULTS:
             self._need(kind, binds(ref.path, shape) if shape else exists(ref.path), given)
 
-    def _need(self, kind: str, fact: bool | str, given: Cond) -> None:
+    def _need(self, kind: str, fact: bool | str, given: Condition) -> None:
         """Tell the nearest `try` that takes this fault what its body depends on."""
         for catch in reversed(self.catches):
             if faults := catch.faults.intersection(_FAULTS[kind]):
@@ -71,7 +79,7 @@ class Frame(ABC):
         for catch in self.catches:
             catch.other_causes.update(faults)
 
-    def give_up(self, site: Place, path: str, reason: str) -> None:
+    def note_unresolved(self, site: Place, path: str, reason: str) -> None:
         self.out.unresolved.append(Unresolved(*site, symbol(path), reason))
 
     def ask_callers(self, site: Place, path: str, reason: str) -> None:
@@ -80,7 +88,7 @@ class Frame(ABC):
             self.out.forwards = True
             self.out.asked.append(Unresolved(*site, symbol(path), reason))
         else:
-            self.give_up(site, path, reason)
+            self.note_unresolved(site, path, reason)
 
     def write(self, owner: Unit, name: str, value: Value) -> None:
         value = v.gate(value, both(self.when, self.passed))
@@ -92,11 +100,11 @@ class Frame(ABC):
         if name in self.globals:
             self.write(self.unit.module, name, value)
 
-    def loosened_env(self) -> dict[str, Value]:
+    def widened_env(self) -> dict[str, Value]:
         """The variables, for code that may run after a plain constant among them has changed."""
         carries = self.program.carries
         return {
-            name: value if value is UNKNOWN or carries(value) else v.loosened(value)
+            name: value if value is UNKNOWN or carries(value) else v.widened(value)
             for name, value in self.env.items()
         }
 

@@ -20,13 +20,13 @@ def product_sources(package: Package) -> dict[str, str]:
     return {name: file for name, file in package.sources.items() if not _LEFT_OUT.search(file)}
 
 
-class Index:
+class EngineIndex:
     """`warm` has the text of each module that holds `word`, even inside a longer name."""
 
     def __init__(self, package: Package, word: str) -> None:
         self.package = package
         self.files = product_sources(package)
-        self.warm: dict[str, bytes] = {}
+        self.relevant: dict[str, bytes] = {}
         self.with_int_enums: list[str] = []
         self._imported: dict[str, list[bytes]] = {}
         self._takes: dict[tuple[str, str], bool] = {}
@@ -37,17 +37,17 @@ class Index:
         for module, file in self.files.items():
             data = package.read(file)
             if needle in data:
-                self.warm[module] = data
+                self.relevant[module] = data
             self._imported[module] = imported = _IMPORTED.findall(data)
             names = b" ".join(imported)
             if (b"Enum" in names or b"enum" in names) and (
-                b"IntEnum" in data or module in self.warm
+                b"IntEnum" in data or module in self.relevant
             ):
                 self.with_int_enums.append(module)
 
     def read(self, module: str) -> bytes:
         if module not in self._read:
-            self._read[module] = self.warm.get(module) or self.package.read(self.files[module])
+            self._read[module] = self.relevant.get(module) or self.package.read(self.files[module])
         return self._read[module]
 
     def tried(self, module: str) -> set[str]:
@@ -66,8 +66,8 @@ class Index:
         return self._tried[module]
 
     @cached_property
-    def tried_in_warm(self) -> set[str]:
-        return set().union(*map(self.tried, self.warm))
+    def tried_in_relevant(self) -> set[str]:
+        return set().union(*map(self.tried, self.relevant))
 
     @cached_property
     def _by_word(self) -> dict[bytes, list[str]]:
@@ -85,7 +85,7 @@ class Index:
         """Whether a module that is warm, or is beside this one, may import it inside a `try`."""
         parent, _, last = module.rpartition(".")
         beside = (other for other in self._members[parent] if last.encode() in self.read(other))
-        return module in self.tried_in_warm or any(module in self.tried(m) for m in beside)
+        return module in self.tried_in_relevant or any(module in self.tried(m) for m in beside)
 
     @cached_property
     def _members(self) -> dict[str, list[str]]:
@@ -110,18 +110,18 @@ class Index:
         """Other modules that import a class, or derive from it, and may use a member of it."""
         word, base = f".{member}".encode(), rb"class \w+\([^)]*\b%s\b" % cls.encode()
         if (key := (module, cls, as_base)) not in self._users:
-            others = {*self.importing(cls), *self.importers(module, cls, warm_only=False)}
+            others = {*self.importing(cls), *self.importers(module, cls, relevant_only=False)}
             found = sorted(others - {module})
             self._users[key] = [m for m in found if not as_base or re.search(base, self.read(m))]
         return [other for other in self._users[key] if word in self.read(other)]
 
-    def importers(self, module: str, name: str, *, warm_only: bool) -> Iterator[str]:
+    def importers(self, module: str, name: str, *, relevant_only: bool) -> Iterator[str]:
         """Modules that may use `name` of `module`: a few too many, never too few."""
         last = module.rpartition(".")[2]
         by_name = {*self.importing(name), *self.importing("*")}
         by_module = set(self.importing(last))
         for other in sorted((by_name | by_module) - {module}):
-            if warm_only and other not in self.warm:
+            if relevant_only and other not in self.relevant:
                 continue
             if (other in by_name and self._takes_from(other, module)) or (
                 other in by_module and f".{name}".encode() in self.read(other)

@@ -10,9 +10,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from kmatrix.contract.conditions import Cond
+from kmatrix.contract.conditions import Condition
 from kmatrix.contract.engine import values as v
-from kmatrix.contract.engine.index import Index
+from kmatrix.contract.engine.index import EngineIndex
 from kmatrix.contract.engine.values import UNKNOWN, Value
 from kmatrix.contract.model import Unresolved
 from kmatrix.contract.outline import Unit, UnreadableError, has_word
@@ -25,11 +25,11 @@ FAULTS = (*LIBRARY_FAULTS, "runtime", "unnamed")
 # What a value carries: nothing, the outcome of a probe, an object of the engine that shows a part
 # of the library, or such a part itself. The more it carries, the further it is followed.
 NOTHING, OUTCOME, HOLDER, DIRECT = range(4)
-_MOST_WALKS = 12
+_MAX_WALKS = 12
 _SHORT = 1500
 _KEEPING = re.compile(r"\n\s*(?:return |global |self\.|cls\.)(?:.*\(\n(?:.*\n){0,5})?.*")
 
-Cell = tuple[Unit, str]
+Slot = tuple[Unit, str]
 
 
 class Catch:
@@ -37,25 +37,25 @@ class Catch:
 
     def __init__(self, faults: set[str]) -> None:
         self.faults = faults
-        self.survives: dict[str, Cond] = {}
+        self.survives: dict[str, Condition] = {}
         self.becomes: dict[str, str] = {}  # by fault, the one that its handler raises instead
         self.facts: list[tuple[str, bool | str]] = []  # what the body needed, by fault
         self.other_causes: set[str] = set()  # faults that may arise without the library
 
 
 class CallContext(NamedTuple):
-    when: Cond
+    when: Condition
     catches: tuple[Catch, ...]
 
 
-class Walked:
+class WalkResult:
     """All that one walk of one definition found."""
 
     def __init__(self) -> None:
         self.uses: list[tuple[Use, tuple[Catch, ...]]] = []
         self.unresolved: list[Unresolved] = []
         self.asked: list[Unresolved] = []  # unresolved unless a caller has been followed in
-        self.writes: dict[Cell, Value] = {}
+        self.writes: dict[Slot, Value] = {}
         self.calls: dict[str, list[CallContext]] = defaultdict(list)
         self.imports: dict[str, list[CallContext]] = defaultdict(list)  # of the engine's modules
         self.patched: dict[str, int] = {}  # library paths that the engine assigns to, and where
@@ -67,25 +67,25 @@ class Program:
     """With no index, a file of the library is read alone, and its own names count as uses."""
 
     def __init__(
-        self, library: str, index: Index | None, walk: "Callable[[Program, Unit], Walked]"
+        self, library: str, index: EngineIndex | None, walk: "Callable[[Program, Unit], WalkResult]"
     ) -> None:
         self.library = library
         self.index = index
         self.files: dict[str, str] = dict(index.files) if index else {}
         self.modules: dict[str, Unit | None] = {}
-        self.walked: dict[Unit, Walked] = {}
+        self.walked: dict[Unit, WalkResult] = {}
         self.unresolved: list[Unresolved] = []
-        self.entered: dict[Unit, Cond] = {}  # when a definition is made at all
+        self.entered: dict[Unit, Condition] = {}  # when a definition is made at all
         self.bases: dict[Unit, list[Value]] = {}
         self.forwarders: set[Unit] = set()
         self.inlined: set[Unit] = set()
         self._walk = walk
         self._walks: Counter[Unit] = Counter()
         self._queue: dict[Unit, None] = {}
-        self._written: dict[Cell, dict[Unit, Value]] = defaultdict(dict)
-        self._values: dict[Cell, Value] = {}
-        self._readers: dict[Cell, dict[Unit, None]] = defaultdict(dict)
-        self._spread: dict[Cell, int] = {}
+        self._written: dict[Slot, dict[Unit, Value]] = defaultdict(dict)
+        self._values: dict[Slot, Value] = {}
+        self._readers: dict[Slot, dict[Unit, None]] = defaultdict(dict)
+        self._spread: dict[Slot, int] = {}
         self._carriers: dict[Unit, int] = {}
 
     def open(self, name: str) -> Unit | None:
@@ -104,13 +104,13 @@ class Program:
         self.modules[module.name] = module
         self.ensure(module)
 
-    def ensure(self, unit: Unit) -> Walked:
+    def ensure(self, unit: Unit) -> WalkResult:
         return self.walked[unit] if unit in self.walked else self._run(unit)
 
-    def wake(self, unit: Unit) -> None:
+    def enqueue(self, unit: Unit) -> None:
         self._queue[unit] = None
 
-    def settle(self) -> None:
+    def run_queue(self) -> None:
         while self._queue:
             self._run(next(iter(self._queue)))
 
@@ -139,7 +139,7 @@ class Program:
         value = self._values.get((owner, name))
         if value is None or value is UNKNOWN or (owner, name) in self._spread:
             return value
-        return UNKNOWN if name == RESULT else v.loosened(value)
+        return UNKNOWN if name == RESULT else v.widened(value)
 
     def outcomes(self) -> set[str]:
         """The names under which the outcomes of probes are known."""
@@ -162,26 +162,28 @@ class Program:
         if type(atom) is v.Defined:
             is_class = atom.unit.kind == "class" and not atom.instance
             return NOTHING if is_class else self._carriers.get(atom.unit, NOTHING)
-        if type(atom) is v.Text:
+        if type(atom) is v.String:
             return DIRECT if atom.text.startswith(f"{self.library}.") else NOTHING
         if type(atom) is v.Items and depth < 3:
             return max((self.carries(item, depth + 1) for item in atom.values()), default=NOTHING)
         if type(atom) is v.Closure and depth < 3:
             return self.carries(atom.result, depth + 1)
-        return DIRECT if isinstance(atom, v.Ref | v.Partial | v.Parameters | v.Listing) else NOTHING
+        return (
+            DIRECT if isinstance(atom, v.Ref | v.Partial | v.Parameters | v.DirListing) else NOTHING
+        )
 
-    def _run(self, unit: Unit) -> Walked:
+    def _run(self, unit: Unit) -> WalkResult:
         if unit.parent:
             self.ensure(unit.parent)
         self._queue.pop(unit, None)
         self._walks[unit] += 1
-        earlier = self.walked.setdefault(unit, Walked())
-        if self._walks[unit] > _MOST_WALKS:
+        earlier = self.walked.setdefault(unit, WalkResult())
+        if self._walks[unit] > _MAX_WALKS:
             return earlier
         try:
             walked = self._walk(self, unit)
         except (UnreadableError, RecursionError) as error:
-            walked = Walked()
+            walked = WalkResult()
             known = isinstance(error, UnreadableError) and (error.line, error.reason)
             line, reason = known or (unit.line, "is nested too deeply to follow")
             walked.unresolved.append(Unresolved(self.files[unit.module.name], line, "", reason))
@@ -193,32 +195,32 @@ class Program:
         self._publish(unit, walked)
         return walked
 
-    def _publish(self, unit: Unit, walked: Walked) -> None:
+    def _publish(self, unit: Unit, walked: WalkResult) -> None:
         changed = []
-        for cell, value in walked.writes.items():
-            writers = self._written[cell]
+        for slot, value in walked.writes.items():
+            writers = self._written[slot]
             writers[unit] = value
             merged = value if len(writers) == 1 else v.union(writers.values())
-            if cell[0] not in writers:
+            if slot[0] not in writers:
                 merged = v.union([merged, v.NONE])  # until a function has set it
-            changed.append((cell, merged != self._values.get(cell)))
-            self._values[cell] = merged
+            changed.append((slot, merged != self._values.get(slot)))
+            self._values[slot] = merged
         if self.index is None:
             return
-        for cell, is_new in changed:
-            level = self.carries(self._values[cell])
-            if cell[1] == RESULT and unit in self.forwarders:
+        for slot, is_new in changed:
+            level = self.carries(self._values[slot])
+            if slot[1] == RESULT and unit in self.forwarders:
                 level = DIRECT
-            rose = level > self._spread.get(cell, NOTHING)
-            if rose or (is_new and cell in self._spread):
-                self._queue.update(self._readers[cell])
+            rose = level > self._spread.get(slot, NOTHING)
+            if rose or (is_new and slot in self._spread):
+                self._queue.update(self._readers[slot])
             if rose:
-                self._spread[cell] = level
-                self._announce(cell, level)
+                self._spread[slot] = level
+                self._enqueue_readers(slot, level)
 
-    def _announce(self, cell: Cell, level: int) -> None:
+    def _enqueue_readers(self, slot: Slot, level: int) -> None:
         """Queue every definition that may read a cell which has begun to carry something."""
-        owner, name = cell
+        owner, name = slot
         if owner.kind == "def":
             self._carry(owner, level)
             return
@@ -226,22 +228,22 @@ class Program:
         is_static = is_member and _is_static(owner, name)
         if is_member and level == DIRECT and name[0] != "_" and not is_static:
             self._carry(owner, HOLDER)
-        for other in self._audience(owner, name, level, is_static):
+        for other in self._reader_modules(owner, name, level, is_static):
             if (module := self.open(other)) is None:
                 continue
             if not is_member and module is not owner and "import *" in module.own_text:
-                self.wake(module)
+                self.enqueue(module)
             for unit in self.mentioning(module, name, "." * is_member):
                 is_used = level > OUTCOME or unit in self.walked
                 if unit is not owner and (is_used or _may_keep(unit, name)):
-                    self.wake(unit)
+                    self.enqueue(unit)
 
-    def _audience(self, owner: Unit, name: str, level: int, is_static: bool) -> list[str]:
+    def _reader_modules(self, owner: Unit, name: str, level: int, is_static: bool) -> list[str]:
         """The modules in which to look for readers of a cell."""
         assert self.index
         home = owner.module.name
         if owner.kind == "module":
-            return [home, *self.index.importers(home, name, warm_only=level == HOLDER)]
+            return [home, *self.index.importers(home, name, relevant_only=level == HOLDER)]
         # Whoever holds an instance has been queued for getting it, which leaves subclasses.
         others = self.index.naming(home, owner.name, name, as_base=not is_static)
         # A guard matters only where there are uses, and those modules are open.
@@ -251,7 +253,7 @@ class Program:
         if unit.parent and level > self._carriers.get(unit, NOTHING):
             self._carriers[unit] = level
             self._spread[unit.parent, unit.name] = level
-            self._announce((unit.parent, unit.name), level)
+            self._enqueue_readers((unit.parent, unit.name), level)
 
 
 def _is_static(cls: Unit, name: str) -> bool:

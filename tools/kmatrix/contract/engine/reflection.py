@@ -4,12 +4,12 @@ import ast
 from collections.abc import Iterator
 from typing import Any
 
-from kmatrix.contract.conditions import Cond, any_of, both, negated
+from kmatrix.contract.conditions import Condition, any_of, both, negated
 from kmatrix.contract.engine import values as v
 from kmatrix.contract.engine.expressions import Expressions, only_text
-from kmatrix.contract.engine.values import UNKNOWN, Arguments, Entry, Ref, Text, Value
+from kmatrix.contract.engine.values import UNKNOWN, Arguments, Entry, Ref, String, Value
 from kmatrix.contract.model import Place
-from kmatrix.contract.uses import INSTANCE, Shape, exists, step
+from kmatrix.contract.uses import INSTANCE, CallShape, exists, step
 
 _SIGNATURES = {"inspect.signature", "inspect.getfullargspec"}
 # Each gives back something that is called, or gone through, like its first argument.
@@ -61,7 +61,7 @@ class Reflection(Expressions):
         entries = dict(enumerate(map(Entry, pairs)))
         return self.items("list", node, entries) if entries else UNKNOWN
 
-    def import_library(self, module: str, site: Place, given: Cond = True) -> Value:
+    def import_library(self, module: str, site: Place, given: Condition = True) -> Value:
         ref = Ref(module, self.flags)
         self.record("import", ref, site, given)
         return {ref: True}
@@ -70,12 +70,12 @@ class Reflection(Expressions):
         self,
         ref: Ref,
         site: Place,
-        cond: Cond,
+        cond: Condition,
         arguments: Arguments,
         inherited: tuple[str, ...] = (),
-        **probe_settings: Any,
+        **shape_fields: Any,
     ) -> None:
-        shape = Shape(
+        shape = CallShape(
             tuple(entry.name for entry in arguments.positional),
             tuple((name, entry.when) for name, entry in arguments.keywords.items()),
             arguments.more_positional,
@@ -84,7 +84,7 @@ class Reflection(Expressions):
             tuple(
                 n for n, entry in arguments.keywords.items() if entry.branch not in self.branches
             ),
-            **probe_settings,
+            **shape_fields,
         )
         if site.file:
             self.record("call", ref, site, cond, shape)
@@ -95,7 +95,7 @@ class Reflection(Expressions):
         for atom, cond in self.opened(arguments.get(0, "name")).items():
             if atom is None:
                 continue
-            text = atom if type(atom) is Text else Text(v.GAP)
+            text = atom if type(atom) is String else String(v.GAP)
             module = package + text.text if text.text.startswith(".") else text.text
             value = self._import_one(function, module, text.site or site, cond)
             if function == "__import__" and len(arguments.values()) == 1:
@@ -103,7 +103,7 @@ class Reflection(Expressions):
             results.append(v.gate(value, cond))
         return v.union(results) or UNKNOWN
 
-    def _import_one(self, function: str, module: str, site: Place, cond: Cond) -> Value:
+    def _import_one(self, function: str, module: str, site: Place, cond: Condition) -> Value:
         if not self.in_library(module) or v.GAP in module:
             self.may_fail("module", "name")
             if self.in_library(module):
@@ -124,10 +124,10 @@ class Reflection(Expressions):
             if function == "hasattr" or owner is UNKNOWN or name is None:
                 return UNKNOWN
             return v.union([self.attribute(owner, name, site), default or {}])
-        is_probe = function == "hasattr" or default is not None
+        is_feature_test = function == "hasattr" or default is not None
         names = self._spelled(self.opened(names))
-        found = v.union(self._lookups(owner, names, site, is_probe))
-        if not is_probe:
+        found = v.union(self._lookups(owner, names, site, is_feature_test))
+        if not is_feature_test:
             return found
         # Where the owner is not the library, nothing that follows is a use of it.
         facts = [(exists(ref.path), cond) for ref, cond in v.refs(found)]
@@ -145,12 +145,16 @@ class Reflection(Expressions):
                 return strings
         return names
 
-    def _lookups(self, owner: Value, names: Value, site: Place, is_probe: bool) -> Iterator[Value]:
+    def _lookups(
+        self, owner: Value, names: Value, site: Place, is_feature_test: bool
+    ) -> Iterator[Value]:
         # `hasattr(m, name)` vouches for whichever of several names `getattr(m, name)` gets.
-        is_probe = is_probe or (len(names) > 1 and bool(self.out.calls.get("hasattr")))
+        is_feature_test = is_feature_test or (
+            len(names) > 1 and bool(self.out.calls.get("hasattr"))
+        )
         for atom, cond in names.items():
-            if type(atom) is Text and atom.text.isidentifier():
-                kind = "probe" if is_probe else "attribute"
+            if type(atom) is String and atom.text.isidentifier():
+                kind = "feature-test" if is_feature_test else "attribute"
                 yield self.attribute(v.gate(owner, cond), atom.text, atom.site or site, kind)
             elif atom is not None:
                 for ref, _ in v.refs(owner):
@@ -207,14 +211,14 @@ def _derived(function: str, argument: Value) -> Value:
     if function in _SIGNATURES:
         return {v.Parameters(ref.path): cond for ref, cond in v.refs(argument)} or UNKNOWN
     if function in ("dir", "vars"):
-        return {v.Listing(ref.path): cond for ref, cond in v.refs(argument)} or UNKNOWN
+        return {v.DirListing(ref.path): cond for ref, cond in v.refs(argument)} or UNKNOWN
     if function == "str":
         return {a: c for a, c in argument.items() if type(a) is v.Parameters} or UNKNOWN
     if function == "type":
         made = [(r, c) for r, c in v.refs(argument) if r.path.endswith(INSTANCE)]
         return {r._replace(path=r.path[: -len(INSTANCE) - 1]): c for r, c in made} or UNKNOWN
     if function in ("all", "any") and (items := v.only_items(argument)) and not items.unknown:
-        every: Cond = True
+        every: Condition = True
         decides, other = (v.falsy, v.truthy) if function == "all" else (v.truthy, v.falsy)
         for value in items.values():
             every = both(every, other(value))

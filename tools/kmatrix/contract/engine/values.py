@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
-from kmatrix.contract.conditions import Cond, any_of, both, either
+from kmatrix.contract.conditions import Condition, any_of, both, either
 from kmatrix.contract.model import Place
 from kmatrix.contract.outline import Unit
 from kmatrix.contract.uses import exists
 
 # Stands for the part of a string that is known only at run time.
 GAP = "\0"
-_MOST_ALTERNATIVES = 64
+_MAX_ALTERNATIVES = 64
 
 
 class Ref(NamedTuple):
@@ -22,7 +22,7 @@ class Ref(NamedTuple):
     shared: bool = False
 
 
-class Text(NamedTuple):
+class String(NamedTuple):
     """A string. `site` is the call that handed it to a helper, where its use is reported."""
 
     text: str
@@ -50,7 +50,7 @@ class Parameters:
 
 
 @dataclass(frozen=True, slots=True)
-class Listing:
+class DirListing:
     """The `dir()` of something in the library."""
 
     path: str
@@ -74,7 +74,7 @@ class Items:
 
 class Entry(NamedTuple):
     value: "Value"
-    when: Cond = True
+    when: Condition = True
     name: str = ""  # of the variable that it came from
     branch: object = None  # the branch of a statement that added it
 
@@ -114,7 +114,7 @@ class Closure:
 # One of the classes above, `True`, `False`, `None`, or `...` for anything else. The named tuples
 # differ in length or in their fields' types, so no two kinds compare equal.
 Atom: TypeAlias = object
-Value: TypeAlias = dict[Atom, Cond]
+Value: TypeAlias = dict[Atom, Condition]
 
 UNKNOWN: Value = {...: True}
 NONE: Value = {None: True}
@@ -126,14 +126,14 @@ def union(values: Iterable[Value]) -> Value:
         for atom, cond in value.items():
             if atom in result:
                 result[atom] = either(result[atom], cond)
-            elif len(result) < _MOST_ALTERNATIVES or type(atom) is Ref:
+            elif len(result) < _MAX_ALTERNATIVES or type(atom) is Ref:
                 result[atom] = cond
             else:
                 result[...] = True
     return UNKNOWN if result == UNKNOWN else result
 
 
-def gate(value: Value, cond: Cond) -> Value:
+def gate(value: Value, cond: Condition) -> Value:
     """The value, only under `cond`. A `Ref` stays even if it never applies, to be listed."""
     if cond is True:
         return value
@@ -141,21 +141,21 @@ def gate(value: Value, cond: Cond) -> Value:
     return {atom: own for atom, own in gated if own is not False or type(atom) is Ref}
 
 
-def boolean(true: Cond, false: Cond) -> Value:
+def boolean(true: Condition, false: Condition) -> Value:
     if true is True and false is True:
         return UNKNOWN
     return {atom: cond for atom, cond in ((True, true), (False, false)) if cond is not False}
 
 
-def truthy(value: Value) -> Cond:
+def truthy(value: Value) -> Condition:
     return any_of(present(atom, cond) for atom, cond in value.items() if atom not in (None, False))
 
 
-def falsy(value: Value) -> Cond:
+def falsy(value: Value) -> Condition:
     return any_of(cond for atom, cond in value.items() if may_be_false(atom))
 
 
-def present(atom: Atom, cond: Cond) -> Cond:
+def present(atom: Atom, cond: Condition) -> Condition:
     return both(cond, exists(atom.path)) if type(atom) is Ref else cond
 
 
@@ -163,19 +163,19 @@ def may_be_false(atom: Atom) -> bool:
     """Whether it can test false. A library's lower-case names are taken to be functions."""
     if type(atom) is Ref:
         return atom.path.replace(":", ".").rpartition(".")[2].isupper()
-    if type(atom) is Text:
+    if type(atom) is String:
         return not atom.text.strip(GAP)
     return not (atom is True or isinstance(atom, Partial | Closure))
 
 
-def loosened(value: Value) -> Value:
+def widened(value: Value) -> Value:
     """The value of a variable that code which has not been read may have set again."""
     if None in value or True in value or False in value:
         return {**value, ...: True}
     return value
 
 
-def refs(value: Value) -> Iterator[tuple[Ref, Cond]]:
+def refs(value: Value) -> Iterator[tuple[Ref, Condition]]:
     return ((atom, cond) for atom, cond in value.items() if type(atom) is Ref)
 
 

@@ -3,11 +3,11 @@
 import ast
 import re
 
-from kmatrix.contract.conditions import Cond, both, either
+from kmatrix.contract.conditions import Condition, both, either
 from kmatrix.contract.engine import values as v
 from kmatrix.contract.engine.expressions import only_text
 from kmatrix.contract.engine.flow import Flow
-from kmatrix.contract.engine.program import RESULT, CallContext, Program, Walked
+from kmatrix.contract.engine.program import RESULT, CallContext, Program, WalkResult
 from kmatrix.contract.engine.reflection import instances
 from kmatrix.contract.engine.values import UNKNOWN, Arguments, Defined, Entry, Items, Ref, Value
 from kmatrix.contract.layout import package_of
@@ -22,7 +22,7 @@ _VENDORED = re.compile(r"[\w.]+\._?(third_?party|vendor|vendored)\.(\w+)")
 _FUNCTION = re.compile(r":(.*\.)?[a-z0-9_]+$")
 
 
-def walk(program: Program, unit: Unit) -> Walked:
+def walk(program: Program, unit: Unit) -> WalkResult:
     walker, node = Walker(program, unit), unit.node
     if not isinstance(node, ast.Module):
         walker.header(node)
@@ -46,7 +46,7 @@ class Walker(Flow):
                 if self.program.index and any(any(v.refs(base)) for base in bases):
                     for method in self.unit.children.values():
                         if "super()" in method.text:
-                            self.program.wake(method)
+                            self.program.enqueue(method)
 
     def receiver(self) -> list[Entry]:
         """`self` or `cls`, if the unit is a method."""
@@ -62,8 +62,10 @@ class Walker(Flow):
         callee.forwarding_for = site
         self.program.inlined.add(unit)
         handed = arguments._replace(
-            positional=[_handed(entry, site) for entry in arguments.positional],
-            keywords={name: _handed(entry, site) for name, entry in arguments.keywords.items()},
+            positional=[_with_call_site(entry, site) for entry in arguments.positional],
+            keywords={
+                name: _with_call_site(entry, site) for name, entry in arguments.keywords.items()
+            },
         )
         return callee.function(node, callee.receiver(), handed)
 
@@ -131,7 +133,7 @@ class Walker(Flow):
         """A nested scope runs later: it sees our variables, and not our `try`."""
         inner = Walker(self.program, self.unit, self)
         inner.in_nested_scope, inner.catches, inner.flags = True, (), self.flags
-        inner.env = self.loosened_env()
+        inner.env = self.widened_env()
         if isinstance(node, ast.ClassDef):
             inner.block(node.body)
             return UNKNOWN
@@ -145,8 +147,8 @@ class Walker(Flow):
         first, entries = node.generators[0], dict[str | int, Entry]()
         elements = self.looped(first.iter)
         more = elements is None or len(node.generators) > 1 or bool(first.ifs)
-        some_kept: Cond = False
-        all_dropped: Cond = True
+        some_kept: Condition = False
+        all_dropped: Condition = True
         for index, element in enumerate(elements or [UNKNOWN]):
             self.when = when
             for loop in node.generators:
@@ -209,13 +211,15 @@ class Walker(Flow):
         if (module := name if name in files else name.rpartition(".")[0]) in files:
             self.out.imports[module].append(CallContext(self.when, self.catches))
         if library in name and (found := _VENDORED.match(name)) and found[2] == library:
-            self.give_up(self.at(node), found[0], "it is the engine's own copy of the library")
+            self.note_unresolved(
+                self.at(node), found[0], "it is the engine's own copy of the library"
+            )
 
     def _import_all(self, module: str, site: Place) -> None:
         if self.in_library(module):
             self.import_library(module, site)
             if self.program.index:
-                self.give_up(site, module, "names that `import *` brings are not followed")
+                self.note_unresolved(site, module, "names that `import *` brings are not followed")
         elif source := self.program.modules.get(module):
             for name in self.program.names(source):
                 self.bind(name, self.named(f"{module}.{name}"))
@@ -320,12 +324,12 @@ def _as_member(value: Value) -> Value:
     }
 
 
-def _handed(entry: Entry, site: Place) -> Entry:
+def _with_call_site(entry: Entry, site: Place) -> Entry:
     """An argument, with each string in it marked by the call that first handed it over."""
     if entry.value is UNKNOWN or not site.file:
         return entry
     marked = {
-        a._replace(site=site) if type(a) is v.Text and not a.site else a: cond
+        a._replace(site=site) if type(a) is v.String and not a.site else a: cond
         for a, cond in entry.value.items()
     }
     return entry._replace(value=marked)

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from kmatrix.contract.engine.index import Index
+from kmatrix.contract.engine.index import EngineIndex
 from kmatrix.contract.engine.program import Program
 from kmatrix.contract.layout import package_of
 from kmatrix.contract.model import Finding
@@ -24,7 +24,7 @@ _MAKES_NAMES = re.compile(r"^def __getattr__|globals\(\)|sys\.modules|setattr\("
 class Wrappers:
     """A wrapper is a module that is named after the library and holds a part of it."""
 
-    def __init__(self, program: Program, index: Index) -> None:
+    def __init__(self, program: Program, index: EngineIndex) -> None:
         self._index = index
         self._library = program.library
         self._names = {
@@ -34,8 +34,8 @@ class Wrappers:
         }
         self._words: dict[str, set[str] | None] = {}
 
-    def strays(self) -> Iterator[Finding]:
-        for module in self._index.warm if self._names else ():
+    def wrapper_findings(self) -> Iterator[Finding]:
+        for module in self._index.relevant if self._names else ():
             if suspects := set(self._suspects(module)):
                 with suppress(SyntaxError, ValueError, RecursionError):
                     yield from self._confirmed(module, suspects)
@@ -105,4 +105,4 @@ class Wrappers:
                     yield Finding("missing-name", symbol, file, node.lineno, guarded, message)
 
     def _is_assigned(self, name: str) -> bool:
-        return any(f".{name} = ".encode() in data for data in self._index.warm.values())
+        return any(f".{name} = ".encode() in data for data in self._index.relevant.values())

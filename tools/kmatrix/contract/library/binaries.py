@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from kmatrix.contract.layout import Package
+from kmatrix.contract.library.objects import Class, Function, LibraryObject, Opaque
 from kmatrix.contract.library.signature import Signature, from_schema
-from kmatrix.contract.library.things import Class, Function, Opaque, Thing
 from kmatrix.contract.model import Place
 
 _TVM_FFI = b"__tvm_ffi_"
@@ -20,7 +20,7 @@ class Binary:
         self._package = package
         self._place = Place(file, 1)
 
-    def lookup(self, name: str) -> list[Thing]:
+    def lookup(self, name: str) -> list[LibraryObject]:
         """A name that a binary exports stands in it as a string, alone or in a schema."""
         with self._package.mapped(self._place.file) as data:
             if found := list(self._operators(data, name.encode())):
@@ -29,12 +29,12 @@ class Binary:
             is_there = data.find(prefix + name.encode() + b"\0") >= 0
             return [Opaque(self._place)] if is_there else []
 
-    def submodule(self, name: str) -> list[Thing]:
+    def submodule(self, name: str) -> list[LibraryObject]:
         """Strings do not say which scope they belong to, so it has all of the binary's names."""
         scope = Class(self._place, lambda member, _: self.lookup(member), list, lambda: None)
         return [scope] if self.lookup(name) else []
 
-    def _operators(self, data: bytes | mmap.mmap, name: bytes) -> Iterator[Thing]:
+    def _operators(self, data: bytes | mmap.mmap, name: bytes) -> Iterator[LibraryObject]:
         at = -1
         while (at := data.find(name, at + 1)) >= 0:
             end, before = at + len(name), data[at - 1 : at]

@@ -41,11 +41,11 @@ def _parser() -> Parser:
 def read_cpp(data: bytes) -> dict[str, Any]:
     """`bound` has rows of dotted name, kind, line and details; `enums` has C++ enums by name."""
     found: dict[str, Any] = {"bound": [], "enums": {}}
-    _Reader(data, 1, found).read()
+    _CppReader(data, 1, found).read()
     return found
 
 
-class _Reader:
+class _CppReader:
     def __init__(self, data: bytes, first_line: int, found: dict[str, Any]) -> None:
         self._data = data
         self._first_line = first_line
@@ -82,7 +82,7 @@ class _Reader:
         body = re.compile(rb"(?:.*\\\r?\n)*.*").match(self._data, head.end_byte) if head else None
         if head and body and _PLACES.search(body[0]) and b"#define" not in body[0]:
             code = b"void f() {" + re.sub(rb"\\\r?\n", b"\n", body[0]) + b"\n;}"
-            _Reader(code, self._line(head), self._found).read()
+            _CppReader(code, self._line(head), self._found).read()
 
     def _enum(self, node: Node) -> None:
         name, body = node.child_by_field_name("name"), node.child_by_field_name("body")

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-from kmatrix.contract.library.files import File
+from kmatrix.contract.library.files import LibraryFile
+from kmatrix.contract.library.objects import Class, Enum, Function, LibraryObject, Opaque, Unknown
 from kmatrix.contract.library.signature import Signature
 from kmatrix.contract.library.summary import Binding
-from kmatrix.contract.library.things import Class, Enum, Function, Opaque, Thing, Unknown
 
 # What a dotted name means at the top level of a file.
-Resolver = Callable[[File, str], list[Thing]]
+Resolver = Callable[[LibraryFile, str], list[LibraryObject]]
 
 _EMPTY_BASES = {"object", "ABC", "Generic", "Protocol"}
 _CONSTANT = re.compile(r"[A-Z_][A-Z\d_]*|[A-Za-z_]\w*(\.\w+)+")
@@ -24,14 +24,14 @@ def _last(name: str) -> str:
 
 
 class Definitions:
-    def __init__(self, resolve: Resolver, file_at: Callable[[str], File]) -> None:
+    def __init__(self, resolve: Resolver, file_at: Callable[[str], LibraryFile]) -> None:
         self._resolve = resolve
         self._file_at = file_at
 
-    def function(self, file: File, line: int, *, bound: bool = False) -> Function:
+    def function(self, file: LibraryFile, line: int, *, bound: bool = False) -> Function:
         return Function(file.at(line), cache(partial(self._signature, file, line, bound)))
 
-    def _signature(self, file: File, line: int, bound: bool) -> Signature | None:
+    def _signature(self, file: LibraryFile, line: int, bound: bool) -> Signature | None:
         """A decorator is taken to keep the signature, unless its source shows otherwise."""
         details = file.details(line)
         if details is None or any(self._reshapes(file, name) for name in details["decorators"]):
@@ -40,23 +40,23 @@ class Definitions:
         signature = Signature.of(rows)._replace(results=tuple(details["results"]))
         return signature.bound() if bound else signature
 
-    def _default(self, file: File, text: str | None) -> str | None:
+    def _default(self, file: LibraryFile, text: str | None) -> str | None:
         """A constant's value in place of its name: a change to it shows, a new spelling not."""
         if not text or not _CONSTANT.fullmatch(text):
             return text
-        things = [] if _MEMBER.search(text) else self._resolve(file, text)
-        if len(things) == 1 and isinstance(things[0], Opaque):
-            text = things[0].literal or text
+        objects = [] if _MEMBER.search(text) else self._resolve(file, text)
+        if len(objects) == 1 and isinstance(objects[0], Opaque):
+            text = objects[0].literal or text
         return member[1] if (member := _MEMBER.search(text)) else text
 
-    def _reshapes(self, file: File, decorator: str) -> bool:
-        things = self._resolve(file, decorator) if decorator else []
+    def _reshapes(self, file: LibraryFile, decorator: str) -> bool:
+        objects = self._resolve(file, decorator) if decorator else []
         places = [
-            t.place for t in things if isinstance(t, Function) and t.place.file.endswith(".py")
+            t.place for t in objects if isinstance(t, Function) and t.place.file.endswith(".py")
         ]
         return any((self._file_at(f).details(line) or {}).get("reshapes") for f, line in places)
 
-    def cls(self, file: File, line: int) -> Thing:
+    def cls(self, file: LibraryFile, line: int) -> LibraryObject:
         details = file.details(line)
         if details is None:
             return Opaque(file.at(line))
@@ -83,7 +83,7 @@ class _PythonClass:
         self,
         definitions: Definitions,
         resolve: Resolver,
-        file: File,
+        file: LibraryFile,
         details: Any,
         bindings: list[Binding],
     ) -> None:
@@ -94,14 +94,14 @@ class _PythonClass:
         self._base_names = [b for b in details["bases"] if _last(b) not in _EMPTY_BASES]
         self._resolve = resolve
 
-    def _bases(self) -> list[Thing]:
+    def _bases(self) -> list[LibraryObject]:
         found = (self._resolve(self._file, name) if name else [] for name in self._base_names)
-        return [things[0] if things else Opaque() for things in found]
+        return [objects[0] if objects else Opaque() for objects in found]
 
     def names(self) -> list[str]:
         return [*self._bindings, *self._details["attributes"]]
 
-    def member(self, name: str, on_instance: bool) -> list[Thing]:
+    def member(self, name: str, on_instance: bool) -> list[LibraryObject]:
         if binding := self._bindings.get(name):
             return [self._own(binding, on_instance)]
         if name in self._details["attributes"]:
@@ -115,7 +115,7 @@ class _PythonClass:
             return [Unknown("its class makes attributes at run time")]
         return [Opaque()] if name.startswith("__") and name != "__init__" else []
 
-    def _own(self, binding: Binding, on_instance: bool) -> Thing:
+    def _own(self, binding: Binding, on_instance: bool) -> LibraryObject:
         if binding.kind == "class":
             return self._definitions.cls(self._file, binding.line)
         details = self._file.details(binding.line) if binding.kind == "def" else None

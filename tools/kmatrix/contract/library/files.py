@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 MODULE_BODY = 0
 
 
-class File:
+class LibraryFile:
     def __init__(self, package: Package, path: str, memo: Memo, faults: list[Unresolved]) -> None:
         self.path = path
         self.module = module_name(path)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from kmatrix.contract import layout
 from kmatrix.contract.cache import Memo, content_key
+from kmatrix.contract.library.objects import Class, Enum, Function, LibraryObject, Opaque
 from kmatrix.contract.library.signature import Signature, from_schema
-from kmatrix.contract.library.things import Class, Enum, Function, Opaque, Thing
 from kmatrix.contract.model import Place
 
 _SUFFIXES = (".cpp", ".cc", ".cxx", ".cu", ".cuh", ".h", ".hpp", ".hip")
@@ -19,13 +19,13 @@ _BINDS = re.compile(rb"\.def\w*\s*\(|class_\s*<|enum_\s*<|\.attr\s*\(")
 _MODULE = re.compile(rb"PYBIND11_MODULE\s*\(\s*(\w+)")
 
 
-class Bound(NamedTuple):
+class CppBinding(NamedTuple):
     kind: str
     place: Place
     details: Any
 
 
-class Native:
+class NativeCode:
     def __init__(self, package: layout.Package, memo: Memo) -> None:
         self._package = package
         self._memo = memo
@@ -50,15 +50,15 @@ class Native:
 
         return read_cpp(self._sources[file])
 
-    def _bound_in(self, files: Iterator[str]) -> dict[str, list[Bound]]:
+    def _bound_in(self, files: Iterator[str]) -> dict[str, list[CppBinding]]:
         bound = defaultdict(list)
         for file in files:
             for name, kind, line, details in self._parsed(file)["bound"]:
-                bound[name].append(Bound(kind, Place(file, line), details))
+                bound[name].append(CppBinding(kind, Place(file, line), details))
         return dict(bound)
 
     @cached_property
-    def _bound(self) -> dict[str, list[Bound]]:
+    def _bound(self) -> dict[str, list[CppBinding]]:
         return self._bound_in(file for file, data in self._sources.items() if _BINDS.search(data))
 
     @cached_property
@@ -92,25 +92,25 @@ class Native:
         parts = (path.rpartition(".") for path in self._bound)
         return [name for owner, _, name in parts if owner == scope]
 
-    def lookup(self, path: str, depth: int = 0) -> list[Thing]:
+    def lookup(self, path: str, depth: int = 0) -> list[LibraryObject]:
         """What the bindings call `name`, or `submodule.name`, or `Class.name`."""
-        things: list[Thing] = []
+        objects: list[LibraryObject] = []
         for kind, place, details in self._bound.get(path, []):
             if kind == "def":
-                things.append(Function(place, partial(_signature, details)))
+                objects.append(Function(place, partial(_signature, details)))
             elif kind == "alias" and depth < 8:
-                things += self.lookup(details, depth + 1) or [Opaque(place)]
+                objects += self.lookup(details, depth + 1) or [Opaque(place)]
             elif kind in ("class", "module"):
-                things.append(self._class(path, place))
+                objects.append(self._class(path, place))
             elif kind == "enum":
-                things.append(self.enum(path) or Opaque(place))
+                objects.append(self.enum(path) or Opaque(place))
             elif kind != "op":
-                things.append(Opaque(place))
-        if not things and path not in self._bound:
+                objects.append(Opaque(place))
+        if not objects and path not in self._bound:
             if self._is_quoted(name := path.rpartition(".")[2]):
                 return [Opaque()]
             self.unbound.add(name)
-        return things
+        return objects
 
     def _class(self, path: str, place: Place) -> Class:
         makers = self._bound.get(f"{path}.__init__", [])
@@ -136,7 +136,7 @@ class Native:
         chosen = [file for file in files if file.endswith(_SUFFIXES) and likely.search(file)]
         return list(package.read_below_root(chosen).values())
 
-    def operator(self, name: str) -> list[Thing]:
+    def operator(self, name: str) -> list[LibraryObject]:
         """An operator that C++ registers with torch by its schema."""
         word = f"{name}(".encode()
         files = (
@@ -150,7 +150,7 @@ class Native:
         ]
 
     @cached_property
-    def _bound_enums(self) -> dict[str, list[Bound]]:
+    def _bound_enums(self) -> dict[str, list[CppBinding]]:
         sources = self._sources.items()
         return self._bound_in(f for f, data in sources if b"enum_<" in data or b"_enum<" in data)
 
@@ -161,7 +161,7 @@ class Native:
             self._enums[name] = self._read_enum(name, bound) if bound else None
         return self._enums[name]
 
-    def _read_enum(self, name: str, bound: Bound) -> Enum:
+    def _read_enum(self, name: str, bound: CppBinding) -> Enum:
         place, values = bound.place, {}
         cpp_name = "".join(bound.details)
         defines = re.compile(rb"enum\s+(?:class\s+|struct\s+)?%s\b" % cpp_name.encode())

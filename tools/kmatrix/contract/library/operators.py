@@ -6,10 +6,10 @@ from functools import cached_property, partial
 
 from kmatrix.contract.layout import Package
 from kmatrix.contract.library.definitions import Definitions
-from kmatrix.contract.library.files import File
-from kmatrix.contract.library.native import Native
+from kmatrix.contract.library.files import LibraryFile
+from kmatrix.contract.library.native import NativeCode
+from kmatrix.contract.library.objects import Function, LibraryObject, Opaque
 from kmatrix.contract.library.signature import Parameter, Signature, from_schema
-from kmatrix.contract.library.things import Function, Opaque, Thing
 
 _NOT_REGISTERING = re.compile(
     r"(triton|functools|torch)\.(?!library)|staticmethod|lru_cache|cache$"
@@ -20,8 +20,8 @@ class Operators:
     def __init__(
         self,
         package: Package,
-        native: Native,
-        file_at: Callable[[str], File],
+        native: NativeCode,
+        file_at: Callable[[str], LibraryFile],
         definitions: Definitions,
     ) -> None:
         self._package = package
@@ -29,7 +29,7 @@ class Operators:
         self._file_at = file_at
         self._definitions = definitions
 
-    def find(self, name: str) -> list[Thing]:
+    def find(self, name: str) -> list[LibraryObject]:
         """By a call or a schema that names it; else a decorated function; else in C++."""
         word = name.encode()
         texts = {
@@ -45,7 +45,7 @@ class Operators:
                 return found
         return self._native.operator(name)
 
-    def _registered(self, file: File, text: str, name: str) -> Iterator[Thing]:
+    def _registered(self, file: LibraryFile, text: str, name: str) -> Iterator[LibraryObject]:
         quoted = rf"\(\s*(?:\w+\s*=\s*)?f?[\"'](?:[\w{{}}]+::)?{name}"
         for match in re.finditer(rf"define{quoted}\(([^\"']*?)\)\s*->", text):
             signature = partial(Signature.of, from_schema(match[1]))
@@ -59,7 +59,7 @@ class Operators:
             if not lines:
                 yield Opaque(file.at(text.count("\n", 0, match.start()) + 1))
 
-    def _decorated(self, file: File, text: str, name: str) -> Iterator[Thing]:
+    def _decorated(self, file: LibraryFile, text: str, name: str) -> Iterator[LibraryObject]:
         for line in self._lines(file, name) if f"def {name}(" in text else ():
             details = file.details(line)
             if details and not all(map(_NOT_REGISTERING.match, details["decorators"])):
@@ -67,7 +67,7 @@ class Operators:
                 rows = [Parameter("dummy")] * has_dummy + details["parameters"]
                 yield Function(file.at(line), partial(Signature.of, rows))
 
-    def _lines(self, file: File, name: str) -> list[int]:
+    def _lines(self, file: LibraryFile, name: str) -> list[int]:
         return [b.line for _, b in file.bindings.get(name, []) if b.kind == "def"]
 
     @cached_property

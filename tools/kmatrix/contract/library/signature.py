@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from kmatrix.contract.uses import Shape
+from kmatrix.contract.uses import CallShape
 
 POSITIONAL, EITHER, KEYWORD, STAR, STARS = "/", "", "=", "*", "**"
 
@@ -41,7 +41,7 @@ class Signature(NamedTuple):
         """Without `self`."""
         return self._replace(parameters=self.parameters[1:]) if self.positional else self
 
-    def unfilled(self, shape: Shape) -> list[Parameter]:
+    def unfilled(self, shape: CallShape) -> list[Parameter]:
         """The parameters that a call certainly leaves out."""
         given = {name for name, _ in shape.keywords}
         rest = [] if shape.more_positional else self.positional[len(shape.positional) :]
@@ -51,7 +51,7 @@ class Signature(NamedTuple):
             if parameter.kind == POSITIONAL or not (parameter.name in given or shape.more_keywords)
         ]
 
-    def mismatch(self, shape: Shape) -> Mismatch | None:
+    def mismatch(self, shape: CallShape) -> Mismatch | None:
         named = {parameter.name for parameter in self.of_kind(EITHER, KEYWORD)}
         unknown = tuple(name for name, _ in shape.keywords if name not in named)
         if unknown and not self.of_kind(STARS):
@@ -64,9 +64,9 @@ class Signature(NamedTuple):
             return Mismatch("bad-arity", f"gets two values for {listed('parameter', twice)}", twice)
         if lacking := tuple(p.name for p in self.unfilled(shape) if p.default is None):
             return Mismatch("bad-arity", f"gets no {listed('argument', lacking)}", lacking)
-        return self._misfit(shape.unpacked) if shape.unpacked and self.results else None
+        return self._unpack_mismatch(shape.unpacked) if shape.unpacked and self.results else None
 
-    def _misfit(self, names: int) -> Mismatch | None:
+    def _unpack_mismatch(self, names: int) -> Mismatch | None:
         if names in self.results or (names < 0 and max(self.results) >= -names):
             return None
         given = " or ".join(map(str, self.results))

@@ -6,15 +6,15 @@ from difflib import SequenceMatcher, get_close_matches
 from functools import cached_property
 from itertools import compress
 
-from kmatrix.contract.library.surface import Surface
-from kmatrix.contract.library.things import Function, Missing, Module, Thing
+from kmatrix.contract.library.objects import Function, LibraryObject, Missing, Module
+from kmatrix.contract.library.surface import ApiSurface
 from kmatrix.contract.uses import split, step, symbol
 
 _DEFINITION = re.compile(rb"\n(?:def|class) (\w+)")
 
 
 class Successors:
-    def __init__(self, library: Surface, earlier: Surface | None) -> None:
+    def __init__(self, library: ApiSurface, earlier: ApiSurface | None) -> None:
         self._library = library
         self._earlier = earlier
         self._names: dict[str, list[str]] = {}
@@ -29,7 +29,7 @@ class Successors:
         owner, name = symbol(missing.owner), missing.name
         if renamed := self._same_signature(missing):
             return f"{owner}.{renamed}"
-        if any(isinstance(thing, Module) for thing in missing.things):
+        if any(isinstance(obj, Module) for obj in missing.objects):
             if home := _nearest(owner, self._homes.get(name, [])):
                 return f"{home}.{name}"
             if home := _nearest(owner, self._modules_called(name)):
@@ -51,7 +51,7 @@ class Successors:
 
     def _names_beside(self, missing: Missing) -> list[str]:
         if missing.owner not in self._names:
-            names = {name for thing in missing.things for name in self._library.names(thing)}
+            names = {name for obj in missing.objects for name in self._library.names(obj)}
             self._names[missing.owner] = sorted(names)
         return self._names[missing.owner]
 
@@ -87,9 +87,9 @@ class Successors:
         return found[0] if len(found) == 1 else ""
 
 
-def _parameters(things: list[Thing] | Missing) -> list[str]:
-    thing = None if isinstance(things, Missing) else things[0]
-    signature = thing.signature() if isinstance(thing, Function) else None
+def _parameters(objects: list[LibraryObject] | Missing) -> list[str]:
+    obj = None if isinstance(objects, Missing) else objects[0]
+    signature = obj.signature() if isinstance(obj, Function) else None
     return [parameter.name for parameter in signature.parameters] if signature else []
 
 

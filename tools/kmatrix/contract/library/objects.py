@@ -23,7 +23,7 @@ class Class(NamedTuple):
     """A class, an instance of one, or a submodule made in C++."""
 
     place: Place
-    member: Callable[[str, bool], "list[Thing]"]  # by name, and whether on an instance
+    member: Callable[[str, bool], "list[LibraryObject]"]  # by name, and whether on an instance
     names: Callable[[], list[str]]
     signature: Callable[[], Signature | None]
     instance: bool = False
@@ -48,7 +48,7 @@ class Unknown(NamedTuple):
     reason: str
 
 
-Thing = Module | Function | Class | Enum | Opaque | Unknown
+LibraryObject = Module | Function | Class | Enum | Opaque | Unknown
 
 
 class Missing(NamedTuple):
@@ -57,12 +57,12 @@ class Missing(NamedTuple):
     step: int
     owner: str  # the longest part that is there
     name: str
-    things: list[Thing]  # what the owner is
+    objects: list[LibraryObject]  # what the owner is
 
 
-def place_of(things: list[Thing]) -> Place | None:
-    return next((t.place for t in things if not isinstance(t, Unknown) and t.place), None)
+def place_of(objects: list[LibraryObject]) -> Place | None:
+    return next((t.place for t in objects if not isinstance(t, Unknown) and t.place), None)
 
 
-def known(things: list[Thing]) -> list[Thing]:
-    return [thing for thing in things if not isinstance(thing, Unknown)]
+def known(objects: list[LibraryObject]) -> list[LibraryObject]:
+    return [obj for obj in objects if not isinstance(obj, Unknown)]
