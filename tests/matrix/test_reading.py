@@ -14,7 +14,7 @@ from kmatrix.matrix import values
 from kmatrix.matrix.cells import Matrix
 from kmatrix.matrix.document import Document
 from kmatrix.matrix.recipe import RecipeFile
-from kmatrix.matrix.schema import json_schema
+from kmatrix.matrix.schema import MatrixFile, json_schema
 from kmatrix.matrix.selection import Selection
 from kmatrix.matrix.source import Source
 from tests.support.workspace import ROOT
@@ -210,6 +210,16 @@ def test_the_published_schema_is_current_and_fits_the_shipped_matrix():
     jsonschema.validate(shipped, json.loads(json_schema()))
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate(shipped | {"basez": {}}, json.loads(json_schema()))
+
+
+@pytest.mark.parametrize("model", [MatrixFile, RecipeFile])
+def test_every_key_has_a_description(model):
+    schema = model.model_json_schema()
+    for section in (schema, *schema["$defs"].values()):
+        assert section["description"]
+        assert [
+            key for key, each in section["properties"].items() if not each.get("description")
+        ] == []
 
 
 def test_the_examples_in_the_docs_are_valid(tmp_path):

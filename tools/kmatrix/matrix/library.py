@@ -11,8 +11,8 @@ from kmatrix.errors import InputError
 
 Shape = tuple[str, dict[str, int]]  # a kernel's name, and some of its sizes
 
-# Each platform's pattern, and its most common one.
-ARCHS = {"rocm": (r"gfx[0-9a-f]{3,4}", "gfx942"), "cuda": (r"sm_\d{2,3}[af]?", "sm_90a")}
+EXAMPLE_ARCHS = {"rocm": "gfx942", "cuda": "sm_90a"}  # each platform's most common one
+_ARCH_PATTERNS = {"rocm": r"gfx[0-9a-f]{3,4}", "cuda": r"sm_\d{2,3}[af]?"}
 _SECONDS = {"compile": 900.0, "kernels-cpu": 300.0, "kernels-gpu": 300.0}
 
 
@@ -58,7 +58,7 @@ class PortableRecipe:
 
 
 def is_arch(platform: str, text: str) -> bool:
-    return bool(re.fullmatch(ARCHS[platform][0], text))
+    return bool(re.fullmatch(_ARCH_PATTERNS[platform], text))
 
 
 def cases_file(check: str) -> str:

@@ -5,54 +5,141 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from pydantic import PositiveFloat, model_validator
+from pydantic import Field, PositiveFloat, model_validator
 
 from kmatrix.errors import InputError
 from kmatrix.matrix import values as v
 from kmatrix.matrix.document import Document
 from kmatrix.matrix.library import PortableRecipe
-from kmatrix.matrix.schema import Check, Platform, Version
+from kmatrix.matrix.schema import CheckName, Platform, Version
 from kmatrix.resources import DOCKER, hash_files
 
 
 class Memory(v.Model):
-    build: PositiveFloat = 2
-    prebuild: PositiveFloat = 16
+    """How much memory one cell's build needs. It decides how many cells are built at once."""
+
+    build: PositiveFloat = Field(default=2, description="Gigabytes for a pin with no `prebuild`.")
+    prebuild: PositiveFloat = Field(default=16, description="Gigabytes for a pin with `prebuild`.")
 
 
 class Cache(v.Model):
-    variable: v.Variable | None = None
-    folder: v.Inside | None = None
-    files: v.Inside
+    """A place where the library keeps the kernels that it compiles at run time.
+
+    It needs exactly one of `variable` and `folder`.
+    """
+
+    variable: v.Variable | None = Field(
+        default=None, description="The environment variable that names the cache's folder."
+    )
+    folder: v.Inside | None = Field(
+        default=None, description="The cache's folder, relative to the installed package."
+    )
+    files: v.Inside = Field(
+        description="A glob, relative to the cache, that matches one file for each compiled kernel."
+    )
 
     @model_validator(mode="after")
-    def _one_place(self) -> Self:
+    def _validate_one_place(self) -> Self:
         if (self.variable is None) == (self.folder is None):
             raise ValueError("needs exactly one of `variable` and `folder`")
         return self
 
 
 class RecipeFile(v.Model):
-    version: Version
-    platform: Platform
-    module: v.Variable
-    owns: v.Many[v.Variable] = ()
-    arch_variable: v.Variable | None = None
-    build_requires: v.Many[v.Requirement] = ()
-    prebuild_requirements: v.Line | None = None
-    carried: dict[v.Inside, v.Inside] = {}
-    warm_early: bool = False
-    scratch: v.Many[v.Inside] = ()
-    requires: v.Many[v.Requirement] = ()
-    env: v.Environment = {}
-    memory: Memory = Memory()
-    required: v.Many[Check] = ("identity", "linkage", "imports")
-    preload: v.Many[v.Word] = ()
-    ahead: v.Many[v.Word] = ()
-    core: v.Many[v.Word] = ()
-    timeouts: dict[Check, PositiveFloat] = {}
-    vendored: v.Many[v.Word] = ()
-    caches: dict[v.Name, Cache] = {}
+    """A library's recipe.yaml, which tells kmatrix how to build and check it."""
+
+    version: Version = Field(description="The version of this file's format, which must be 1.")
+    platform: Platform = Field(
+        description="The library's GPU platform. Its pins are built only on bases of that platform."
+    )
+    module: v.Variable = Field(description="The name that the library is imported by.")
+    owns: v.Many[v.Variable] = Field(
+        default=(),
+        description="Other top-level import names that its wheel installs. A base's own copies of "
+        "these and of `module` are removed.",
+    )
+    arch_variable: v.Variable | None = Field(
+        default=None,
+        description="The environment variable that tells the library its GPU targets. A build "
+        "gets all of the base's archs joined by `;`, and a check gets one at a time. An image "
+        "keeps the variable if it has exactly one arch.",
+    )
+    build_requires: v.Many[v.Requirement] = Field(
+        default=(),
+        description="Requirements for building the wheel, in addition to those in the source's "
+        "`pyproject.toml`.",
+    )
+    prebuild_requirements: v.Line | None = Field(
+        default=None,
+        description="A requirements file in the source, which is also installed to build a pin "
+        "with `prebuild`.",
+    )
+    carried: dict[v.Inside, v.Inside] = Field(
+        default={},
+        description="Folders of the source that the build only copies, each with its place in the "
+        "wheel. While one is unchanged it is taken from an earlier wheel, and `build.sh` finds "
+        "only empty folders there. A prebuild always gets the whole source.",
+    )
+    warm_early: bool = Field(
+        default=False,
+        description="Whether to start `warm.sh` while the wheel is still being installed, so that "
+        "it can import torch meanwhile. The script must then read its standard input to the end "
+        "before it touches the library.",
+    )
+    scratch: v.Many[v.Inside] = Field(
+        default=(),
+        description="Folders of the installed wheel that `warm.sh` may empty. The `identity` "
+        "check skips them.",
+    )
+    requires: v.Many[v.Requirement] = Field(
+        default=(),
+        description="Requirements that the library needs at run time and does not declare.",
+    )
+    env: v.Environment = Field(
+        default={},
+        description="Environment variables to set in the image, unless the base or the pin sets "
+        "them.",
+    )
+    memory: Memory = Field(
+        default=Memory(),
+        description="How much memory one cell's build needs. It decides how many run at once.",
+    )
+    required: v.Many[CheckName] = Field(
+        default=("identity", "linkage", "imports"),
+        description="The checks that must pass, and not just be skipped, for a cell to count as "
+        "verified.",
+    )
+    preload: v.Many[v.Word] = Field(
+        default=(),
+        description="Modules to import before the library's shared objects are loaded, such as "
+        "`torch`.",
+    )
+    ahead: v.Many[v.Word] = Field(
+        default=(),
+        description="Modules that are slow to import. Off the GPU they are imported once, and "
+        "each case runs in a fork of that process.",
+    )
+    core: v.Many[v.Word] = Field(
+        default=(),
+        description="What every version of the library must provide, or the `imports` check "
+        "fails. Each entry is `MODULE` or `MODULE:NAME`, and `|` separates alternatives.",
+    )
+    timeouts: dict[CheckName, PositiveFloat] = Field(
+        default={},
+        description="The time limit for one case in seconds, by check. By default it is 900 in "
+        "`compile`, 300 in `kernels-cpu` and `kernels-gpu`, and otherwise 180.",
+    )
+    vendored: v.Many[v.Word] = Field(
+        default=(),
+        description="The import names of copies that engines ship of this library, such as "
+        "`vllm.third_party.deep_gemm`. The `imports` check loads each beside the "
+        "library, and `verify --image` and `--here` check one if the library is not installed.",
+    )
+    caches: dict[v.Name, Cache] = Field(
+        default={},
+        description="The places where the library keeps what it compiles at run time, by name. A "
+        "pin's `warm` needs at least one.",
+    )
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 from kmatrix.errors import BuildError, InputError, UnreachableError, suggest
 from kmatrix.host.log import Log
-from kmatrix.matrix.library import ARCHS, PortableRecipe, Shape, is_arch
+from kmatrix.matrix.library import EXAMPLE_ARCHS, PortableRecipe, Shape, is_arch
 from kmatrix.probe_client import protocol
 from kmatrix.verify.target import CheckTarget
 
@@ -33,7 +33,7 @@ class DiscoveryOptions:
         archs = tuple(arch for arch in self.archs if is_arch(platform, arch))
         if self.archs and not archs:
             message = f"--arch {self.archs[0]} is not a {platform} arch"
-            raise InputError(message, hint=f"for example {ARCHS[platform][1]}")
+            raise InputError(message, hint=f"for example {EXAMPLE_ARCHS[platform]}")
         toolchain = subject.toolchain or self.toolchain
         archs = archs or subject.archs
         return replace(subject, archs=archs, toolchain=toolchain, only=self.only, warm=self.warm)
@@ -83,7 +83,7 @@ def _found(
         notes = [f"{library.module} is not installed: {next(iter(vendored))} loads, and is tested"]
     archs = _gpu_archs(site, library) or [a for a in facts["archs"] if is_arch(library.platform, a)]
     if not archs and not request.archs:
-        archs = [ARCHS[library.platform][1]]
+        archs = [EXAMPLE_ARCHS[library.platform]]
         notes.append(f"no GPU says which arch to check, so {archs[0]} is; --arch names another")
     own = None if installed else next(iter(vendored.values()))
     subject = CheckTarget(library, tuple(dict.fromkeys(archs)), facts["toolchain"], vendored=own)
