@@ -11,9 +11,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bench.measure import KMATRIX, Row, Run, environment, fastest, slower, store_of_downloads, timed
-from kmatrix.sources import open_source
 from kmatrix.store import Store
 from tests.support.histories import AITER, aiter_history
+from tests.support.sources import open_source
 
 ENGINE = "vllm==0.9.2"
 

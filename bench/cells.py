@@ -13,9 +13,9 @@ import yaml
 from bench.baseline import ByHand, docker, remove_images
 from bench.measure import KMATRIX, ROOT, Row, environment, slower, sooner, timed
 from kmatrix.matrix.cells import Matrix
-from kmatrix.sources import open_source
 from kmatrix.store import Store
 from tests.support.git import Repo
+from tests.support.sources import open_source
 
 _ENGINE = "vllm==0.33.0"
 _FILES = """

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bench.measure import KMATRIX, Row, Run, environment, fastest, sooner, store_of_downloads, timed
-from kmatrix.sources import open_source
 from kmatrix.store import Store
+from tests.support.sources import open_source
 
 ENGINE, LIBRARY = "vllm==0.33.0", "amd-aiter==0.1.7.post2.dev18"
 # The next commit edits these, which are among the largest that the engine reaches.

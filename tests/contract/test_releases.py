@@ -6,8 +6,8 @@ from itertools import count
 import pytest
 
 from kmatrix.contract import Folder, compare
-from kmatrix.sources import open_source
 from kmatrix.store import Store
+from tests.support.sources import open_source
 
 pytestmark = pytest.mark.real
 

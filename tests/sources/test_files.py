@@ -5,9 +5,10 @@ import pytest
 
 from kmatrix.errors import InputError, UnreachableError
 from kmatrix.matrix.source import Source
-from kmatrix.sources import Fetcher, archive, open_source, releases
+from kmatrix.sources import Fetcher, archive, releases
 from kmatrix.sources.wheels import best_wheel
 from tests.support import servers
+from tests.support.sources import open_source
 
 
 def make_tar(path, members):

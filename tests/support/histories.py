@@ -5,9 +5,9 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from kmatrix.sources import open_source
 from kmatrix.store import Store
 from tests.support.git import Repo
+from tests.support.sources import open_source
 
 AITER = "amd-aiter==0.1.7.post2.dev18"
 ENUMS = "csrc/include/aiter_enum.h"
