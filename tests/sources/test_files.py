@@ -1,3 +1,5 @@
+"""Sources that are files: releases on an index, wheels at a URL, and archives."""
+
 import io
 import tarfile
 
@@ -12,7 +14,7 @@ from tests.support.sources import open_source
 
 
 def make_tar(path, members):
-    """Bytes are a file's content, and text a link's target."""
+    """Write a .tar.gz. In `members`, bytes are a file's content and text is a link's target."""
     with tarfile.open(path, "w:gz") as tar:
         for name, content in members.items():
             info = tarfile.TarInfo(name)
@@ -101,6 +103,8 @@ def test_absent_and_down_are_different_answers(index, store, monkeypatch):
         {"a": b"", "link": "/etc"},
         {"top/a": b"", "top/link": "../out"},
         {"link": "..", "link/out": b"x"},
+        {"link": "a/up/..", "a/up": ".."},  # the first link leads out only through the second
+        {"../out/../tree.unpacking/a": b""},  # ends inside, but its parents are outside
     ],
 )
 def test_an_archive_cannot_leave_its_folder(tmp_path, members):

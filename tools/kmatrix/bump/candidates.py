@@ -97,9 +97,9 @@ class GitPin:
 
     def _is_ahead(self, found: Revision) -> bool:
         history, old = self.history, self.history.find(self.old.point).commit
-        if history.holds(old, found.commit):
+        if history.contains(old, found.commit):
             return False
-        if found.kind != "tag" or history.holds(found.commit, old):
+        if found.kind != "tag" or history.contains(found.commit, old):
             return True
         ours, theirs = history.commits([old, found.commit])  # on two lines, only time can tell
         return theirs.time > ours.time

@@ -105,8 +105,8 @@ def unpack(packages: Sequence[str], suite: str, target: Path) -> None:
     apt gets a temporary state folder, so this needs no root and leaves the host's apt alone.
     """
     doing = f"fetching {', '.join(packages)}"
-    with tempfile.TemporaryDirectory() as name:
-        state = Path(name)
+    with tempfile.TemporaryDirectory() as temporary:
+        state = Path(temporary)
         (state / "partial").mkdir()
         (state / "sources.list").write_text(f"deb {debian_mirror()} {suite} main\n")
         (state / "download").mkdir()

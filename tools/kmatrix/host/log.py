@@ -48,6 +48,7 @@ class Activity:
     reporter: ProgressReporter
 
     def step(self, text: str) -> None:
+        """Report that the task has started the step that `text` describes."""
         self.reporter.step(self.name, text)
 
     @contextmanager

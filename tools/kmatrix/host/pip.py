@@ -24,6 +24,7 @@ class PipSettings:
 
     @property
     def no_index(self) -> bool:
+        """Return whether pip is set to use only its find-links."""
         return self.values.get("no-index", "").lower() in ("1", "t", "true", "y", "yes", "on")
 
     @property

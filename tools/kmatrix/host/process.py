@@ -31,10 +31,12 @@ class Finished:
 
     @property
     def ok(self) -> bool:
+        """Return whether the process exited with status 0."""
         return self.status == 0
 
     @property
     def text(self) -> str:
+        """Return stdout as text, without surrounding whitespace."""
         return os.fsdecode(self.stdout).strip()
 
 

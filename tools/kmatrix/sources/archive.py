@@ -1,7 +1,8 @@
 """Unpack a tar or zip archive without letting it write outside its folder or fill the disk.
 
-Both formats go through one writer. tarfile's `data` filter could not replace it: the filter does
-not cover zip files, accepts absolute names, and keeps file modes that we normalise.
+Both formats go through one writer. tarfile's `data` filter cannot replace its checks: the filter
+accepts absolute names, and it judges each link alone and when it is made. So it passes a link that
+leads out through a later link, or once the top folder is dropped.
 """
 
 import errno
@@ -105,6 +106,7 @@ def check_size(archive: Path, packed: int, size: int, files: int) -> None:
 
 
 def _members(archive: Path) -> Iterator[_ArchiveMember]:
+    """Return the members of a zip or a tar, told apart by content and not by name."""
     with archive.open("rb") as file:
         is_zip = file.read(2) == b"PK"
     return _zip_members(archive) if is_zip else _tar_members(archive)

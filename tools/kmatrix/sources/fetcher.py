@@ -158,6 +158,7 @@ class Fetcher:
         return Tree(path, key, source.label, (*plain.notes, *notes))
 
     def repository(self, source: Source) -> GitRepository:
+        """Return the store's clone of a git source's repository. Nothing is fetched yet."""
         return GitRepository(source.address, self.store, self.packages_only, source.where)
 
     def _resolve_git(self, source: Source) -> Entry:

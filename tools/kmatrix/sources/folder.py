@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -70,7 +71,7 @@ def content_hash(folder: Path, names: Iterable[str]) -> str:
     def state(path: Path) -> tuple[str, bool]:
         if path.is_symlink():
             return f"-> {path.readlink()}", False
-        return file_digest(path), bool(path.stat().st_mode & 0o100)
+        return file_digest(path), bool(path.stat().st_mode & stat.S_IXUSR)
 
     try:
         return digest({name: state(folder / name) for name in names})
@@ -94,5 +95,5 @@ def copy(folder: Path, names: Iterable[str], target: Path, *, link: bool = True)
                 os.link(source, path, follow_symlinks=False)
                 continue
             except OSError:
-                link = False
+                link = False  # what stopped this link would stop the others too
         shutil.copy2(source, path, follow_symlinks=False)

@@ -64,6 +64,7 @@ _LOCAL_UPLOAD_PACK = (
 
 
 def is_local(url: str) -> bool:
+    """Return whether a repository's URL is a path or a `file://` URL."""
     return url.startswith("file://") or not is_remote(url)
 
 
@@ -307,6 +308,7 @@ class GitRepository:
         return commits[0]
 
     def describe(self, commit: str) -> str:
+        """Return TAG-DISTANCE-gSHA for a commit that was fetched."""
         return describe(partial(self.git, env=OFFLINE), commit)
 
 

@@ -45,6 +45,7 @@ class GitHistory:
 
     @property
     def tags(self) -> list[str]:
+        """Return the names of the remote's tags."""
         prefix = "refs/tags/"
         return [name.removeprefix(prefix) for name in self.refs if name.startswith(prefix)]
 
@@ -82,7 +83,7 @@ class GitHistory:
         message = f"{repository.where}: {repository.name} has no tag, branch or commit {name!r}"
         raise InputError(message, hint=suggest(name, short_names(refs)))
 
-    def holds(self, commit: str, ancestor: str) -> bool:
+    def contains(self, commit: str, ancestor: str) -> bool:
         """Return whether `ancestor` is in the history of `commit`."""
         return self.repository.git("merge-base", "--is-ancestor", ancestor, commit, env=OFFLINE).ok
 

@@ -32,6 +32,7 @@ from kmatrix.matrix.source import without_credentials
 from kmatrix.store import Store
 
 _ATTEMPTS = 3
+_DEFAULT_TIMEOUT = 30.0
 _PAUSE = 0.5  # seconds before a page's second attempt; each later pause is that much longer
 # Some servers call a .tar.gz gzip-encoded, and its hash is of the bytes as they are stored.
 _AS_STORED = {"Accept-Encoding": "identity"}
@@ -59,7 +60,8 @@ def _client() -> Iterator[Any]:  # unearth's client does not fit its own protoco
         context.load_verify_locations(settings.certificates)
     if client_certificate := settings.values.get("client-cert"):
         context.load_cert_chain(client_certificate)
-    timeout = float(next(iter(settings.words("timeout", "default-timeout")), 30))
+    timeouts = settings.words("timeout", "default-timeout")
+    timeout = float(timeouts[0]) if timeouts else _DEFAULT_TIMEOUT
     trusted = settings.words("trusted-host")
     # unearth's own transport for a trusted host would bypass the proxy.
     mounts = {
@@ -130,6 +132,7 @@ def _index_links(client: Any, index: str, name: str) -> list[Link]:
 
 
 def _is_readable(client: Any, url: str) -> bool:
+    """Return whether a GET of `url` succeeds, without downloading its body."""
     with suppress(httpx2.HTTPError), client.stream("GET", url) as response:
         return bool(response.is_success)
     return False

@@ -35,7 +35,6 @@ def smallest(source: Source, store: Store) -> Entry:
 
     A release never changes, so the choice is cached in the store.
     """
-
     cache_path = ("releases", f"{digest([source.location, pip_variables()])[:24]}.json")
     if entry := store.read_json(*cache_path):
         return dict(entry)
@@ -43,7 +42,7 @@ def smallest(source: Source, store: Store) -> Entry:
 
     sdists, wheels = _sdists_and_wheels(source)
     linux = [link for link in wheels if "linux" in link.filename and "x86_64" in link.filename]
-    links = sdists + (linux or wheels)[-1:]
+    links = sdists + (linux or wheels)[-1:]  # each size costs a request, so one wheel is compared
     link = min(links, key=lambda link: index.size_of(link.url) or float("inf"))
     entry = {"files": [_file_entry(link, source, store)]}
     store.write_json(*cache_path, value=entry)
@@ -94,7 +93,8 @@ def _sdists_and_wheels(source: Source) -> tuple[list["Link"], list["Link"]]:
     """Return the links to a release's first sdist and to its wheels, sorted by name."""
     from kmatrix.sources import index
 
-    links = [link for _, link in sorted(index.release_files(source.location, source.where).items())]
+    by_name = index.release_files(source.location, source.where)
+    links = [by_name[name] for name in sorted(by_name)]
     sdists = [link for link in links if not link.is_wheel]
     return sdists[:1], [link for link in links if link.is_wheel]
 

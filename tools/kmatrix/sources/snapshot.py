@@ -19,19 +19,21 @@ class CommitSnapshot:
     A symbolic link reads as the file that it points to, and is left out if there is none.
     """
 
-    def __init__(self, source: "Snapshots", blobs: dict[str, str], has_submodules: bool) -> None:
-        self._source, self._blobs = source, blobs
+    def __init__(self, snapshots: "Snapshots", blobs: dict[str, str], has_submodules: bool) -> None:
+        self._snapshots = snapshots
+        self._blobs = blobs  # each path's object id
         self.has_submodules = has_submodules
         self.requested: set[str] = set()
 
     @property
     def names(self) -> Collection[str]:
+        """Return the paths of the commit's files."""
         return self._blobs.keys()
 
     def read(self, names: Collection[str]) -> dict[str, bytes]:
         """Return the contents of the named files."""
         self.requested.update(names)
-        loaded = self._source.loaded
+        loaded = self._snapshots.loaded
         missing = [name for name in names if self._blobs[name] not in loaded]
         if missing:
             if len(names) == 1:
@@ -44,7 +46,7 @@ class CommitSnapshot:
 
     def load(self, names: Iterable[str]) -> None:
         """Load those of the named files that exist, in one request."""
-        self._source.load({self._blobs[name] for name in names if name in self._blobs})
+        self._snapshots.load({self._blobs[name] for name in names if name in self._blobs})
 
 
 def _fetch_group(name: str) -> tuple[str, str]:
@@ -111,6 +113,7 @@ class Snapshots:
         return set(self._git("cat-file", *every).decode().split())
 
     def _git(self, *arguments: str, stdin: str = "") -> bytes:
+        """Run git offline, and return its output."""
         done = self._repository.git(*arguments, env=OFFLINE, stdin=stdin.encode())
         if not done.ok:
             raise self._repository.damaged(done)

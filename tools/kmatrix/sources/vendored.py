@@ -8,6 +8,7 @@ import base64
 import csv
 import hashlib
 import io
+import stat
 import zipfile
 from pathlib import Path
 
@@ -40,13 +41,12 @@ def repack(wheel: Path, source: Source, folder: Path) -> None:
     with zipfile.ZipFile(folder / f"{package}-{version}-{compatibility}", "w") as archive:
         for name, (content, mode) in files.items():
             member = zipfile.ZipInfo(name)  # with a fixed date, so that the bytes are too
-            member.external_attr = (0o100000 | mode) << 16
+            member.external_attr = (stat.S_IFREG | mode) << 16
             archive.writestr(member, content, zipfile.ZIP_DEFLATED, compresslevel=1)
 
 
 def _package_files(wheel: Path, source: Source) -> dict[str, tuple[bytes, int]]:
     """Return the content and the mode of each of the package's files, by its new path."""
-
     inside = source.vendored.replace(".", "/") + "/"
     parent = source.vendored.rpartition(".")[0] + "/"
     try:
@@ -65,7 +65,8 @@ def _package_files(wheel: Path, source: Source) -> dict[str, tuple[bytes, int]]:
             files = {}
             for member in members:
                 if not member.is_dir():
-                    mode = 0o755 if member.external_attr >> 16 & 0o100 else 0o644
+                    is_executable = (member.external_attr >> 16) & stat.S_IXUSR
+                    mode = 0o755 if is_executable else 0o644
                     files[member.filename[len(parent) :]] = (archive.read(member), mode)
             return files
     except zipfile.BadZipFile as error:
