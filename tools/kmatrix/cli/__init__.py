@@ -18,23 +18,24 @@ from typing import NoReturn
 from kmatrix.cli.context import CommandContext, add_global_options
 from kmatrix.errors import InputError, KmatrixError, MachineError
 
-# Each command has a module here with `add_arguments(parser)` and `run(args, context) -> int`.
+# Each command has a module here with the DESCRIPTION and EPILOG of its help text,
+# `add_arguments(parser)`, and `run(args, context)`, which returns the exit status.
 COMMANDS = {
     "init": "write a starter matrix.yaml",
     "list": "show every cell and its status",
-    "lock": "resolve commits, hashes, digests and pip packages into matrix.lock",
+    "lock": "record exact commits, digests and package versions in matrix.lock",
     "build": "build cells into images, and verify them",
     "verify": "run the checks on built cells, on any image, or in this Python",
-    "compare": "show what changes between two cells or results",
-    "check": "tell whether an engine works with a library, from their sources",
-    "bump": "move a pin, after checking the candidate",
+    "compare": "show what changes between two cells, images or saved results",
+    "check": "check an engine against a library by reading their sources",
+    "bump": "move a pin to another version, if that version passes",
     "bisect": "find the first commit that breaks an engine or a cell",
-    "pins": "find a library's pins in an engine's files, or write ours there",
-    "publish": "push the images that passed, and every record",
+    "pins": "find or update a library's pins in an engine's build files",
+    "publish": "push the images that passed, and all check results, to a registry",
     "pull": "fetch the best published image for this host",
     "report": "show which pin works with which base and engine",
-    "doctor": "say what this host lacks",
-    "clean": "free the disk that kmatrix used",
+    "doctor": "check that this host has what a build needs",
+    "clean": "remove the images and cached files that kmatrix made",
 }
 
 
@@ -77,11 +78,11 @@ def main(argv: Sequence[str] | None = None, *, prog: str = "") -> int:
 
 def main_parser() -> argparse.ArgumentParser:
     """Return the parser for the global options and the command's name."""
-    listing = "".join(f"\n  {name:<8}{summary}" for name, summary in COMMANDS.items())
+    listing = "".join(f"\n  {name:<9}{summary}" for name, summary in COMMANDS.items())
     parser = _ArgumentParser(
         "kmatrix",
-        description="Build GPU kernel libraries across base images and pins, and prove the images.",
-        epilog=f"commands:{listing}",
+        description="Build GPU kernel libraries into container images, and check that they work.",
+        epilog=f"commands:{listing}\n\nRun `kmatrix COMMAND --help` for the options of a command.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
@@ -98,7 +99,10 @@ def command_parser(command: str, prog: str = "") -> argparse.ArgumentParser:
     """Import a command's module and return the parser for its arguments."""
     module = importlib.import_module(f"kmatrix.cli.{command}")
     parser = _ArgumentParser(
-        prog or f"kmatrix {command}", description=COMMANDS[command], allow_abbrev=False
+        prog or f"kmatrix {command}",
+        description=module.DESCRIPTION,
+        epilog=module.EPILOG,
+        allow_abbrev=False,
     )
     module.add_arguments(parser)
     add_global_options(parser)

@@ -19,33 +19,61 @@ from kmatrix.matrix.selection import Selection
 from kmatrix.project.named_sources import open_named
 from kmatrix.sources import Fetcher
 
+DESCRIPTION = """
+Find the first commit of a library that breaks an engine or a cell. Both ends are tested first, and
+the search follows the failures that the bad end has and the good end lacks. The matrix, the lock
+and `kmatrix:CELL` do not change.
+"""
+EPILOG = """
+A SOURCE is `NAME==VERSION`, `git+URL@REF`, a folder, an archive, or from the matrix an engine, a
+cell or `LIBRARY/PIN`. After an interruption, the same command continues where it stopped. The exit
+status is 2 if the bad end has no failure that the good end lacks.
+"""
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "After an interruption, the same command goes on where it stopped."
-    add = parser.add_argument
-    add(
+    parser.add_argument(
         "library",
         metavar="LIBRARY",
-        help="a library of the matrix, LIBRARY/PIN, git+URL or a clone",
+        help="a library of the matrix, or `LIBRARY/PIN` to use that pin's repository and "
+        "patches; with `--engine`, also `git+URL` or the folder of a clone",
     )
-    add("--good", metavar="REF", required=True, help="a tag, branch or commit without the failure")
-    add(
-        "--bad", metavar="REF", required=True, help="a later tag, branch or commit with the failure"
+    parser.add_argument(
+        "--good",
+        metavar="REF",
+        required=True,
+        help="a tag, branch or commit that does not have the failure",
     )
-    add_test = parser.add_mutually_exclusive_group(required=True).add_argument
-    add_test(
-        "--engine", metavar="SOURCE", help="test by the contract with this engine; builds nothing"
+    parser.add_argument(
+        "--bad",
+        metavar="REF",
+        required=True,
+        help="a later tag, branch or commit that has the failure",
     )
-    add_test("--cell", metavar="CELL", help="test by building this cell")
-    add(
-        "--failure", metavar="GLOB", default="*", help="track only this symbol, kind, check or case"
+    test = parser.add_mutually_exclusive_group(required=True)
+    test.add_argument(
+        "--engine",
+        metavar="SOURCE",
+        help="test each commit against this engine as `kmatrix check` does, with no build and no "
+        "Docker",
+    )
+    test.add_argument(
+        "--cell",
+        metavar="CELL",
+        help="test each commit by building this cell and running the check that fails",
+    )
+    parser.add_argument(
+        "--failure",
+        metavar="GLOB",
+        default="*",
+        help="follow only the failures whose symbol, kind of finding, check or case matches; "
+        "default: all of them",
     )
     options.add_import_names(parser)
     options.add_emulate(parser)
 
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:
-
     search = _by_engine if args.cell is None else _by_cell
     try:
         with live_progress() as progress:

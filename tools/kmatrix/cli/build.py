@@ -21,28 +21,66 @@ from kmatrix.publish import export, gather
 from kmatrix.records.documents import as_json
 from kmatrix.report import cells as report
 
+DESCRIPTION = """
+Build an image for each selected cell, and run the checks on it. Bases, wheels, images and check
+results that are up to date are reused, from this machine or from the repository. An image that
+passes is tagged `kmatrix:CELL`.
+"""
+EPILOG = """
+A failed cell does not stop the others, and a cell whose image or repository cannot be reached is
+skipped. The exit status is 1 if a build or a check failed, and 3 if the machine stopped the work or
+no cell was verified.
+"""
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_run_options(parser)
-    add = parser.add_argument
-    add("--locked", action="store_true", help="fail rather than add to the lock")
-    add("--wheel-dir", type=Path, metavar="DIR", help="copy each cell's wheel into this folder")
-    add(
+    parser.add_argument(
+        "--locked",
+        action="store_true",
+        help="fail if the lock lacks an entry, instead of adding it",
+    )
+    parser.add_argument(
+        "--wheel-dir",
+        type=Path,
+        metavar="DIR",
+        help="copy the wheel of each cell that did not fail: into `DIR` if one cell is selected, "
+        "and otherwise into `DIR/CELL`",
+    )
+    parser.add_argument(
         "--pin",
         action="append",
         default=[],
         metavar="NAME=SOURCE",
-        help="try another source for a pin; the matrix, its lock and kmatrix:CELL stay as they are",
+        help="build the pin NAME from another source, with that pin's patches: `DIST==VERSION`, "
+        "`git+URL@REF`, a wheel's URL, a folder or an archive; the matrix, the lock and "
+        "`kmatrix:CELL` do not change; may be repeated",
     )
     options.add_emulate(parser)
-    add(
+    parser.add_argument(
         "--repository",
-        help="reuse what is published here; default: KMATRIX_REPOSITORY, or the matrix's",
+        help="reuse the bases, wheels, images and results published in this repository; pass `''` "
+        "to reuse nothing; default: `KMATRIX_REPOSITORY`, or else the matrix's `repository`",
     )
-    add("--pull", action="store_true", help="fetch a published image even if no check needs it")
-    add("--builder", metavar="NAME", help="compile wheels on this buildx builder")
-    add("--bases-only", action="store_true", help="build only the cells' bases")
-    add("--export", type=Path, metavar="DIR", help="save the results here, for `publish --from`")
+    parser.add_argument(
+        "--pull",
+        action="store_true",
+        help="pull a cell's published image even if no check needs to run in it",
+    )
+    parser.add_argument(
+        "--builder",
+        metavar="NAME",
+        help="compile wheels on this buildx builder, which gets its bases through the repository",
+    )
+    parser.add_argument(
+        "--bases-only", action="store_true", help="build the selected cells' bases, and no cell"
+    )
+    parser.add_argument(
+        "--export",
+        type=Path,
+        metavar="DIR",
+        help="save the images and their results in this folder, for `kmatrix publish --from`",
+    )
 
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:

@@ -1,4 +1,4 @@
-"""`kmatrix bump`: move a pin, after checking the candidate."""
+"""`kmatrix bump`: move a pin to another version, if that version passes."""
 
 import argparse
 from pathlib import Path
@@ -13,30 +13,82 @@ from kmatrix.console.text import plain
 from kmatrix.errors import InputError
 from kmatrix.store import write_atomic
 
+DESCRIPTION = """
+Move a pin to another version of its library, if that version passes. The pin's patches must apply,
+the engines that it serves must have no new finding, and its cells must build and show no
+regression. The matrix and the lock are then updated. If the candidate fails, `bump` searches for
+the first bad commit.
+"""
+EPILOG = """
+Without REF, `--newest-tag` or `--from`, the candidate is what the pin's `follow` names, or else the
+newest tag, commit or release, whichever the pin is now. The exit status is 1 if the candidate
+failed, and 3 if it could not be tested.
+"""
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = (
-        "With no candidate named, a pin tries what its `follow` names, or else the newest of its "
-        "own kind: tag, head or release."
+    parser.add_argument("library", metavar="LIBRARY", help="a library of the matrix")
+    parser.add_argument("pin", metavar="PIN", help="the name of the pin to move")
+    parser.add_argument(
+        "ref",
+        metavar="REF",
+        nargs="?",
+        help="the candidate: a tag, a branch, a SHA or `HEAD`; for a `pypi` pin, a version",
     )
-    add = parser.add_argument
-    add("library", metavar="LIBRARY", help="a library of the matrix")
-    add("pin", metavar="PIN", help="the name of the pin to move")
-    add("ref", metavar="REF", nargs="?", help="a tag, a branch, a SHA, or a release's version")
-    add("--newest-tag", action="store_true", help="try the tag with the highest version")
-    add("--from", dest="engine", metavar="ENGINE", help="try the pin in this SOURCE's build files")
-    add("--body", type=Path, metavar="FILE", help="write the body of a pull request or an issue")
-    add("--dry-run", action="store_true", help="check, and change no file")
-    add("--take-good", action="store_true", help="if it fails, move to the newest good commit")
-    add("--no-bisect", action="store_true", help="if it fails, do not seek the first bad commit")
-    add("--contract-only", action="store_true", help="build nothing; needs no daemon")
-    add("--strict", action="store_true", help="exit 3 if any of the pin's cells is skipped")
-    add("--require-gpu", action="store_true", help="exit 3 unless each cell's kernels ran on a GPU")
+    parser.add_argument(
+        "--newest-tag",
+        action="store_true",
+        help="take the tag with the highest version as the candidate",
+    )
+    parser.add_argument(
+        "--from",
+        dest="engine",
+        metavar="ENGINE",
+        help="take the version that this engine pins in its own build files as the candidate; "
+        "ENGINE is a source, as for `kmatrix check`",
+    )
+    parser.add_argument(
+        "--body",
+        type=Path,
+        metavar="FILE",
+        help="write the outcome to this file as Markdown, for a pull request or an issue",
+    )
+    parser.add_argument(
+        "--dry-run",
+        action="store_true",
+        help="check the candidate, and change neither the matrix nor the lock",
+    )
+    parser.add_argument(
+        "--take-good",
+        action="store_true",
+        help="if the candidate fails, check the newest good commit and move the pin there; the "
+        "exit status is still 1",
+    )
+    parser.add_argument(
+        "--no-bisect",
+        action="store_true",
+        help="if the candidate fails, do not search for the first bad commit",
+    )
+    parser.add_argument(
+        "--contract-only",
+        action="store_true",
+        help="check only the patches and the engines, with no build and no Docker; the pin must "
+        "serve an engine, or come `--from` one",
+    )
+    parser.add_argument(
+        "--strict",
+        action="store_true",
+        help="leave the pin and exit 3 if any of its cells is skipped",
+    )
+    parser.add_argument(
+        "--require-gpu",
+        action="store_true",
+        help="leave the pin and exit 3 unless each cell's kernels ran on a GPU",
+    )
     options.add_emulate(parser)
 
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:
-
     _refuse_conflicts(args)
     project = context.project()
     if args.body:

@@ -1,4 +1,4 @@
-"""`kmatrix clean`: free the disk that kmatrix used."""
+"""`kmatrix clean`: remove the images and cached files that kmatrix made."""
 
 import argparse
 from dataclasses import asdict
@@ -8,17 +8,28 @@ from kmatrix.cli.context import CommandContext
 from kmatrix.daemon import Daemon
 from kmatrix.errors import MachineError
 
+DESCRIPTION = """
+Remove the images, sources, wheels and logs that were made through this store, and BuildKit's cache
+of kmatrix's steps and of build contexts. Check results are kept, and so is a folder of the store
+that you replaced with a link.
+"""
+EPILOG = """
+If Docker cannot be reached, only the store is cleaned and the exit status is 3.
+"""
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "Removes the images, sources, wheels and logs made through this store."
     parser.add_argument(
-        "--keep-verified", action="store_true", help="keep each kmatrix:CELL image and its base"
+        "--keep-verified",
+        action="store_true",
+        help="keep each image that is tagged `kmatrix:CELL`, and its base",
     )
-    parser.add_argument("--dry-run", action="store_true", help="only say what would be removed")
+    parser.add_argument(
+        "--dry-run", action="store_true", help="print what would be removed, and remove nothing"
+    )
 
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:
-
     daemon = None
     try:
         daemon = Daemon.connect()

@@ -1,4 +1,4 @@
-"""`kmatrix compare`: show what changes between two cells or results."""
+"""`kmatrix compare`: show what changes between two cells, images or saved results."""
 
 import argparse
 from pathlib import Path
@@ -13,22 +13,40 @@ from kmatrix.report import comparison as report
 from kmatrix.store import write_atomic
 from kmatrix.verify.discovery import DiscoveryOptions
 
+DESCRIPTION = """
+Show what changes from A to B: check results, installed packages, the API that engines use,
+numerical errors, compilations and kernel speed. On a GPU, the two sides take turns at each kernel,
+and a change in speed counts only if it is above the noise.
+"""
+EPILOG = """
+The exit status is 1 if B has a failure that A lacks, or is slower. It is 3 if a side was skipped or
+is not built.
+"""
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    kinds = "a cell, an image, a Python or its venv, or a file from `verify --json`"
-    parser.add_argument("old", metavar="A", help=f"the old side: {kinds}")
-    parser.add_argument("new", metavar="B", help="the new side, of any of the same kinds")
-    options.add_library(parser)
     parser.add_argument(
-        "--markdown", type=Path, metavar="FILE", help="also write the comparison here, as Markdown"
+        "old",
+        metavar="A",
+        help="the old side: a cell, an image as `NAME:TAG`, a Python or its virtual environment, "
+        "or a file saved from `kmatrix verify --json`",
     )
     parser.add_argument(
-        "--require-gpu", action="store_true", help="exit 3 unless both were timed on a GPU"
+        "new", metavar="B", help="the new side, which may be of any of the same kinds"
+    )
+    options.add_library(parser)
+    parser.add_argument(
+        "--markdown",
+        type=Path,
+        metavar="FILE",
+        help="also write the comparison to this file, as Markdown",
+    )
+    parser.add_argument(
+        "--require-gpu", action="store_true", help="exit 3 unless both sides were timed on a GPU"
     )
 
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:
-
     if args.markdown and args.markdown.is_dir():
         raise InputError(f"--markdown {args.markdown} is a folder")
     comparison = _compare(args, context)
@@ -44,7 +62,6 @@ def run(args: argparse.Namespace, context: CommandContext) -> int:
 
 
 def _compare(args: argparse.Namespace, context: CommandContext) -> Comparison:
-
     if not (args.old and args.new):
         raise InputError("a side's name is empty")
     wanted = DiscoveryOptions(args.library, only=options.shapes(args.kernel))

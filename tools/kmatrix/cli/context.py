@@ -23,18 +23,28 @@ def add_global_options(parser: argparse.ArgumentParser) -> None:
     # They have no defaults, or the command's parser would overwrite what stood before the name.
     group = parser.add_argument_group("global options", argument_default=argparse.SUPPRESS)
     group.add_argument(
-        "-f", "--file", metavar="MATRIX", type=Path, help="the matrix file; default: matrix.yaml"
+        "-f",
+        "--file",
+        metavar="MATRIX",
+        type=Path,
+        help="the matrix file; its lock has the same name with `.lock`; default: `matrix.yaml`",
     )
     add_json_option(group)
     group.add_argument(
         "--packages-only",
         action="store_true",
-        help="pull no image and contact no git host (or KMATRIX_PACKAGES_ONLY=1)",
+        help="use only package mirrors: pull no image and contact no git host; "
+        "`KMATRIX_PACKAGES_ONLY=1` does the same",
     )
 
 
 def add_json_option(parser: argparse._ActionsContainer) -> None:
-    parser.add_argument("--json", action="store_true", help="print one JSON document on stdout")
+    """Add `--json`, the only global option that the one-file zip offers."""
+    parser.add_argument(
+        "--json",
+        action="store_true",
+        help="print one JSON document on standard output, and all other text on standard error",
+    )
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""`kmatrix doctor`: say what this host lacks."""
+"""`kmatrix doctor`: check that this host has what a build needs."""
 
 import argparse
 from dataclasses import asdict
@@ -7,13 +7,20 @@ from kmatrix.build.doctor import examine
 from kmatrix.cli.context import CommandContext
 from kmatrix.console.text import table
 
+DESCRIPTION = """
+Check that this host has what a build needs, and say how to get whatever is missing. If there is a
+matrix, it is checked too.
+"""
+EPILOG = """
+The exit status is 3 if something that every build needs is missing.
+"""
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "The exit status is 3 if something that every build needs is missing."
+    """Add nothing: `doctor` takes only the global options."""
 
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:
-
     items = list(examine(context.store, context.matrix if context.has_matrix else None))
     rows = []
     for item in items:

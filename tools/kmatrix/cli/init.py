@@ -9,9 +9,17 @@ from kmatrix.matrix.schema import json_schema
 from kmatrix.resources import STARTER
 from kmatrix.store import write_atomic
 
+DESCRIPTION = """
+Write a starter matrix with its lock and its JSON Schema. The starter is kmatrix's own matrix of
+AITER and DeepGEMM cells.
+"""
+EPILOG = """
+No file is overwritten. The exit status is 2 if the matrix exists already.
+"""
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "The starter is this project's own matrix, with its lock and its JSON Schema."
+    """Add nothing: `init` takes only the global options."""
 
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:

@@ -20,6 +20,16 @@ from kmatrix.project.project import OfflineResolver, Project
 from kmatrix.records.documents import as_json
 from kmatrix.report import cells as report
 
+DESCRIPTION = """
+Show each cell of the matrix with its status as of its last run, and why any cell failed or was
+skipped. It can also print the cells as a job matrix for GitHub Actions, or as a file for `docker
+buildx bake`.
+"""
+EPILOG = """
+It needs no network and no Docker, except for `--format bake`, `--published` and `--unpublished`.
+The last two read the repository named by `KMATRIX_REPOSITORY`, or else the matrix's `repository`.
+"""
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_cells(parser, "every cell")
@@ -27,39 +37,49 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--format",
         choices=("text", "github", "bake"),
         default="text",
-        help="github: a job matrix; bake: a file for `docker buildx bake`; default: text",
+        help="print a table, a job matrix for GitHub Actions, or a file for `docker buildx "
+        "bake`, whose build contexts go to `.kmatrix-bake/`; default: text",
     )
     parser.add_argument(
         "--changed-since",
         metavar="REV",
-        help="only cells whose inputs differ from a git revision's",
+        help="select only the cells whose inputs have changed since the checkout left this git "
+        "revision, counting uncommitted changes",
     )
     registry = parser.add_mutually_exclusive_group()
     registry.add_argument(
         "--unpublished",
         action="store_true",
-        help="only cells with no published image, or with outdated records",
+        help="select only the cells that lack a published image with current check results",
     )
     registry.add_argument(
-        "--published", action="store_true", help="only cells whose published image passed"
+        "--published",
+        action="store_true",
+        help="select only the cells whose published image passed its checks",
     )
-    add = parser.add_argument_group("with --format github").add_argument
-    add(
+    github = parser.add_argument_group("with --format github")
+    github.add_argument(
         "--for",
         dest="per",
         choices=("cells", "bases", "gpus", "pins"),
-        help="what each job is for; default: cells",
+        help="make a job for each cell, each base, each pair of a cell and a GPU runner that "
+        "suits it, or each pin that can be bumped; default: cells",
     )
-    add(
+    github.add_argument(
         "--runners",
         metavar="'KIND=LABEL ...'",
-        help="the labels of your runners; see docs/how-to/github-actions.md",
+        help="the labels of your own runners, as in `large=self-hosted,big "
+        "gfx942=self-hosted,mi300`; KIND is `amd64`, `arm64`, `large`, `large-arm64` or a "
+        "GPU arch; default: GitHub's hosted runners",
     )
-    add("--fitting", action="store_true", help="leave out the cells that no runner can build")
+    github.add_argument(
+        "--fitting",
+        action="store_true",
+        help="leave out the cells that no runner can build, instead of only warning",
+    )
 
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:
-
     if args.format != "github" and (args.per or args.runners or args.fitting):
         raise InputError("--for, --runners and --fitting go with --format github")
     project = context.project()
@@ -101,7 +121,6 @@ def _filter_by_registry(
 def _show_statuses(
     args: argparse.Namespace, context: CommandContext, project: Project, cells: list[Cell]
 ) -> None:
-
     resolver = OfflineResolver(project)
     results = [status.current(resolver, cell) for cell in cells]
     excluded = {} if args.cells else project.matrix.excluded

@@ -1,4 +1,4 @@
-"""`kmatrix lock`: resolve commits, hashes, digests and pip packages into matrix.lock."""
+"""`kmatrix lock`: record exact commits, digests and package versions in matrix.lock."""
 
 import argparse
 
@@ -10,6 +10,15 @@ from kmatrix.console.progress import live_progress
 from kmatrix.console.text import plain
 from kmatrix.matrix.selection import Selection
 
+DESCRIPTION = """
+Resolve the matrix's git refs, releases, image tags and pip packages to exact commits, hashes,
+digests and versions, and write them to the lock. Missing entries are added, and entries that the
+matrix no longer uses are dropped.
+"""
+EPILOG = """
+Existing entries change only with `--update`. `kmatrix build` also adds the entries that it needs.
+"""
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_cells(parser, "every cell")
@@ -17,14 +26,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     mode.add_argument(
         "--check",
         action="store_true",
-        help="write nothing; exit 1 if an entry is missing or a tag moved",
+        help="write nothing, and exit 1 if an entry is missing or a tag has moved",
     )
-    mode.add_argument("--update", action="store_true", help="resolve existing entries again")
+    mode.add_argument(
+        "--update", action="store_true", help="resolve the selected cells' existing entries again"
+    )
     options.add_emulate(parser)
 
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:
-
     project = context.project()
     cells = Selection(args.cells, args.platform, everything=True).apply(project.matrix)
     with live_progress() as progress:

@@ -12,7 +12,9 @@ def main(prog: str, argv: Sequence[str]) -> int:
     """Run `verify --here`, with a help text that leaves out the options for cells and images."""
     if not {"-h", "--help"} & set(argv):
         return cli.main(["verify", "--here", *argv], prog=prog)
-    parser = argparse.ArgumentParser(prog, description="run kmatrix's checks in this Python")
+    parser = argparse.ArgumentParser(
+        prog, description="Check the kernel libraries that are installed in this Python."
+    )
     verify.add_target_options(parser, parser)
     options.add_strictness(parser, "library")
     add_json_option(parser)

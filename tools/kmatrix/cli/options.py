@@ -9,26 +9,38 @@ from kmatrix.matrix.library import Shape, parse_shapes
 def add_cells(parser: argparse.ArgumentParser, default: str) -> None:
     """Add the arguments that select cells. `default` says what is selected if none is named."""
     parser.add_argument(
-        "cells", nargs="*", metavar="CELLS", help=f"cell names or globs; if none, {default}"
+        "cells",
+        nargs="*",
+        metavar="CELLS",
+        help=f"the cells to select, by name or glob; default: {default}",
     )
-    parser.add_argument("--platform", choices=("rocm", "cuda"), help="only this platform's cells")
+    parser.add_argument(
+        "--platform", choices=("rocm", "cuda"), help="select only this platform's cells"
+    )
 
 
 def add_emulate(parser: argparse.ArgumentParser) -> None:
+    """Add `--emulate`, for the commands that may have to build a base."""
     parser.add_argument(
-        "--emulate", action="store_true", help="allow bases for another CPU, built under QEMU"
+        "--emulate",
+        action="store_true",
+        help="allow bases for another CPU architecture; QEMU must be registered with the kernel "
+        "that Docker runs on",
     )
 
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:
     """Add the options that `build` and `verify` share."""
-    add_cells(parser, "the matrix's `default`")
-    parser.add_argument("--all", action="store_true", help="every cell, not only the default ones")
+    add_cells(parser, "those in the matrix's `default`, or all if it has none")
+    parser.add_argument(
+        "--all", action="store_true", help="select every cell, not only the matrix's `default`"
+    )
     parser.add_argument(
         "-j",
         "--jobs",
         type=_positive_int,
-        help="how many cells to work on at once; default: what memory allows",
+        help="how many cells to work on at once; default: as many as the cores and the free "
+        "memory allow",
     )
     add_strictness(parser, "cell")
 
@@ -48,14 +60,16 @@ def add_library(parser: argparse._ActionsContainer) -> None:
     parser.add_argument(
         "--library",
         metavar="RECIPE",
-        help="check only this library; default: every known library that is installed",
+        help="check only this library, such as `aiter`; default: every installed library that "
+        "has a recipe",
     )
     parser.add_argument(
         "--kernel",
         action="append",
         default=[],
         metavar="'KERNEL [m=...]'",
-        help="run only this kernel on the GPU, at the given sizes if any; may be repeated",
+        help="run only this kernel on the GPU, optionally at your own sizes, as in `'fp8_gemm "
+        "m=16,512 n=2112'`; may be repeated",
     )
 
 

@@ -1,4 +1,4 @@
-"""`kmatrix pins`: find a library's pins in an engine's files, or write ours there."""
+"""`kmatrix pins`: find or update a library's pins in an engine's build files."""
 
 import argparse
 from pathlib import Path
@@ -11,29 +11,60 @@ from kmatrix.matrix.cells import Matrix
 from kmatrix.pins import ours, syncing
 from kmatrix.pins.known import KnownLibrary
 
+DESCRIPTION = """
+Find where an engine pins a kernel library in its Dockerfiles, shell scripts, CMake and
+requirements. `scan` lists every copy of each pin, and reports copies that disagree. `sync` writes
+the matrix's pin to every copy. Neither runs the engine's code or needs Docker.
+"""
+EPILOG = """
+A SOURCE is `NAME==VERSION`, `git+URL@REF`, a folder, an archive, or from the matrix an engine, a
+cell or `LIBRARY/PIN`. `scan` exits 1 if copies disagree. `sync` exits 2 and changes no file if one
+of the copies cannot take the pin.
+"""
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = (
         "%(prog)s scan SOURCE [--engine SOURCE] [--library NAME]\n"
         "       %(prog)s sync DIR [--pin NAME] [--library NAME] [--check]"
     )
-    add = parser.add_argument
-    add(
+    parser.add_argument(
         "action",
         choices=("scan", "sync"),
-        help="scan lists the pins, and exits 1 if copies disagree; sync writes the matrix's pins",
+        help="`scan` lists the engine's pins; `sync` replaces them with the matrix's",
     )
-    add("source", metavar="SOURCE|DIR", help="the engine; for sync, a folder")
-    add("--library", action="append", default=[], metavar="NAME", help="only this library")
-    add("--engine", metavar="SOURCE", help="scan: an engine whose pins the first must follow")
-    add(
+    parser.add_argument(
+        "source",
+        metavar="SOURCE|DIR",
+        help="the engine: any source for `scan`, or the folder of a checkout for `sync`",
+    )
+    parser.add_argument(
+        "--library",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="look only for this library; may be repeated; default: AITER, DeepGEMM and the "
+        "libraries of the matrix",
+    )
+    parser.add_argument(
+        "--engine",
+        metavar="SOURCE",
+        help="for `scan`: count this engine's pins as further copies, to check a project that "
+        "builds its own image of the engine",
+    )
+    parser.add_argument(
         "--pin",
         action="append",
         default=[],
         metavar="NAME",
-        help="sync: the PIN or LIBRARY/PIN to write; default: the one for this engine",
+        help="for `sync`: the pin to write, as `PIN` or `LIBRARY/PIN`; may be repeated; default: "
+        "each library's only pin, the one named after the engine, or the one that serves it",
     )
-    add("--check", action="store_true", help="sync: write nothing; exit 1 if a copy differs")
+    parser.add_argument(
+        "--check",
+        action="store_true",
+        help="for `sync`: write nothing, and exit 1 if a copy differs from the matrix's pin",
+    )
 
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:

@@ -1,4 +1,4 @@
-"""`kmatrix publish`: push the images that passed, and every record."""
+"""`kmatrix publish`: push the images that passed, and all check results, to a registry."""
 
 import argparse
 from dataclasses import asdict, replace
@@ -21,43 +21,73 @@ from kmatrix.publish.item import PublishItem
 from kmatrix.publish.run import Publication
 from kmatrix.publish.uploader import UploadResult
 
+DESCRIPTION = """
+Push each image that passed to a repository, with its base and its wheel. The check results of every
+cell are pushed too, failures included. `pull` and `report` then work from the repository alone, and
+`build` reuses what is there. Nothing is uploaded twice.
+"""
+EPILOG = """
+The exit status is 1 if a cell named in CELLS has failed. It is 3 if the registry is down or denies
+access, a tested image is gone, or there is nothing to publish.
+"""
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_cells(parser, "all that this machine has built or checked")
-    add = parser.add_argument
-    add("--repository", help="where to publish; default: KMATRIX_REPOSITORY, or the matrix's")
-    add(
+    parser.add_argument(
+        "--repository",
+        help="the repository to push to, such as `ghcr.io/example/kernels`; default: "
+        "`KMATRIX_REPOSITORY`, or else the matrix's `repository`",
+    )
+    parser.add_argument(
         "--from",
         dest="exports",
         action="append",
         default=[],
         type=Path,
         metavar="DIR",
-        help="publish the exports in this folder, with no daemon; may be repeated",
+        help="publish what `kmatrix build --export` saved in or below this folder, with no "
+        "Docker; may be repeated",
     )
-    add("--bases-only", action="store_true", help="push only the cells' bases")
-    add("--dry-run", action="store_true", help="only say which tags would be written")
-    add(
+    parser.add_argument(
+        "--bases-only", action="store_true", help="push the selected cells' bases, and no cell"
+    )
+    parser.add_argument(
+        "--dry-run",
+        action="store_true",
+        help="list the tags that would be written, and push nothing",
+    )
+    parser.add_argument(
         "--allow-less-verified",
         action="store_true",
-        help="move tags also from an image that ran on a GPU to one that has not",
+        help="let a cell's tags move from an image whose kernels ran on a GPU to one whose "
+        "kernels have not",
     )
-    add(
+    parser.add_argument(
         "--allow-older",
         action="store_true",
-        help="take a cell back to this pin, though a later one has been published",
+        help="let a cell's tags move back to an older pin than the published one, to roll back",
     )
-    add("--sbom", action="store_true", help="attach an SBOM, made by syft")
-    add("--sign", metavar="KEY", help="sign each image with cosign and this key")
-    add(
+    parser.add_argument(
+        "--sbom",
+        action="store_true",
+        help="attach an SPDX bill of materials to each image; needs `syft`",
+    )
+    parser.add_argument(
+        "--sign",
+        metavar="KEY",
+        help="sign each image with `cosign`; KEY is a file, `env://NAME` or a KMS address, and "
+        "its password is read from `COSIGN_PASSWORD`",
+    )
+    parser.add_argument(
         "--rebuild-catalogue",
         action="store_true",
-        help="only rebuild the catalogue, from the repository's records",
+        help="push no cell, and rebuild the repository's catalogue from the results that it "
+        "holds; needs no matrix",
     )
 
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:
-
     if args.rebuild_catalogue and (args.cells or args.exports or args.bases_only):
         raise InputError(
             "--rebuild-catalogue publishes nothing, so it takes no cells and no --from"

@@ -19,35 +19,75 @@ from kmatrix.pull.target import Target
 from kmatrix.records.summary import CellSummary
 from kmatrix.registry import Repository
 
+DESCRIPTION = """
+Choose the published image that best suits this host's GPU, CPU and driver, and pull it. It says why
+that image was chosen and the others were not, and prints a `docker run` command. It needs no
+checkout and no matrix.
+"""
+EPILOG = """
+On a host with no GPU, give `--gpu`, or narrow the choice with `--library`, `--platform` or
+`--cell`. The exit status is 3 if no image suits the host, or if the registry or Docker cannot be
+reached.
+"""
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add(
+    parser.add_argument(
         "name",
         nargs="?",
         metavar="REPOSITORY",
-        help="where to pull from; default: KMATRIX_REPOSITORY, or the matrix's",
+        help="the repository to pull from, such as `ghcr.io/example/kernels`; default: "
+        "`KMATRIX_REPOSITORY`, or else the matrix's `repository`",
     )
-    add("--repository", help="REPOSITORY, given as a flag")
-    add("--engine", help="only images that work with it: vllm, vllm==0.35.0 or vllm-0.35")
-    add("--library", help="only this library's images")
-    add("--platform", choices=("rocm", "cuda"), help="only this platform's images")
-    add("--cell", action="append", default=[], metavar="GLOB", help="only these cells")
-    add("--toolchain", action="store_true", help="also images that compile and cannot run models")
-    add("--dry-run", action="store_true", help="choose, and pull nothing; needs no Docker")
-    add = parser.add_argument_group("in place of what this host has").add_argument
-    add("--gpu", "--arch", help="a model (H100, MI300X), an arch (sm_90, gfx942), or none")
-    add(
+    parser.add_argument("--repository", help="the same as the REPOSITORY argument")
+    parser.add_argument(
+        "--engine",
+        help="consider only images that work with this engine: `vllm`, `vllm==0.35.0`, "
+        "`'vllm<0.10'`, or its name in the publisher's matrix",
+    )
+    parser.add_argument("--library", help="consider only this library's images")
+    parser.add_argument(
+        "--platform", choices=("rocm", "cuda"), help="consider only this platform's images"
+    )
+    parser.add_argument(
+        "--cell",
+        action="append",
+        default=[],
+        metavar="GLOB",
+        help="consider only the cells whose name matches; may be repeated",
+    )
+    parser.add_argument(
+        "--toolchain",
+        action="store_true",
+        help="also consider toolchain images, which compile kernels but cannot run models",
+    )
+    parser.add_argument(
+        "--dry-run",
+        action="store_true",
+        help="choose an image and explain the choice, but do not pull it; needs no Docker",
+    )
+    host = parser.add_argument_group("to choose for another host")
+    host.add_argument(
+        "--gpu",
+        "--arch",
+        help="the GPU: a model (`H100`, `MI300X`), an arch (`sm_90`, `gfx942`), or `none`; "
+        "default: this host's",
+    )
+    host.add_argument(
         "--cpu",
         choices=("amd64", "arm64", "x86_64", "aarch64"),
         metavar="{amd64,arm64}",
-        help="the CPU architecture of the host that will run the image",
+        help="the CPU architecture; default: this host's, or `arm64` if `--gpu` names a GH200, "
+        "GB200, GB300 or GB10",
     )
-    add("--driver", metavar="VERSION", help="the NVIDIA driver's version, as in 580.65.06")
+    host.add_argument(
+        "--driver",
+        metavar="VERSION",
+        help="the version of NVIDIA's driver, such as `580.65.06`; default: this host's",
+    )
 
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:
-
     if args.name and args.repository and args.name != args.repository:
         raise InputError("the repository is given twice, and not the same")
     if context.packages_only and not args.dry_run:

@@ -15,6 +15,16 @@ from kmatrix.report import collect, write
 from kmatrix.report.grid import document, junit, markdown, terminal
 from kmatrix.report.grid.model import Grid
 
+DESCRIPTION = """
+Show which pin works on which base and with which engine, as a grid. The results come from this
+machine, or from `--repository` and `--from`, which may be combined. In the terminal, cells named in
+CELLS are shown in full, with their checks, findings, speeds and logs.
+"""
+EPILOG = """
+It never needs Docker, and uses the network only for `--repository`. The exit status is 0 whatever
+the cells' statuses, and 3 if the registry is down or denies access.
+"""
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_cells(parser, "every cell")
@@ -22,17 +32,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--format",
         choices=("terminal", "markdown", "junit", "json", "html"),
         default="terminal",
-        help="the report's format; default: terminal",
+        help="the report's format; `html` is a static site and needs `--output`; default: terminal",
     )
     parser.add_argument(
         "-o",
         "--output",
         type=Path,
         metavar="PATH",
-        help="a file instead of stdout; for html, the site's folder",
+        help="write to this file instead of standard output; for `html`, the site's folder",
     )
     parser.add_argument(
-        "--repository", help="report what is published there, such as ghcr.io/example/kernels"
+        "--repository",
+        help="report the results published in this repository, such as `ghcr.io/example/kernels`",
     )
     parser.add_argument(
         "--from",
@@ -41,12 +52,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         type=Path,
         metavar="DIR",
-        help="report an export, a store, or a folder of them; repeat it to merge several",
+        help="report the results in this folder: an export of `kmatrix build --export`, another "
+        "machine's store, or a folder that holds several; may be repeated",
     )
 
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:
-
     if args.format == "html" and not args.output:
         raise InputError("--format html writes a folder", hint="name it with --output")
     grid = _grid(args, context)

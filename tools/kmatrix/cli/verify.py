@@ -28,12 +28,30 @@ _NEED_HERE_OR_IMAGE = ("library", "arch", "toolchain", "kernel", "warm")
 _NEED_HERE = ("fill", "one_file")
 _NOT_KEPT_IN_ONE_FILE = ("require_gpu", "strict", "arch", "toolchain", "kernel", "warm", "fill")
 
+DESCRIPTION = """
+Run every check again on cells that are already built, and build nothing. With `--image` or `--here`
+it needs no matrix: it finds the kernel libraries and engines that are installed in that image or in
+this Python, and checks those.
+"""
+EPILOG = """
+The exit status is 1 if a check failed, and 3 if the machine stopped the work or nothing was
+verified.
+"""
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_run_options(parser)
     where = parser.add_mutually_exclusive_group()
-    where.add_argument("--image", metavar="REF", help="check any image, in place of cells")
-    where.add_argument("--here", action="store_true", help="check this Python, with no Docker")
+    where.add_argument(
+        "--image",
+        metavar="REF",
+        help="check this image instead of cells; kmatrix need not have built it",
+    )
+    where.add_argument(
+        "--here",
+        action="store_true",
+        help="check the Python that runs kmatrix instead of cells; needs no Docker",
+    )
     with_either = parser.add_argument_group("with --image or --here")
     with_here = parser.add_argument_group("with --here")
     add_target_options(with_either, with_here)
@@ -41,7 +59,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--one-file",
         type=Path,
         metavar="FILE",
-        help="write `verify --here` as a file, to copy to a pod and run there",
+        help="check nothing, and write a program that does `verify --here` on another host; "
+        "`python3 FILE` needs only Python 3.10 or later, and no network",
     )
 
 
@@ -54,20 +73,28 @@ def add_target_options(
         "--arch",
         action="append",
         default=[],
-        help="check for this GPU arch; may be repeated; default: the GPU's",
+        help="the GPU arch to check for, such as `gfx942` or `sm_90a`; may be repeated; default: "
+        "that of this host's GPU",
     )
     with_either.add_argument(
-        "--toolchain", action="store_true", help="accept a torch that cannot drive a GPU"
+        "--toolchain",
+        action="store_true",
+        help="accept a torch that cannot use a GPU, as in an image that only compiles kernels",
     )
     with_either.add_argument(
         "--warm",
         action="append",
         default=[],
         metavar="'KERNEL m=...'",
-        help="in place of the kernel tests, check that these shapes compile nothing",
+        help="instead of testing the kernels, check that they are precompiled for these shapes, "
+        "as in `'fp8_gemm m=1,4096'`; may be repeated",
     )
     with_here.add_argument(
-        "--fill", type=Path, metavar="DIR", help="compile the --warm shapes into DIR"
+        "--fill",
+        type=Path,
+        metavar="DIR",
+        help="compile the `--warm` shapes into this folder, for use as a pin's `warm.cache`; "
+        "needs a GPU",
     )
 
 
