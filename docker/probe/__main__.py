@@ -1,33 +1,36 @@
-"""`python3 probe` runs the job.json beside this folder; `python3 probe FOLDER` is one case.
+"""The probe's entry point. Each kind of process imports only what it needs.
 
-`python3 probe --rounds` times kernels, as often as it is asked to.
-`python3 probe --ahead MODULE...` imports those, and forks for each case.
+python3 probe                         run the job.json beside this folder
+python3 probe FOLDER                  run the one case that FOLDER describes
+python3 probe --forkserver MODULE...  import the modules, and then fork for each case
+python3 probe --benchmark             time the kernels, once for each line of input
 """
 
 import sys
 from pathlib import Path
 
+# Python put this folder first. Its parent holds the packages `probe` and `recipe`.
 sys.path[0] = str(Path(__file__).resolve().parents[1])
 
-if sys.argv[1:] == ["--rounds"]:
-    from probe.gpu.rounds import main as rounds
-    from probe.greeting import await_host
+# A library that parses sys.argv as it loads must not find our arguments there.
+arguments, sys.argv[1:] = sys.argv[1:], []
 
-    await_host()
-    rounds()
-elif sys.argv[1:2] == ["--ahead"]:
-    from probe.ahead import serve
-    from probe.child import main as child
+if not arguments:
+    from probe import handshake, supervisor
 
-    modules, sys.argv[1:] = sys.argv[2:], []
-    serve(modules, child)
-elif len(sys.argv) > 1:
-    from probe.child import main as child
+    handshake.await_host()
+    supervisor.main()
+elif arguments[0] == "--forkserver":
+    from probe import forkserver
 
-    child(Path(sys.argv.pop()))
+    forkserver.serve(arguments[1:])
+elif arguments[0] == "--benchmark":
+    from probe import handshake
+    from probe.gpu import benchmark
+
+    handshake.await_host()
+    benchmark.main()
 else:
-    from probe.greeting import await_host
-    from probe.supervisor import main
+    from probe import child
 
-    await_host()
-    main()
+    child.main(Path(arguments[0]))

@@ -1,6 +1,5 @@
 """Where a library keeps what it compiles, as its recipe's `caches` declare."""
 
-import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,12 +39,3 @@ class Caches:
             for name, folder in self.folders.items()
             for path in folder.glob(self.declared[name]["files"])
         }
-
-
-def warm_layer(facts: Path) -> dict[str, Any]:
-    """What this image's warm layer holds; empty if it has none, or only its base's."""
-    try:
-        layer, build = (json.loads((facts / n).read_text()) for n in ("warm.json", "build.json"))
-    except FileNotFoundError:
-        return {}
-    return dict(layer) if layer["on"] == build["fingerprint"] else {}

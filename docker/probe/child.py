@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from probe.causes import classify, describe
-from probe.runner import ROOT
+from probe.job import ROOT
 
 
 @dataclass

@@ -15,14 +15,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from probe.ahead import Forked, Server
+from probe import environment
 from probe.causes import ending, error_lines
+from probe.forkserver import Forked, Server
+from probe.job import ROOT, Case
 
-ROOT = Path(__file__).resolve().parents[1]
 NOBODY = 65534
 _NAMELESS = 54321  # no image has an account for it, as with `docker run --user`
-MARKER = "KMATRIX-RESULT "
-Case = dict[str, Any]
 _T = TypeVar("_T")
 _R = TypeVar("_R")
 
@@ -39,25 +38,6 @@ def _is_full(folder: Path) -> bool:
     """A case then has nowhere to write why it failed. Some network disks give no size at all."""
     disk = os.statvfs(folder)
     return disk.f_blocks > 0 and disk.f_bavail * disk.f_frsize < 1 << 20
-
-
-def answer(result: dict[str, Any]) -> None:
-    """On a line of its own, whatever a library has printed."""
-    print(f"\n{MARKER}{json.dumps({'cases': [], **result})}", flush=True)
-
-
-def overrides(job: dict[str, Any], folder: Path) -> dict[str, str]:
-    """The variables that choose a GPU, or hide all, and an engine's own copy of the library."""
-    env = {}
-    if not (gpu := job.get("gpu")):
-        env = {"CUDA_VISIBLE_DEVICES": "-1", "HIP_VISIBLE_DEVICES": "99"}  # some ROCm aborts on -1
-    elif gpu["variable"] and gpu["variable"] not in os.environ:
-        env = {gpu["variable"]: str(gpu["index"]), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-    if copy := job.get("vendored"):
-        folder.mkdir()
-        (folder / job["module"]).symlink_to(copy)
-        env["PYTHONPATH"] = ":".join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
-    return env
 
 
 class Runner:
@@ -97,7 +77,7 @@ class Runner:
     def drops_root(self) -> bool:
         return bool(self._user)
 
-    def each(self, work: Callable[[_T], _R], items: Iterable[_T]) -> list[_R]:
+    def map(self, work: Callable[[_T], _R], items: Iterable[_T]) -> list[_R]:
         with ThreadPoolExecutor(self.job["jobs"]) as pool:
             return list(pool.map(work, items))
 
@@ -110,11 +90,11 @@ class Runner:
         timeout: float | None = None,
         prepare: bool = True,
         home: bool = True,
-        ahead: bool = False,
+        preimport: bool = False,
     ) -> Case:
         """Call `module:function(context, *arguments)` in a child. It may return any JSON.
 
-        With `ahead`, the child may have the recipe's slow modules loaded already.
+        With `preimport`, the child may have the recipe's slow modules loaded already.
         """
         folder = self._folder()
         prepare = prepare and not self.job.get("gpu")  # a real device needs no stand-in
@@ -126,7 +106,7 @@ class Runner:
         print(f"running {name}{f' for {arch}' if arch else ''}", file=sys.stderr, flush=True)
         env = self._environment(pretended, prepare, folder) | {"HOME": str(folder) if home else "/"}
         forked = None
-        if ahead and self.job.get("ahead") and not self.job.get("gpu"):
+        if preimport and self.job.get("ahead") and not self.job.get("gpu"):
             forked = self._server(pretended).fork(folder, {"HOME": env["HOME"]}, limit)
         status = self._wait(forked or self._start([str(folder)], folder, env), limit)
         output = (folder / "output").read_bytes()[-200_000:].decode(errors="replace")
@@ -140,21 +120,10 @@ class Runner:
         return {"name": name, "arch": arch, "seconds": round(time.monotonic() - started, 2), **case}
 
     def _environment(self, arch: str, prepare: bool, folder: Path) -> dict[str, str]:
-        env = {**os.environ, **overrides(self.job, folder / "copy"), "PYTHONDONTWRITEBYTECODE": "1"}
-        env["PYTHONFAULTHANDLER"] = env["PYTHONUNBUFFERED"] = "1"
-        if not self.job.get("ours"):  # HOME is about to change, and `pip install --user` follows it
-            env.setdefault("PYTHONUSERBASE", f"{os.environ.get('HOME', '')}/.local")
-        if not prepare:
-            return env
-        env["KMATRIX_ARCH"] = arch
-        if self.job["arch_variable"]:
-            env[self.job["arch_variable"]] = arch
-        if self.job["check"] == "kernels-cpu":
-            env["TRITON_INTERPRET"] = "1"
-        standins = ROOT / "recipe" / "standins"
-        if standins.is_dir():
-            env["PATH"] = f"{standins}:{env.get('PATH', os.defpath)}"
-            self.notes.update(f"used a stand-in for {each.name}" for each in standins.iterdir())
+        env = environment.case_environment(self.job, folder)
+        if prepare:
+            env |= environment.no_gpu_variables(self.job, arch)
+            self.notes.update(f"used a stand-in for {name}" for name in environment.standin_names())
         return env
 
     def _folder(self) -> Path:
@@ -169,7 +138,7 @@ class Runner:
             if arch not in self._servers:
                 folder = self._folder()
                 env = self._environment(arch, True, folder) | {"HOME": str(folder)}
-                process = self._start(["--ahead", *self.job["ahead"]], folder, env, piped=True)
+                process = self._start(["--forkserver", *self.job["ahead"]], folder, env, piped=True)
                 self._children.add(process.pid)
                 self._servers[arch] = Server(process)
             return self._servers[arch]

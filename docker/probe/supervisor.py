@@ -1,53 +1,42 @@
-"""Run the job's check, and print its result as a marked line of standard output."""
+"""Run the job's check, and send its result to the host."""
 
-import json
 import os
+import pkgutil
 import threading
-from typing import Any
 
-from probe import cases, imports, linkage, users
-from probe.runner import ROOT, Runner, answer
+from probe.job import Case, read_job, send_result
+from probe.runner import Runner
 
+# These tables hold names, so that a check loads only the files that its records' keys cover.
 
-def _exit_with_the_host(runner: Runner) -> None:
-    """A container outlives a client that is killed, but its input does not."""
-    while os.read(0, 4096):
-        pass
-    runner.stop()
-    os._exit(0)
-
-
-def _facts(runner: Runner) -> list[dict[str, Any]]:
-    """For checks that the host judges: it has the libraries to read requirements with."""
-    case = runner.run("inventory", f"probe.inventory:{runner.job['check']}", prepare=False)
-    runner.data = case.pop("value", {})
-    return [case]
-
-
-def _on_device(runner: Runner) -> list[dict[str, Any]]:
-    from probe.gpu.check import check
-
-    return check(runner)
+# Each function takes a Runner, and returns the check's cases.
+_CHECKS = {
+    "linkage": "probe.checks.linkage:check",
+    "imports": "probe.checks.imports:check",
+    "other-user": "probe.checks.other_user:check",
+    "compile": "probe.checks.compile:check",
+    "kernels-cpu": "probe.checks.kernels_cpu:check",
+    "contract": "probe.checks.audits:check_contract",
+    "kernels-gpu": "probe.gpu.check:check",
+}
+# Each function is one case that returns facts. The host judges them, since it has the packages
+# to parse requirements with.
+_QUERIES = {
+    "inventory": "probe.inventory:inventory",
+    "survey": "probe.checks.discovery:discover",
+    "identity": "probe.checks.identity:identity",
+}
 
 
 def main() -> None:
-    runner = Runner(json.loads((ROOT / "job.json").read_text()))
+    """Run the check, send its result, and wait until the host closes our input."""
+    runner = Runner(read_job())
     watcher = threading.Thread(target=_exit_with_the_host, args=[runner], daemon=True)
     watcher.start()
-    checks = {
-        "inventory": _facts,
-        "survey": _facts,
-        "identity": _facts,
-        "linkage": linkage.check,
-        "imports": imports.check,
-        "other-user": users.check,
-        "contract": cases.check_engines_uses,
-        "kernels-gpu": _on_device,
-    }
-    found = checks.get(runner.job["check"], cases.check)(runner)
-    answer(
+    cases = _run_check(runner)
+    send_result(
         {
-            "cases": [{k: value for k, value in case.items() if k != "value"} for case in found],
+            "cases": [{key: case[key] for key in case if key != "value"} for case in cases],
             "notes": sorted(runner.notes),
             "data": runner.data,
             "fault": runner.fault,
@@ -55,3 +44,24 @@ def main() -> None:
         }
     )
     watcher.join()  # the host may have files to fetch
+
+
+def _run_check(runner: Runner) -> list[Case]:
+    name = runner.job["check"]
+    if name in _QUERIES:
+        case = runner.run("inventory", _QUERIES[name], prepare=False)
+        runner.data = case.pop("value", {})
+        return [case]
+    cases: list[Case] = pkgutil.resolve_name(_CHECKS[name])(runner)
+    return cases
+
+
+def _exit_with_the_host(runner: Runner) -> None:
+    """Stop every case and exit, as soon as standard input closes.
+
+    A container outlives a client that is killed, but its input does not.
+    """
+    while os.read(0, 4096):
+        pass
+    runner.stop()
+    os._exit(0)

@@ -233,7 +233,7 @@ def test_a_container_whose_input_stays_open_ends_unless_it_is_greeted(
     assert ask(site, job, None, log)["cases"][0]["status"] == "passed"
 
     monkeypatch.setattr(container.Running, "send", lambda *_: None)
-    monkeypatch.setattr(probe, "GREETING_SECONDS", 1)
+    monkeypatch.setattr(probe, "HANDSHAKE_SECONDS", 1)
     with pytest.raises(MachineError, match="stopped from outside"):
         ask(site, job, None, log)
     assert "no word from the host within 1 s" in log.path.read_text()

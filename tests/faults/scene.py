@@ -9,7 +9,7 @@ import uuid
 import zipfile
 from urllib.parse import urlsplit
 
-from kmatrix.images.probe import GREETING_SECONDS
+from kmatrix.images.probe import HANDSHAKE_SECONDS
 from kmatrix.project import status
 from kmatrix.project.project import OfflineResolver, Project
 from kmatrix.sources import folder
@@ -188,7 +188,7 @@ class Scene(contextlib.ExitStack):
             return not any(left)
 
         with contextlib.suppress(AssertionError):
-            servers.wait_until(has_ended, "all of the run to end", GREETING_SECONDS + 60)
+            servers.wait_until(has_ended, "all of the run to end", HANDSHAKE_SECONDS + 60)
         assert left == [{}, [], ""]
 
     def assert_sound(self):

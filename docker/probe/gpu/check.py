@@ -6,30 +6,30 @@ import re
 from pathlib import Path
 from typing import Any
 
-from probe import cases
-from probe.caches import warm_layer
 from probe.causes import NEEDS_GPU
+from probe.checks import recipe_cases
 from probe.child import Context
-from probe.inventory import FACTS
-from probe.runner import Case, Runner
+from probe.image_facts import kernel_cache_layer
+from probe.job import Case
+from probe.runner import Runner
 
 _NO_MEMORY = re.compile(r"OutOfMemoryError|(CUDA|HIP) (error: )?out of memory|ALLOC_FAILED")
 _ADVICE = re.compile(r" (Search for `|(CUDA|HIP) kernel errors might be).*")  # torch adds these
 
 
 def check(runner: Runner) -> list[Case]:
-    job, layer = runner.job, warm_layer(FACTS)
+    job, layer = runner.job, kernel_cache_layer()
     if "fill" in job:
-        return _part(runner, "warm:fill", job["fill"])
+        return _part(runner, "precompile:fill", job["fill"])
     found = []
     if listed := job.get("warm") or _promised(runner, layer):
-        found += _part(runner, "warm:prove", listed)
+        found += _part(runner, "precompile:prove", listed)
     if job.get("warm"):
         return found
     _set_aside(runner, layer.get("in_package", ()))
     if not job.get("only"):
-        found += cases.check(runner)
-    if any(function.decorator_list for function in cases.functions("kernels_gpu")):
+        found += recipe_cases.run_all(runner, "kernels_gpu")
+    if any(function.decorator_list for function in recipe_cases.functions("kernels_gpu")):
         found += _part(runner, "suite:run")
     return found
 
@@ -68,8 +68,8 @@ def _part(runner: Runner, target: str, *arguments: Any) -> list[Case]:
 
 
 def call(context: Context, target: str, arguments: list[Any]) -> dict[str, Any]:
-    from probe.gpu.bench import Unusable
     from probe.gpu.kernels import UnknownShape
+    from probe.gpu.pool import Unusable
 
     module, _, function = target.partition(":")
     try:

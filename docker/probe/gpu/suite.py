@@ -5,10 +5,10 @@ from typing import Any
 
 from probe.child import Context
 from probe.gpu import kernels, trials
-from probe.gpu.bench import Bench
 from probe.gpu.device import Device
 from probe.gpu.kernels import Shape
-from probe.runner import Case
+from probe.gpu.pool import Bench
+from probe.job import Case
 
 
 def run(context: Context) -> dict[str, Any]:

@@ -9,8 +9,8 @@ from typing import Any
 from unittest import SkipTest
 
 from probe.caches import Caches
+from probe.gpu.accuracy import worst_error
 from probe.gpu.device import Device
-from probe.gpu.judge import worst_error
 from probe.gpu.kernels import Shape, Trial
 from probe.gpu.layouts import Layout
 

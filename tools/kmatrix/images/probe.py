@@ -16,7 +16,7 @@ from kmatrix.probe_client import protocol
 from kmatrix.resources import DOCKER, hash_files
 from kmatrix.store import digest
 
-GREETING_SECONDS = 60  # see docker/probe/greeting.py
+HANDSHAKE_SECONDS = 60  # see docker/probe/handshake.py
 
 
 def local_gpus(daemon: Daemon) -> list[gpus.Gpu]:
@@ -34,7 +34,7 @@ class Container:
     @property
     def probe_settings(self) -> dict[str, Any]:
         facts = {"jobs": self.stages.threads, "workdir": self.image.workdir}
-        return facts | {"ours": self.ours, "disposable": True, "greeting": GREETING_SECONDS}
+        return facts | {"ours": self.ours, "disposable": True, "handshake": HANDSHAKE_SECONDS}
 
     def gpus(self) -> list[gpus.Gpu]:
         return local_gpus(self.stages.daemon)

@@ -91,7 +91,7 @@ def started(
     given = gpu and asdict(gpu) | {"variable": gpu.variable if chosen else None}
     files["job.json"] = json.dumps(site.probe_settings | job | {"gpu": given}).encode()
     # -I and -S: the supervisor must start even where a .pth file or PYTHONPATH is broken.
-    flags, arguments = (["-B"], ["--rounds"]) if rounds else (["-I", "-S", "-B"], [])
+    flags, arguments = (["-B"], ["--benchmark"]) if rounds else (["-I", "-S", "-B"], [])
     limit = job["timeout"] * 100  # each case has its own; this one is for the supervisor
     with site.start(Launch(flags, arguments, files, limit, gpu), log) as channel:
         yield Probe(channel, log)

@@ -12,7 +12,7 @@ from typing import Any
 from unittest import mock
 
 from probe.elf import Elf
-from probe.inventory import FACTS
+from probe.image_facts import FACTS
 
 _TUNER = re.compile(r"tune$|_tune")  # only AITER's tuning scripts load these
 _LINKED = "aiter_.so"  # in 2025, the one module that a prebuild links the others into

@@ -15,19 +15,20 @@ from probe import elf, library
 from probe.child import Context
 from probe.forks import fork_each
 from probe.inventory import torch_build
-from probe.runner import Case, Runner
+from probe.job import Case
+from probe.runner import Runner
 
 # The GPU runtimes, whose names end in the toolkit's major version.
 _RUNTIMES = {"cuda": ("CUDA", "libcudart"), "rocm": ("HIP", "libamdhip64")}
 
 
 def check(runner: Runner) -> list[Case]:
-    listing = runner.run("shared objects", "probe.linkage:find", prepare=False)
+    listing = runner.run("shared objects", "probe.checks.linkage:find", prepare=False)
     if not (paths := listing.get("value")):
         runner.notes.update(["the library has no shared object"] * (paths == []))
         return [listing]
     limit = runner.job["timeout"] * (len(paths) + 1)
-    loading = runner.run("shared objects", "probe.linkage:load_all", paths, timeout=limit)
+    loading = runner.run("shared objects", "probe.checks.linkage:load_all", paths, timeout=limit)
     if loading["status"] != "passed":
         return [loading]
     cases = []

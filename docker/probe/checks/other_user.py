@@ -2,9 +2,8 @@
 
 import os
 
-from probe import library
-from probe.child import Context
-from probe.runner import Case, Runner
+from probe.job import Case
+from probe.runner import Runner
 
 
 def check(runner: Runner) -> list[Case]:
@@ -16,17 +15,7 @@ def check(runner: Runner) -> list[Case]:
     if not runner.drops_root:
         runner.notes.add("only root was tried: this image's Python is closed to other users")
         return []
-    case = runner.run(name, "probe.imports:package", arch=runner.job["archs"][0])
+    case = runner.run(name, "probe.checks.imports:package", arch=runner.job["archs"][0])
     if case["status"] == "failed":
         runner.notes.add(f"a user who is not root cannot import {module}: {case['reason']}")
     return [{**case, "required": False}]
-
-
-def note_closed_caches(context: Context) -> None:
-    """A cache inside the package cannot be moved, so whoever compiles must be able to write it."""
-    packages = library.locations(context.job["module"])
-    for cache in context.job.get("caches", {}).values():
-        folders = [package / cache["folder"] for package in packages if cache["folder"]]
-        for folder in folders:
-            if folder.is_dir() and not os.access(folder, os.W_OK):
-                context.note(f"a user who is not root cannot write to the cache {folder}")

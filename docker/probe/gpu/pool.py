@@ -12,7 +12,7 @@ from probe.child import Context
 from probe.forks import fork_each
 from probe.gpu.device import Device
 from probe.gpu.kernels import Shape
-from probe.runner import Case
+from probe.job import Case
 
 _MEMORY = 5e9  # on the device, for one trial with its reference
 

@@ -11,9 +11,10 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+
+from probe import child
 
 
 @dataclass
@@ -60,7 +61,7 @@ class Server:
         return None
 
 
-def serve(modules: list[str], run: Callable[[Path], None]) -> None:
+def serve(modules: list[str]) -> None:
     """Until its input ends. For each line, it answers with a process id."""
     requests, answers = os.fdopen(os.dup(0)), os.dup(1)
     for stream in (0, 1):
@@ -77,7 +78,7 @@ def serve(modules: list[str], run: Callable[[Path], None]) -> None:
         if not (pid := os.fork()):
             try:
                 os.setpgid(0, 0)
-                _watch(Path(folder), env, run)
+                _watch(Path(folder), env)
             finally:
                 os._exit(1)
         with contextlib.suppress(OSError):
@@ -86,7 +87,7 @@ def serve(modules: list[str], run: Callable[[Path], None]) -> None:
     os._exit(0)
 
 
-def _watch(folder: Path, env: dict[str, str], run: Callable[[Path], None]) -> None:
+def _watch(folder: Path, env: dict[str, str]) -> None:
     """Only a parent learns how a process ended, so each case has one that writes it down."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     if case := os.fork():
@@ -99,6 +100,6 @@ def _watch(folder: Path, env: dict[str, str], run: Callable[[Path], None]) -> No
         os.dup2(output, stream)
     os.chdir(folder)
     os.environ.update(env)
-    run(folder)
+    child.main(folder)
     sys.stderr.flush()
     os._exit(0)

@@ -6,10 +6,10 @@ from typing import Any
 from probe.caches import Caches
 from probe.child import Context
 from probe.gpu import kernels, trials
-from probe.gpu.bench import Bench
 from probe.gpu.device import Device
 from probe.gpu.kernels import Shape, Sizes
-from probe.runner import Case
+from probe.gpu.pool import Bench
+from probe.job import Case
 
 Listed = list[tuple[str, Sizes]]
 

@@ -8,11 +8,12 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
-from probe import library, users
+from probe import library
 from probe.causes import NEEDS_GPU, describe
 from probe.child import Context
 from probe.forks import fork_each
-from probe.runner import Case, Runner
+from probe.job import Case
+from probe.runner import Runner
 
 
 def check(runner: Runner) -> list[Case]:
@@ -21,16 +22,20 @@ def check(runner: Runner) -> list[Case]:
 
     def run(arch: str | None) -> Case:
         if arch:
-            return runner.run(job["module"], "probe.imports:package", arch=arch)
-        case = runner.run(homeless, "probe.imports:package", home=False, ahead=True)
+            return runner.run(job["module"], "probe.checks.imports:package", arch=arch)
+        case = runner.run(homeless, "probe.checks.imports:package", home=False, preimport=True)
         return {**case, "required": False}
 
-    cases = runner.each(run, [*job["archs"], None])
+    cases = runner.map(run, [*job["archs"], None])
     working = [case["arch"] for case in cases if case["arch"] and case["status"] == "passed"]
     if working:
         limit = job["timeout"] * 20
         sweep = runner.run(
-            "submodules", "probe.imports:sweep", arch=working[0], timeout=limit, ahead=True
+            "submodules",
+            f"{__name__}:sweep",
+            arch=working[0],
+            timeout=limit,
+            preimport=True,
         )
         cases += _sorted_out(runner, sweep["value"]) if sweep["status"] == "passed" else [sweep]
         cases += _beside_engines_copies(runner, working[0])
@@ -39,7 +44,7 @@ def check(runner: Runner) -> list[Case]:
             case["status"] = "skipped"
     lost = [case for case in cases if case["status"] == "failed" and case["name"] in job["core"]]
     if lost and working:
-        traced = runner.run("hidden errors", "probe.imports:hidden", arch=working[0])
+        traced = runner.run("hidden errors", "probe.checks.imports:hidden", arch=working[0])
         if errors := traced.get("value"):
             lost[0]["reason"] += f"; `import {job['module']}` hid: {' | '.join(errors[:3])}"
     return cases
@@ -74,7 +79,7 @@ def _sorted_out(runner: Runner, results: dict[str, Case]) -> list[Case]:
 
 
 def package(context: Context) -> None:
-    users.note_closed_caches(context)
+    note_closed_caches(context)
     importlib.import_module(context.job["module"])
     mapped = set(re.findall(r"/\S+\.so\b\S*", Path("/proc/self/maps").read_text()))
     for path in sorted(filter(os.path.exists, mapped)):
@@ -138,3 +143,13 @@ def _contents(name: str, module: ModuleType) -> dict[str, Any]:
                 enums[f"{name}.{key}"] = numbers
     lazy = "__getattr__" in vars(module)  # it has names that no listing shows
     return {"names": {} if lazy else {name: sorted(vars(module))}, "enums": enums}
+
+
+def note_closed_caches(context: Context) -> None:
+    """A cache inside the package cannot be moved, so whoever compiles must be able to write it."""
+    packages = library.locations(context.job["module"])
+    for cache in context.job.get("caches", {}).values():
+        folders = [package / cache["folder"] for package in packages if cache["folder"]]
+        for folder in folders:
+            if folder.is_dir() and not os.access(folder, os.W_OK):
+                context.note(f"a user who is not root cannot write to the cache {folder}")

@@ -1,0 +1,66 @@
+"""The environment variables of a process that runs a case."""
+
+import os
+from pathlib import Path
+
+from probe.job import RECIPE, Job
+
+_STANDINS = RECIPE / "standins"
+
+
+def case_environment(job: Job, folder: Path) -> dict[str, str]:
+    """Return this process's environment, adjusted for a case that works in `folder`."""
+    env = {
+        **os.environ,
+        **gpu_variables(job),
+        **link_vendored_copy(job, folder / "copy"),
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "PYTHONFAULTHANDLER": "1",
+        "PYTHONUNBUFFERED": "1",
+    }
+    if not job.get("ours"):
+        # Each case gets a HOME of its own, which would hide what `pip install --user` installed.
+        env.setdefault("PYTHONUSERBASE", f"{os.environ.get('HOME', '')}/.local")
+    return env
+
+
+def gpu_variables(job: Job) -> dict[str, str]:
+    """Return the variables that select the job's GPU, or hide all GPUs if it has none."""
+    gpu = job.get("gpu")
+    if not gpu:
+        # Some releases of ROCm abort on -1.
+        return {"CUDA_VISIBLE_DEVICES": "-1", "HIP_VISIBLE_DEVICES": "99"}
+    if gpu["variable"] and gpu["variable"] not in os.environ:
+        return {gpu["variable"]: str(gpu["index"]), "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+    return {}
+
+
+def link_vendored_copy(job: Job, folder: Path) -> dict[str, str]:
+    """Make an engine's copy of the library importable by the library's own name.
+
+    Creates `folder` with a link to the copy, and returns a PYTHONPATH that starts with it. Does
+    nothing if the job tests the installed library.
+    """
+    copy = job.get("vendored")
+    if not copy:
+        return {}
+    folder.mkdir()
+    (folder / job["module"]).symlink_to(copy)
+    return {"PYTHONPATH": ":".join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))}
+
+
+def no_gpu_variables(job: Job, arch: str) -> dict[str, str]:
+    """Return the variables that let the library work for `arch` with no GPU present."""
+    env = {"KMATRIX_ARCH": arch}
+    if job["arch_variable"]:
+        env[job["arch_variable"]] = arch
+    if job["check"] == "kernels-cpu":
+        env["TRITON_INTERPRET"] = "1"
+    if _STANDINS.is_dir():
+        env["PATH"] = f"{_STANDINS}:{os.environ.get('PATH', os.defpath)}"
+    return env
+
+
+def standin_names() -> list[str]:
+    """Return the names of the programs that the recipe has stand-ins for."""
+    return [path.name for path in _STANDINS.iterdir()] if _STANDINS.is_dir() else []

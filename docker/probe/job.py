@@ -1,0 +1,26 @@
+"""The probe's input and output: the job that the host sent, and the result that it gets back."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+# The host puts job.json and the recipe's folder beside the probe's.
+ROOT = Path(__file__).resolve().parents[1]
+RECIPE = ROOT / "recipe"
+_RESULT_MARKER = "KMATRIX-RESULT "
+
+Job = dict[str, Any]
+# One case's result: its `name`, `status` and `reason`, and perhaps `arch`, `cause`, `required`,
+# `seconds`, and the `value` that its function returned.
+Case = dict[str, Any]
+
+
+def read_job() -> Job:
+    """Return the job that the host sent."""
+    return dict(json.loads((ROOT / "job.json").read_text()))
+
+
+def send_result(result: dict[str, Any]) -> None:
+    """Print a result for the host, as a marked line of standard output."""
+    # A library may have left a line unfinished.
+    print(f"\n{_RESULT_MARKER}{json.dumps({'cases': [], **result})}", flush=True)
