@@ -72,6 +72,15 @@ def bench(session: nox.Session) -> None:
 
 
 @nox.session
+def docs(session: nox.Session) -> None:
+    """Build the manual into site/. `-- --renew` first rewrites its generated parts."""
+    _install(session, "docs", "test")
+    if "--renew" in session.posargs:
+        session.run("python", "-m", "tests.docs.generate")
+    session.run("mkdocs", "build", "--strict")
+
+
+@nox.session
 def lint(session: nox.Session) -> None:
     """ruff, mypy and the import layers."""
     _install(session, "lint")

@@ -199,7 +199,7 @@ reports:
     check: null
     caveat: >-
       Both images work, and nothing says which kernels a prebuild ought to hold. On a GPU, a pin's
-      [`warm`](gpu.md#warm-images) proves that the shapes it lists compile nothing.
+      [`warm`](../how-to/precompile-kernels.md) proves that the shapes it lists compile nothing.
     slow: true
     both:
       pin: {prebuild: true}

@@ -79,7 +79,7 @@ def test_a_bad_file_of_acceptances(text, message, tmp_path):
 
 
 def test_the_manual_s_example_of_acceptances_is_valid(tmp_path):
-    manual = (Path(__file__).parents[2] / "docs/contract.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/how-to/check.md").read_text()
     (tmp_path / "accept.yaml").write_text(manual.partition("```yaml\n")[2].partition("```")[0])
     assert [entry.kind for entry in read_acceptances(tmp_path / "accept.yaml")] == [
         "missing-module"

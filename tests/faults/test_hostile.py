@@ -160,7 +160,7 @@ def test_a_source_on_the_command_line_is_never_an_option(text):
 
 
 def test_the_manual_states_the_limits_that_the_code_has():
-    page = (ROOT / "docs" / "faults.md").read_text().partition("## Limits")[2]
+    page = (ROOT / "docs" / "reference" / "limits.md").read_text()
     rows = dict(re.findall(r"(?m)^\| (.+?) \| (.+) \|$", page))
     expected = {
         "an archive": [

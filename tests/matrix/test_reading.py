@@ -226,7 +226,7 @@ def test_the_examples_in_the_docs_are_valid(tmp_path):
     def examples(page):
         return re.findall(r"(?s)```yaml\n(.*?)```", (ROOT / page).read_text())
 
-    for text in examples("docs/matrix.md") + examples("README.md"):
+    for text in examples("docs/reference/matrix.md") + examples("README.md"):
         (tmp_path / "matrix.yaml").write_text(text)
         assert Selection().apply(Matrix.read(tmp_path / "matrix.yaml"))
     (recipe,) = examples("docs/libraries.md")
