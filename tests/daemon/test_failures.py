@@ -36,7 +36,7 @@ def test_whose_fault_and_why(said, online, kind, cause):
 
 
 @pytest.mark.parametrize(
-    ("last", "theirs", "kind"),
+    ("last", "has_user_dockerfile", "kind"),
     [
         ("", False, MachineError),
         ("", True, MachineError),
@@ -46,6 +46,9 @@ def test_whose_fault_and_why(said, online, kind, cause):
         ("ERROR: failed to solve: dockerfile parse error on line 2", True, BuildError),
     ],
 )
-def test_where_no_step_exited_only_the_users_dockerfile_can_be_to_blame(last, theirs, kind):
+def test_where_no_step_exited_only_the_users_dockerfile_can_be_to_blame(
+    last, has_user_dockerfile, kind
+):
     lines = ["#6 1.5 error: of no consequence", last]
-    assert type(failure(lines, Path("log"), online=False, theirs=theirs)) is kind
+    error = failure(lines, Path("log"), online=False, has_user_dockerfile=has_user_dockerfile)
+    assert type(error) is kind

@@ -232,7 +232,7 @@ def test_a_container_whose_input_stays_open_ends_unless_it_is_greeted(
     job = {"check": "inventory", "archs": [], "owns": [], "timeout": 300}
     assert ask(site, job, None, log)["cases"][0]["status"] == "passed"
 
-    monkeypatch.setattr(container.Running, "send", lambda *_: None)
+    monkeypatch.setattr(container.RunningContainer, "send", lambda *_: None)
     monkeypatch.setattr(probe, "HANDSHAKE_SECONDS", 1)
     with pytest.raises(MachineError, match="stopped from outside"):
         ask(site, job, None, log)

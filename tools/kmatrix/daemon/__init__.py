@@ -1,4 +1,7 @@
-"""The only code that talks to Docker. Its CLI builds and pulls; its SDK inspects and runs."""
+"""The only package that talks to Docker.
+
+Builds, pulls and pushes go through the docker command. Inspection and containers use the SDK.
+"""
 
 from kmatrix.daemon.build import Build
 from kmatrix.daemon.client import Daemon, Image

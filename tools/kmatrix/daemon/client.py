@@ -1,4 +1,4 @@
-"""The daemon: what it is, and the images and tags that it holds."""
+"""Connect to the Docker daemon, and inspect and tag its images."""
 
 import os
 import re
@@ -26,6 +26,7 @@ _SECONDS = 600  # removing or starting a large image is slow on some storage dri
 _ARCHES = {"x86_64": "amd64", "aarch64": "arm64"}
 _OLDEST_API, _NEWEST_API = "1.41", "1.51"  # Docker 20.10 and 28; 1.53 has no BuildCache in df
 _CONTAINERD_SETTINGS = Path("/etc/containerd/config.toml")
+# How Docker's versions and stores say that a registry has no such image.
 ABSENT = re.compile(
     r"(manifest|name) unknown|(manifest for|artifact|repository) \S+ not found|: not found\b"
 )
@@ -33,6 +34,8 @@ ABSENT = re.compile(
 
 @dataclass(frozen=True)
 class Image:
+    """A local image, as `docker inspect` describes it."""
+
     id: str
     cpu: str
     user: str
@@ -56,44 +59,53 @@ class Image:
 
 # How a call fails, and how a stream does when the daemon goes away in the middle of it.
 _FAULTS = (docker.errors.DockerException, requests.RequestException, ConnectionError)
-_CUT = (SocketError, tarfile.ReadError, urllib3.exceptions.HTTPError)
+_STREAM_FAULTS = (SocketError, tarfile.ReadError, urllib3.exceptions.HTTPError)
 
 
 @contextmanager
-def talking(doing: str) -> Iterator[None]:
+def docker_errors(action: str) -> Iterator[None]:
+    """Turn the SDK's exceptions into a MachineError: "Docker failed to `action`"."""
     try:
         yield
-    except (*_FAULTS, *_CUT) as error:
+    except (*_FAULTS, *_STREAM_FAULTS) as error:
         cause = getattr(error, "explanation", None) or error
-        raise MachineError(f"Docker failed to {doing}: {cause}") from error
+        raise MachineError(f"Docker failed to {action}: {cause}") from error
 
 
-def _api_version(said: dict[str, Any]) -> str:
-    """Not simply the daemon's newest, which may have dropped fields that we read."""
-    if any("Podman" in part["Name"] for part in said.get("Components", ())):
+def _api_version(version: dict[str, Any]) -> str:
+    """Return the API version to use, given the daemon's reply to `docker version`.
+
+    It is not simply the daemon's newest, which may have dropped fields that we read.
+    """
+    if any("Podman" in part["Name"] for part in version.get("Components", ())):
         raise MachineError("this socket is Podman's, which has no BuildKit", hint="use Docker")
-    if "ApiVersion" not in said:
+    if "ApiVersion" not in version:
         raise MachineError("this socket is not Docker's", hint="check DOCKER_HOST")
-    if Version(said["ApiVersion"]) < Version(_OLDEST_API):
-        raise MachineError(f"Docker {said['Version']} is too old", hint="use 20.10 or later")
-    known = min(said["ApiVersion"], _NEWEST_API, key=Version)
-    return str(max(known, said.get("MinAPIVersion", known), key=Version))
+    if Version(version["ApiVersion"]) < Version(_OLDEST_API):
+        raise MachineError(f"Docker {version['Version']} is too old", hint="use 20.10 or later")
+    known = min(version["ApiVersion"], _NEWEST_API, key=Version)
+    return str(max(known, version.get("MinAPIVersion", known), key=Version))
 
 
 def _containerd_root() -> Path:
+    """Return the folder in which the system's containerd keeps its data."""
     with suppress(OSError, ValueError):
-        if root := tomllib.loads(_CONTAINERD_SETTINGS.read_text()).get("root"):
+        root = tomllib.loads(_CONTAINERD_SETTINGS.read_text()).get("root")
+        if root:
             return Path(root)
     return Path("/var/lib/containerd")
 
 
 @dataclass(frozen=True)
 class Daemon:
+    """A connection to a Docker daemon, with its `docker info`."""
+
     api: docker.APIClient
     info: dict[str, Any]
 
     @classmethod
     def connect(cls) -> "Daemon":
+        """Connect to the daemon that the docker command would use."""
         try:
             version = dial.client(_OLDEST_API).version(api_version=False)
             api = dial.client(_api_version(version))
@@ -124,7 +136,7 @@ class Daemon:
 
     @property
     def data_folder(self) -> Path | None:
-        """Where images are kept, if that is on this machine."""
+        """The folder that holds the images, or None if it is not on this machine."""
         folder = Path(self.info["DockerRootDir"])
         address = (self.info.get("Containerd") or {}).get("Address")
         # The system's containerd keeps them in a place of its own, whatever `data-root` says.
@@ -135,12 +147,14 @@ class Daemon:
 
     @property
     def has_bridge(self) -> bool:
-        """Without one, a build step runs only on the host's network or on none."""
-        with talking("list networks"):
-            return any(each["Name"] == "bridge" for each in self.api.networks(names=["bridge"]))
+        """Whether it has a bridge network. If not, a step has the host's network or none."""
+        with docker_errors("list networks"):
+            networks = self.api.networks(names=["bridge"])
+        return any(network["Name"] == "bridge" for network in networks)
 
     def image(self, name: str) -> Image | None:
-        with talking(f"inspect {name}"):
+        """Return the local image with this name or id, or None if there is none."""
+        with docker_errors(f"inspect {name}"):
             try:
                 found = self.api.inspect_image(name)
             except docker.errors.NotFound:
@@ -160,7 +174,8 @@ class Daemon:
 
     def require(self, name: str) -> Image:
         """Return an image that must be there, with all its layers."""
-        if not (image := self.image(name)):
+        image = self.image(name)
+        if not image:
             raise MachineError(f"the image {name} was removed while we used it", hint="run again")
         if not image.is_complete:
             names = " ".join(image.tags) if name == image.id and image.tags else name
@@ -172,21 +187,22 @@ class Daemon:
         return image
 
     def tags(self, pattern: str) -> list[str]:
-        """The tags that match a glob such as `kmatrix:*`."""
-        with talking("list images"):
+        """Return the local tags that match a glob such as `kmatrix:*`."""
+        with docker_errors("list images"):
             images = self.api.images(filters={"reference": pattern})
         names = (tag for image in images for tag in image.get("RepoTags") or ())
         return sorted(tag for tag in names if fnmatchcase(tag, pattern))
 
     def tag(self, image: Image, name: str) -> None:
+        """Point REPOSITORY:TAG at an image, moving it from any other."""
         if name not in image.tags:
-            with talking(f"tag {name}"):
+            with docker_errors(f"tag {name}"):
                 repository, _, tag = name.rpartition(":")
                 process.abandonable(lambda: self.api.tag(image.id, repository, tag, force=True))
 
     def untag(self, name: str) -> bool:
-        """Remove a tag, and with its last tag the image. False if a container still uses it."""
-        with talking(f"remove {name}"):
+        """Remove a tag, and with its last tag the image. Return False if it is in use."""
+        with docker_errors(f"remove {name}"):
             try:
                 self.api.remove_image(name)
             except docker.errors.APIError as error:
@@ -196,7 +212,7 @@ class Daemon:
         return True
 
     def registry_digest(self, name: str) -> str:
-        """What a name points to in its registry now. Nothing is pulled."""
+        """Return the digest that a name points to in its registry now, without a pull."""
         try:
             found = process.abandonable(lambda: self.api.inspect_distribution(name))
             return str(found["Descriptor"]["digest"])
@@ -214,5 +230,5 @@ class Daemon:
         """Return the digest of the image's config. Unlike its id, it is the same in every store."""
         if image.is_config:
             return image.id
-        with talking(f"read the manifest of {image.id}"):
+        with docker_errors(f"read the manifest of {image.id}"):
             return content.config_digest(self.api, image.id, image.cpu)

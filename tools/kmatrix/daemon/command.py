@@ -1,4 +1,4 @@
-"""The docker command that can drive BuildKit, and the variables that it runs with."""
+"""Find a docker command that can drive BuildKit, and set the variables that it runs with."""
 
 import os
 import re
@@ -22,21 +22,25 @@ def build_env() -> dict[str, str]:
 
 
 def docker_command() -> str:
+    """Return the path of the first `docker` on PATH that can drive BuildKit."""
     return _find_client(os.environ.get("PATH", os.defpath))
 
 
 @cache
 def _find_client(path: str) -> str:
-    """The first `docker` that can drive BuildKit: by itself before 23, or through buildx."""
-    found = [
-        each for folder in path.split(os.pathsep) if (each := shutil.which("docker", path=folder))
-    ]
-    for client in found:
-        banner = process.run([client, "--version"], timeout=30).text
-        version = re.match(r"Docker version (\d+)\.", banner)
-        if version and (
-            20 <= int(version[1]) < 23 or process.run([client, "buildx", "version"], timeout=30).ok
-        ):
+    candidates = [shutil.which("docker", path=folder) for folder in path.split(os.pathsep)]
+    clients = [client for client in candidates if client]
+    for client in clients:
+        if _drives_buildkit(client):
             return client
-    problem = f"{found[0]} has no buildx plugin" if found else "there is no docker command"
+    problem = f"{clients[0]} has no buildx plugin" if clients else "there is no docker command"
     raise MachineError(problem, hint="install Docker's CLI with docker-buildx")
+
+
+def _drives_buildkit(client: str) -> bool:
+    """Return whether a client has BuildKit: built in before Docker 23, and later through buildx."""
+    banner = process.run([client, "--version"], timeout=30).text
+    version = re.match(r"Docker version (\d+)\.", banner)
+    if not version:
+        return False
+    return 20 <= int(version[1]) < 23 or process.run([client, "buildx", "version"], timeout=30).ok

@@ -1,4 +1,4 @@
-"""Run one command in an image: no network, a time limit, and no container left behind."""
+"""Run one command in an image, with no network and a time limit, and leave no container behind."""
 
 import contextlib
 import io
@@ -18,7 +18,7 @@ import requests
 from docker.types import DeviceRequest
 from docker.utils.socket import STDOUT, frames_iter
 
-from kmatrix.daemon.client import Daemon, talking
+from kmatrix.daemon.client import Daemon, docker_errors
 from kmatrix.daemon.tars import read_tar
 from kmatrix.errors import BuildError, MachineError, UnreachableError
 from kmatrix.host import process
@@ -26,44 +26,50 @@ from kmatrix.host.gpus import AMD_DEVICES, Gpu, amd_groups
 from kmatrix.host.log import Log
 from kmatrix.host.machine import FULL_DISK
 
-LABEL = "kmatrix.probe"  # its value is the owner: PLACE/PID
+LABEL = "kmatrix.probe"  # its value names the owning process: PID_NAMESPACE/PID
 _DAY = 24 * 3600
 _KILLED = 128 + 9
-_swept: set[str] = set()  # daemons, by their ids
+_swept: set[str] = set()  # the ids of the daemons that this process has swept
 
 
 @dataclass
-class Running:
+class RunningContainer:
+    """A started container, whose command exchanges lines with us on stdin and stdout."""
+
     daemon: Daemon
     container: str
     stream: Any
-    ending: requests.Response
+    exit_response: requests.Response
     log: Log
     timeout: float
     started: float = field(default_factory=time.monotonic)
 
     def __post_init__(self) -> None:
-        self._lines = _lines(self.stream, self.log)
+        self._stdout_lines = _stdout_lines(self.stream, self.log)
 
     def send(self, line: bytes) -> None:
+        """Write one line to the command's standard input."""
         with contextlib.suppress(BrokenPipeError):  # the next read says what happened
             getattr(self.stream, "_sock", self.stream).sendall(line + b"\n")
 
     def read(self) -> bytes | None:
-        line = next(self._lines, None)
+        """Return the next line of standard output, or None if the command ended by itself."""
+        line = next(self._stdout_lines, None)
         if line is None:
             process.check_interrupt()
             if time.monotonic() - self.started >= self.timeout:
                 raise TimeoutError(f"no answer in {self.timeout:.0f} s")
-            self._blame_the_machine()
+            self._raise_if_machine_fault()
         return line
 
-    def _blame_the_machine(self) -> None:
-        """Raise unless the command ended by itself. From inside, nothing can kill process 1."""
-        hint, status = f"see {self.log.path}", None
+    def _raise_if_machine_fault(self) -> None:
+        """Raise MachineError if the container was stopped from outside or the disk is full."""
+        hint = f"see {self.log.path}"
+        status = None
         with contextlib.suppress(requests.RequestException):
-            status = self.ending.json().get("StatusCode")
+            status = self.exit_response.json().get("StatusCode")
         process.check_interrupt()
+        # Nothing inside a container can kill its process 1, so a kill came from outside.
         if status is None or status < 0 or status == _KILLED:
             cause = "the daemon went away, memory ran out, or someone killed it"
             raise MachineError(f"a container was stopped from outside: {cause}", hint=hint)
@@ -72,10 +78,12 @@ class Running:
             raise MachineError("a container stopped because the disk is full", hint=hint)
 
     def fetch(self, folder: str, target: Path) -> None:
+        """Copy the plain files of a folder in the container to `target`."""
         _copy(self.daemon, self.container, f"{folder}/.", target, lambda *_: True)
 
 
 def _archive(files: Mapping[str, bytes]) -> bytes:
+    """Return a tar archive of read-only, executable files."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as tar:
         for name, content in files.items():
@@ -94,24 +102,27 @@ def run(
     log: Log,
     timeout: float,
     gpu: Gpu | None = None,
-) -> Iterator[Running]:
-    """`files` go in read-only. They are copied, since a remote daemon cannot mount our folders.
+) -> Iterator[RunningContainer]:
+    """Start a command in a new container, and remove the container afterwards.
 
-    The command's input stays open while we live, so it can tell when we are killed.
+    `files` go in read-only. They are copied, since a remote daemon cannot mount our folders. The
+    command's input stays open while we live, so it can tell when we are killed.
     """
-    api, refusals = daemon.api, []
-    for devices in _ways_to_give(gpu):
+    api = daemon.api
+    refusals = []
+    for devices in _gpu_options(gpu):
         with _created(daemon, image, command, devices) as (container, remove):
             api.put_archive(container, "/", _archive(files))
             channels = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
             with (
                 contextlib.closing(api.attach_socket(container, channels)) as stream,
-                _ending(daemon, container) as ending,
+                _wait_request(daemon, container) as exit_response,
             ):
-                if refusal := _start(daemon, container, command[0], with_gpu=bool(gpu)):
+                refusal = _start(daemon, container, command[0], with_gpu=bool(gpu))
+                if refusal:
                     refusals.append(refusal)
                     continue
-                running = Running(daemon, container, stream, ending, log, timeout)
+                running = RunningContainer(daemon, container, stream, exit_response, log, timeout)
                 timer = threading.Timer(timeout, remove)
                 timer.daemon = True
                 timer.start()
@@ -123,8 +134,11 @@ def run(
     raise UnreachableError(f"Docker cannot give a container the GPU: {refusals[0]}")
 
 
-def _ending(daemon: Daemon, container: str) -> requests.Response:
-    """Its body will be the exit status. Asked for now: later, the container is already gone."""
+def _wait_request(daemon: Daemon, container: str) -> requests.Response:
+    """Return a pending response whose body will be the container's exit status.
+
+    It is requested before the start, because the container removes itself when it exits.
+    """
     url = f"{daemon.api.base_url}/v{daemon.api.api_version}/containers/{container}/wait"
     return daemon.api.post(
         url, params={"condition": "next-exit"}, stream=True, timeout=daemon.api.timeout
@@ -132,8 +146,8 @@ def _ending(daemon: Daemon, container: str) -> requests.Response:
 
 
 @cache
-def _place() -> str:
-    """Among whom a process id means the same process."""
+def _pid_namespace() -> str:
+    """Return an id shared by exactly the processes that see the same process ids as we do."""
     with contextlib.suppress(OSError):
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         return f"{boot}-{Path('/proc/self/ns/pid').stat().st_ino}"
@@ -141,14 +155,19 @@ def _place() -> str:
 
 
 def sweep(daemon: Daemon) -> None:
-    """Remove those that killed runs made and never started. Started ones end by themselves."""
-    with talking("list containers"):
-        found = daemon.api.containers(all=True, filters={"label": LABEL})
-    for each in found:
-        place, _, pid = each["Labels"][LABEL].partition("/")
-        is_old = each["State"] != "running" and time.time() - each["Created"] > _DAY
-        if is_old or (place == _place() and pid.isdigit() and not _is_alive(int(pid))):
-            _remove(daemon, each["Id"])
+    """Remove containers that a killed run created and never started.
+
+    One that was started ends by itself when its input closes.
+    """
+    with docker_errors("list containers"):
+        containers = daemon.api.containers(all=True, filters={"label": LABEL})
+    for container in containers:
+        namespace, _, pid = container["Labels"][LABEL].partition("/")
+        is_orphan = namespace == _pid_namespace() and pid.isdigit() and not _is_alive(int(pid))
+        # Another machine's processes cannot be looked up, so there only age can tell.
+        is_old = container["State"] != "running" and time.time() - container["Created"] > _DAY
+        if is_orphan or is_old:
+            _remove(daemon, container["Id"])
 
 
 def _is_alive(pid: int) -> bool:
@@ -164,7 +183,8 @@ def _remove(daemon: Daemon, container: str) -> None:
         daemon.api.remove_container(container, force=True, v=True)
 
 
-def _ways_to_give(gpu: Gpu | None) -> list[dict[str, Any]]:
+def _gpu_options(gpu: Gpu | None) -> list[dict[str, Any]]:
+    """Return the host settings that may give a container the GPU, in the order to try them."""
     if not gpu:
         return [{}]
     if gpu.platform == "rocm":
@@ -182,7 +202,7 @@ def copy_out(
     target: Path,
     wanted: Callable[[str, str], bool],
 ) -> None:
-    """Copy each path's plain files that `wanted(path, name)` accepts. Nothing is started."""
+    """Copy the plain files that `wanted(path, name)` accepts out of an image. Nothing runs."""
     with _created(daemon, image, ["true"], {}) as (container, _):
         for path in paths:
             _copy(daemon, container, path, target, wanted)
@@ -191,13 +211,18 @@ def copy_out(
 def _copy(
     daemon: Daemon, container: str, path: str, target: Path, wanted: Callable[[str, str], bool]
 ) -> None:
+    """Copy the wanted plain files below a container's path, never to outside `target`."""
     chunks, _ = process.abandonable(lambda: daemon.api.get_archive(container, path))
     with read_tar(chunks) as archive:
         for member in archive:
             process.check_interrupt()
-            safe = member.isfile() and ".." not in member.name.split("/")
-            if safe and wanted(path, member.name) and (file := archive.extractfile(member)):
-                (copy := target / member.name.lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
+            is_safe = member.isfile() and ".." not in member.name.split("/")
+            if not is_safe or not wanted(path, member.name):
+                continue
+            file = archive.extractfile(member)
+            if file:
+                copy = target / member.name.lstrip("/")
+                copy.parent.mkdir(parents=True, exist_ok=True)
                 copy.write_bytes(file.read())
 
 
@@ -205,11 +230,12 @@ def _copy(
 def _created(
     daemon: Daemon, image: str, command: Sequence[str], devices: dict[str, Any]
 ) -> Iterator[tuple[str, Callable[[], None]]]:
+    """Create a container, and yield its id and a function that removes it early."""
     api = daemon.api
     if daemon.info["ID"] not in _swept:
         _swept.add(daemon.info["ID"])
         sweep(daemon)
-    with talking(f"create a container of {image}"):
+    with docker_errors(f"create a container of {image}"):
         limits = api.create_host_config(
             network_mode="none", auto_remove=True, shm_size="1g", **devices
         )
@@ -218,20 +244,20 @@ def _created(
             entrypoint=list(command),
             stdin_open=True,
             host_config=limits,
-            labels={LABEL: f"{_place()}/{os.getpid()}"},
+            labels={LABEL: f"{_pid_namespace()}/{os.getpid()}"},
             stop_signal="SIGKILL",  # process 1 ignores SIGTERM, which holds up a daemon's restart
             healthcheck={"Test": ["NONE"]},
         )["Id"]
     remove = partial(_remove, daemon, container)
     try:
-        with process.stoppable(remove), talking(f"use a container of {image}"):
+        with process.stoppable(remove), docker_errors(f"use a container of {image}"):
             yield container, remove
     finally:
         remove()
 
 
 def _start(daemon: Daemon, container: str, program: str, *, with_gpu: bool) -> str:
-    """Why the GPU was refused; empty if the container started."""
+    """Start a container. Return why Docker refused it the GPU, or an empty string."""
     try:
         daemon.api.start(container)
     except docker.errors.APIError as error:
@@ -245,11 +271,12 @@ def _start(daemon: Daemon, container: str, program: str, *, with_gpu: bool) -> s
     return ""
 
 
-def _lines(stream: object, log: Log) -> Iterator[bytes]:
-    """Those of standard output. Those of standard error go to the log meanwhile."""
-    partial: dict[int, bytes] = {}
+def _stdout_lines(stream: object, log: Log) -> Iterator[bytes]:
+    """Yield the lines of standard output, and write those of standard error to the log."""
+    unfinished: dict[int, bytes] = {}  # each channel's bytes since its last newline
     for channel, chunk in frames_iter(stream, tty=False):
-        *lines, partial[channel] = (partial.get(channel, b"") + chunk).split(b"\n")
+        *lines, rest = (unfinished.get(channel, b"") + chunk).split(b"\n")
+        unfinished[channel] = rest
         for line in lines:
             if channel == STDOUT:
                 yield line

@@ -1,4 +1,4 @@
-"""An image's config digest on the containerd store, read without streaming its layers.
+"""Read an image's config digest from the containerd store without streaming its layers.
 
 There the digest is only in the image's manifest, and Docker's API has no call that returns a
 manifest. `docker save` has it, but somewhere among the layers, which may be 40 GB. So we load a

@@ -1,4 +1,4 @@
-"""Images to and from registries, through the docker command, which has the logins."""
+"""Push and pull images with the docker command, which has the user's credentials."""
 
 import os
 import re
@@ -20,7 +20,7 @@ from kmatrix.errors import (
 from kmatrix.host import process
 from kmatrix.matrix.source import without_credentials
 
-Say = Callable[[str], None]
+LineHandler = Callable[[str], None]  # gets each line of progress
 
 _SECONDS = 12 * 3600
 _MACHINE = re.compile(r"no space left|(connect to|connecting to) the [Dd]ocker|error during conn")
@@ -35,22 +35,27 @@ _SECOND_FAILURE = re.compile(r"(\w+): Retrying in 10 seconds")
 _NO_CPU = re.compile(r"no matching manifest|no match for platform|the specified platform")
 
 
-def push(daemon: Daemon, image: Image, name: str, say: Say) -> str:
-    """Push to REPOSITORY:TAG and return its digest, which may be that of an index."""
-    was_tagged = (before := daemon.image(name)) and before.id == image.id
+def push(daemon: Daemon, image: Image, name: str, on_line: LineHandler) -> str:
+    """Push an image to REPOSITORY:TAG and return its digest, which may be that of an index.
+
+    `docker push` needs a local tag of that name. Afterwards the local tags are put back as they
+    were.
+    """
+    before = daemon.image(name)
+    was_tagged = before is not None and before.id == image.id
     daemon.tag(daemon.require(image.id), name)
 
-    def on_line(line: str) -> None:
-        say(line)
+    def handle(line: str) -> None:
+        on_line(line)
         # Each try may last until the registry's time limit, and the caller has another way.
         retried = _SECOND_FAILURE.match(line)
         if retried:
             raise DownError(f"{name} cannot be pushed: the layer {retried[1]} failed twice")
 
     try:
-        ok, lines = _run(["docker", "push", name], on_line)
+        ok, lines = _run(["docker", "push", name], handle)
     finally:
-        # An image's last tag takes the image with it.
+        # Removing an image's last tag would remove the image.
         if not was_tagged and len(daemon.require(image.id).tags) > 1:
             daemon.untag(name)
         displaced = daemon.image(before.id) if before and not was_tagged else None
@@ -62,28 +67,28 @@ def push(daemon: Daemon, image: Image, name: str, say: Say) -> str:
     return str(digests[-1])
 
 
-def pull(daemon: Daemon, name: str, cpu: str, say: Say) -> Image:
+def pull(daemon: Daemon, name: str, cpu: str, on_line: LineHandler) -> Image:
     """Pull an image, and then any layer blobs that the containerd store has skipped.
 
     If those cannot be had the image still runs, so it is returned. `Daemon.require` refuses it.
     """
-    ok, lines = _run(["docker", "pull", f"--platform=linux/{cpu}", name], say)
+    ok, lines = _run(["docker", "pull", f"--platform=linux/{cpu}", name], on_line)
     if not ok and _NO_CPU.search(lines[-1]):
         raise InputError(f"{name} has no image for {cpu}")
     if not ok:
         raise failure(name, "pulled", lines[-1])
     image = daemon.image(name)
     if image and not image.is_complete:
-        say("Docker skipped layers that it had unpacked before; fetching their blobs")
+        on_line("Docker skipped layers that it had unpacked before; fetching their blobs")
         try:
-            _fetch_skipped_blobs(daemon, f"{name.partition('@')[0]}@{image.id}", cpu, say)
+            _fetch_skipped_blobs(daemon, f"{name.partition('@')[0]}@{image.id}", cpu, on_line)
         except MachineError as error:
-            say(error.message)
+            on_line(error.message)
         image = daemon.image(name)
     return image or daemon.require(name)
 
 
-def _fetch_skipped_blobs(daemon: Daemon, name: str, cpu: str, say: Say) -> None:
+def _fetch_skipped_blobs(daemon: Daemon, name: str, cpu: str, on_line: LineHandler) -> None:
     """Build an image that is only `FROM name`, and remove it.
 
     A second pull would skip the same blobs. BuildKit shares the daemon's store, and downloads just
@@ -95,19 +100,21 @@ def _fetch_skipped_blobs(daemon: Daemon, name: str, cpu: str, say: Say) -> None:
         Path(context, "Dockerfile").write_text(f"FROM {name}\n", encoding="utf-8")
         try:
             # Offline, in case the image has ONBUILD steps.
-            _run([*command, "--network=none", f"--tag={tag}", context], say, build_env())
+            _run([*command, "--network=none", f"--tag={tag}", context], on_line, build_env())
         finally:
             daemon.untag(tag)
 
 
-def failure(name: str, done: str, line: str) -> KmatrixError:
+def failure(name: str, verb: str, line: str) -> KmatrixError:
+    """Return the error for Docker's last line. `verb` is "pushed" or "pulled"."""
     cause = line.removeprefix("Error response from daemon: ")
-    message = f"{name} cannot be {done}: {cause}"
-    # A repository may well be named "denied".
-    said = cause.replace(re.sub(r"^[^/]*(?=/)|[:@][^/]*$", "", name), "")
+    message = f"{name} cannot be {verb}: {cause}"
+    # The repository's path is left out of the search, since it may well hold the word "denied".
+    path = re.sub(r"^[^/]*(?=/)|[:@][^/]*$", "", name)
+    without_name = cause.replace(path, "")
     if _MACHINE.search(cause):
         return MachineError(message)
-    if _DENIED.search(said):
+    if _DENIED.search(without_name):
         return DeniedError(message, hint="`docker login` to its registry, or check the name")
     if ABSENT.search(cause):
         return AbsentError(message)
@@ -116,15 +123,16 @@ def failure(name: str, done: str, line: str) -> KmatrixError:
 
 
 def _run(
-    command: Sequence[str], say: Say, env: Mapping[str, str] | None = None
+    command: Sequence[str], on_line: LineHandler, env: Mapping[str, str] | None = None
 ) -> tuple[bool, list[str]]:
     """Run a docker command, and return whether it succeeded and its last lines."""
     lines: deque[str] = deque([""], maxlen=1000)
 
-    def on_line(line: str) -> None:
-        # A URL's query is where a registry's storage puts its signature.
-        if line := re.sub(r"(https?://[^\s\"?]*)\?[^\s\"]*", r"\1", without_credentials(line)):
+    def handle(line: str) -> None:
+        # URLs lose their query, which is where a registry's storage puts its signature.
+        line = re.sub(r"(https?://[^\s\"?]*)\?[^\s\"]*", r"\1", without_credentials(line))
+        if line:
             lines.append(line)
-            say(line)
+            on_line(line)
 
-    return process.stream(command, on_line, timeout=_SECONDS, env=env) == 0, list(lines)
+    return process.stream(command, handle, timeout=_SECONDS, env=env) == 0, list(lines)

@@ -48,7 +48,7 @@ class BuildxBuilder:
         return cls(name, Repository.open(repository, push=True), cpus, at_once)
 
     def share(
-        self, daemon: Daemon, image: Image, config: str, store: Store, say: transfer.Say
+        self, daemon: Daemon, image: Image, config: str, store: Store, say: transfer.LineHandler
     ) -> str:
         """Have an image in the repository, and return its name there, by digest."""
         if image.cpu not in self.cpus:

@@ -60,7 +60,7 @@ class Exporter:
     folder: Path
     remote: PublishedRepository | None
     say: Callable[[str, str], None]
-    saved: dict[str, layers.Saved] = field(default_factory=dict)  # cells share their base's
+    saved: dict[str, layers.SavedLayer] = field(default_factory=dict)  # cells share their base's
 
     def write(self, item: PublishItem) -> Path:
         card = item.card

@@ -73,7 +73,7 @@ def no_gpu(cards: Sequence[CellSummary]) -> KmatrixError:
     return MachineError("this host has no GPU, so no image would run a model here", hint=hint)
 
 
-def pull(daemon: Daemon, card: CellSummary, say: transfer.Say) -> None:
+def pull(daemon: Daemon, card: CellSummary, say: transfer.LineHandler) -> None:
     """By digest. It gets the tag that never moves, or `docker image prune` would take it."""
     image = transfer.pull(daemon, str(card.reference), card.cpu, say)
     if card.tag:

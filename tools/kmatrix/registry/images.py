@@ -17,7 +17,7 @@ def push_image(
     tag: str,
     published: Mapping[str, Descriptor],
     store: Store,
-    say: transfer.Say,
+    on_line: transfer.LineHandler,
 ) -> str:
     """Push an image to a tag and return its digest, which may be that of an index.
 
@@ -26,17 +26,17 @@ def push_image(
     upload them ourselves. `published` has those to leave out, by their uncompressed digests.
     """
     try:
-        return transfer.push(daemon, image, repository.at(tag), say)
+        return transfer.push(daemon, image, repository.at(tag), on_line)
     except DownError as error:
-        say(error.message)
+        on_line(error.message)
     repository.head(tag)  # if the registry is really down, this raises before we save anything
-    say("uploading its layers in chunks instead")
+    on_line("uploading its layers in chunks instead")
     config = daemon.config_digest(image)
     with store.scratch() as folder:
         known = {diff_id: layer.digest for diff_id, layer in published.items()}
         uploaded = dict(published)
         for diff_id, layer in layers.save(daemon, {config: image}, folder, known).items():
-            say(f"{layer.digest[:19]}: {layer.size / 1e6:.0f} MB")
+            on_line(f"{layer.digest[:19]}: {layer.size / 1e6:.0f} MB")
             media_type = LAYER_TYPES[layer.compression]
             uploaded[diff_id] = repository.put_blob(_file(folder, layer.digest), media_type)
         config_blob = repository.put_blob(_file(folder, config), IMAGE_CONFIG)
