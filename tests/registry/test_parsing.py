@@ -9,7 +9,7 @@ from kmatrix.registry import Artifact, Descriptor, Layer, Manifest, Reference, R
 from kmatrix.registry.challenge import Challenge
 from kmatrix.registry.manifest import OCI_INDEX
 from kmatrix.registry.reference import DIGEST, TAG
-from kmatrix.registry.retry import asked_wait
+from kmatrix.registry.retry import parse_retry_after
 
 SHA = "sha256:" + "a" * 64
 
@@ -85,9 +85,9 @@ def test_a_challenge_may_be_bare_or_of_no_use():
 
 
 def test_retry_after_is_seconds_or_a_date():
-    assert [asked_wait(each) for each in ("7", "", "soon", "-1")] == [7, 0, 0, 0]
-    assert asked_wait("Wed, 21 Oct 2015 07:28:00 GMT") == 0
-    assert asked_wait("Wed, 21 Oct 2215 07:28:00 GMT") > 1e9
+    assert [parse_retry_after(each) for each in ("7", "", "soon", "-1")] == [7, 0, 0, 0]
+    assert parse_retry_after("Wed, 21 Oct 2015 07:28:00 GMT") == 0
+    assert parse_retry_after("Wed, 21 Oct 2215 07:28:00 GMT") > 1e9
 
 
 def test_an_artifacts_bytes_never_change():

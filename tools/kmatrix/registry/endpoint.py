@@ -11,7 +11,7 @@ import requests
 from kmatrix.errors import DownError
 from kmatrix.registry import trust
 from kmatrix.registry.reference import HUB
-from kmatrix.registry.retry import TransientError, asked_wait
+from kmatrix.registry.retry import TransientError, parse_retry_after
 from kmatrix.registry.transport import Body, NotTlsError, Transport, UntrustedError, chunks, origin
 
 _REDIRECTS = 10
@@ -86,7 +86,7 @@ class Endpoint:
             response = self.wire.send(request.method, url, headers, request.body)
             status, target = response.status_code, response.headers.get("Location")
             if status in (408, 429) or (status >= 500 and status != 501):
-                wait = asked_wait(response.headers.get("Retry-After", ""))
+                wait = parse_retry_after(response.headers.get("Retry-After", ""))
                 said = f"{origin(url)[1]} answered {self.complaint(response)}"
                 raise TransientError(said, wait=wait, answered=True)
             reads = request.method in ("GET", "HEAD")
