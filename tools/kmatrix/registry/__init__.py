@@ -1,4 +1,7 @@
-"""A client of the OCI distribution API. The daemon moves image layers where it can."""
+"""A client of the OCI distribution API.
+
+It moves manifests and small blobs itself, and leaves image layers to the daemon where it can.
+"""
 
 from kmatrix.registry.manifest import Artifact, Descriptor, Layer, Manifest, digest_of
 from kmatrix.registry.reference import Reference

@@ -1,4 +1,4 @@
-"""Where a registry answers, and requests that follow its redirects without our credentials."""
+"""Find a registry's URL, and send requests that follow redirects without leaking credentials."""
 
 import contextlib
 import json
@@ -19,6 +19,8 @@ _REDIRECTS = 10
 
 @dataclass(frozen=True)
 class Request:
+    """An HTTP request that can be sent more than once."""
+
     method: str
     url: str
     headers: Mapping[str, str] = field(default_factory=dict)
@@ -29,13 +31,19 @@ class Request:
 
 @dataclass(frozen=True)
 class Endpoint:
+    """The URL at which a registry responds, with the transport that reaches it."""
+
     url: str
-    wire: Transport
-    secrets: set[str] = field(default_factory=set, repr=False)  # to strike from what it says
+    transport: Transport
+    secrets: set[str] = field(default_factory=set, repr=False)  # masked in its error messages
 
     @classmethod
     def find(cls, host: str) -> tuple["Endpoint", str]:
-        """HTTPS, unless that fails where Docker allows less. With it, the registry's challenge."""
+        """Return a registry's endpoint and its WWW-Authenticate header.
+
+        The endpoint uses verified HTTPS. Only if that fails, and Docker treats the registry as
+        insecure, does it use unverified HTTPS or plain HTTP.
+        """
         address = "registry-1.docker.io" if host == HUB else host
         secure = cls(f"https://{address}", Transport(host))
         plain = replace(secure, url=f"http://{address}")
@@ -44,68 +52,77 @@ class Endpoint:
         except UntrustedError:
             if not trust.is_listed_insecure(host):
                 raise
-            lesser = replace(secure, wire=Transport(host, verify=False))
+            insecure = replace(secure, transport=Transport(host, verify=False))
         except NotTlsError:
             if not _may_be_plain(host):
                 raise
-            lesser = plain
+            insecure = plain
         except TransientError as error:
             # A plain registry may hang up on TLS, or be on port 80 with 443 closed.
             if not error.answered and _may_be_plain(host):
                 with contextlib.suppress(TransientError, DownError):
                     return plain, plain._ping()
             raise
-        return lesser, lesser._ping()
+        return insecure, insecure._ping()
 
     @property
     def host(self) -> str:
         return origin(self.url)[1]
 
     def is_own(self, url: str) -> bool:
+        """Return whether a URL has the registry's scheme, host and port."""
         return origin(url) == origin(self.url)
 
     def _ping(self) -> str:
+        """Check that a registry responds here, and return its WWW-Authenticate header."""
         response = self.send(Request("GET", f"{self.url}/v2/"))
-        said = self.complaint(response)
+        status = self.read_status(response)
         if response.status_code not in (200, 401, 403):
-            raise DownError(f"{self.host} does not answer as a registry does: {said}")
+            raise DownError(f"{self.host} does not answer as a registry does: {status}")
+        # If we were redirected, the challenge is another host's and must not get our credentials.
         return response.headers.get("WWW-Authenticate", "") if self.is_own(response.url) else ""
 
     def send(self, request: Request) -> requests.Response:
-        """One try. The authorization goes to the request's own host and port, and to no other."""
-        url, first = request.url, origin(request.url)
+        """Send a request once, follow its redirects, and return the last response.
+
+        The authorization goes to the request's own host and port, and to no other. A status that
+        is worth a retry raises TransientError.
+        """
+        url = request.url
+        first_origin = origin(url)
+        has_secret = bool(request.authorization or request.is_private)
+        # The other redirects would turn a write into a GET.
+        redirects = (301, 302, 303, 307, 308) if request.method in ("GET", "HEAD") else (307, 308)
         for _ in range(_REDIRECTS):
-            self._check(
-                url,
-                has_secret=bool(request.authorization or request.is_private)
-                and origin(url) == first,
-            )
+            is_first_origin = origin(url) == first_origin
+            self._check_url(url, has_secret=has_secret and is_first_origin)
             headers = dict(request.headers)
-            if request.authorization and origin(url) == first:
+            if request.authorization and is_first_origin:
                 headers["Authorization"] = request.authorization
-            response = self.wire.send(request.method, url, headers, request.body)
-            status, target = response.status_code, response.headers.get("Location")
+            response = self.transport.send(request.method, url, headers, request.body)
+            status = response.status_code
             if status in (408, 429) or (status >= 500 and status != 501):
                 wait = parse_retry_after(response.headers.get("Retry-After", ""))
-                said = f"{origin(url)[1]} answered {self.complaint(response)}"
-                raise TransientError(said, wait=wait, answered=True)
-            reads = request.method in ("GET", "HEAD")
-            if not (target and status in ((301, 302, 303, 307, 308) if reads else (307, 308))):
+                message = f"{origin(url)[1]} answered {self.read_status(response)}"
+                raise TransientError(message, wait=wait, answered=True)
+            location = response.headers.get("Location")
+            if not location or status not in redirects:
                 return response
             response.close()
-            url = self.resolve(response, target)
-            if request.is_private and origin(url) != first:
-                raise DownError(f"{first[1]} sends our login on to {origin(url)[1]}")
+            url = self.resolve(response, location)
+            if request.is_private and origin(url) != first_origin:
+                raise DownError(f"{first_origin[1]} sends our login on to {origin(url)[1]}")
         raise DownError(f"{self.host} redirects in a circle")
 
     def resolve(self, response: requests.Response, target: str) -> str:
-        """A Location or a Link, which may be relative."""
+        """Return the absolute URL of a response's Location or Link, which may be relative."""
         try:
             return urljoin(response.url, target)
         except ValueError:
             raise DownError(f"{self.host} points to something that is not a URL") from None
 
-    def _check(self, url: str, *, has_secret: bool) -> None:
+    def _check_url(self, url: str, *, has_secret: bool) -> None:
+        """Refuse a URL that is not HTTP, or that is plain HTTP where that is unsafe."""
         scheme, host = origin(url)
         if scheme not in ("http", "https") or not host:
             raise DownError(f"{self.host} points to something that is not an HTTP URL")
@@ -117,17 +134,21 @@ class Endpoint:
             hint = "plain HTTP is for loopback and the daemon's `insecure-registries`"
             raise DownError(f"{self.host} points to {host} over plain HTTP", hint=hint)
 
-    def complaint(self, response: requests.Response) -> str:
-        """Read an answer to its end: the status, and any errors in the API's form."""
-        said = ""
+    def read_status(self, response: requests.Response) -> str:
+        """Consume a response, and return its status and the registry's errors as safe text."""
+        details = ""
+        # The body is optional, and a proxy may have written it in any form.
         with contextlib.suppress(DownError, TransientError, ValueError, LookupError, TypeError):
             errors = json.loads(b"".join(chunks(response, 1 << 16)))["errors"]
-            said = "; ".join(f"{each['code']}: {each['message']}" for each in errors)
+            details = "; ".join(f"{error['code']}: {error['message']}" for error in errors)
+        # Longest first, since one secret may contain another. Other threads add to the set.
         for secret in sorted(self.secrets.copy(), key=len, reverse=True):
-            said = said.replace(secret, "***")
-        said = "".join(each if each.isprintable() else " " for each in said[:300])
-        return f"HTTP {response.status_code}" + (f" ({said})" if said else "")
+            details = details.replace(secret, "***")
+        details = "".join(char if char.isprintable() else " " for char in details[:300])
+        status = f"HTTP {response.status_code}"
+        return f"{status} ({details})" if details else status
 
 
 def _may_be_plain(host: str) -> bool:
+    """Return whether Docker would talk to this host over plain HTTP."""
     return trust.is_loopback(host) or trust.is_listed_insecure(host)

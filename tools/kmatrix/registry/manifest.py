@@ -1,4 +1,4 @@
-"""Manifests, kept as their bytes since the digest is of those, and the artifacts that we write."""
+"""OCI descriptors, manifests and artifacts as values."""
 
 import hashlib
 import json
@@ -21,6 +21,7 @@ GZIP = "application/vnd.oci.image.layer.v1.tar+gzip"
 LAYER_TYPES = {"gzip": GZIP, "zstd": "application/vnd.oci.image.layer.v1.tar+zstd"}
 _AS_OCI = {"application/vnd.docker.image.rootfs.diff.tar.gzip": GZIP}
 TITLE = "org.opencontainers.image.title"
+_BAD_ENTRY = "a manifest has an entry with no sha256 digest or no size"
 
 
 def digest_of(content: bytes) -> str:
@@ -29,6 +30,8 @@ def digest_of(content: bytes) -> str:
 
 @dataclass(frozen=True)
 class Descriptor:
+    """A pointer to a blob or a manifest: its type, digest and size."""
+
     media_type: str
     digest: str
     size: int
@@ -38,45 +41,58 @@ class Descriptor:
 
     @classmethod
     def of(cls, content: bytes | Path, media_type: str) -> "Descriptor":
+        """Hash some bytes or a file, and return their descriptor."""
         if isinstance(content, Path):
             return cls(media_type, f"sha256:{file_digest(content)}", content.stat().st_size)
         return cls(media_type, digest_of(content), len(content))
 
     @classmethod
     def from_json(cls, value: Any) -> "Descriptor":
+        """Read a manifest's entry. Raise MachineError if it has no valid digest and size."""
         match value:
             case {"digest": str(digest), "size": int(size)} if DIGEST.fullmatch(digest):
                 platform = _strings(value.get("platform"))
+                parts = [platform[key] for key in ("os", "architecture") if key in platform]
                 return cls(
-                    str(value.get("mediaType", "")),
-                    digest,
-                    size,
-                    _strings(value.get("annotations")),
-                    str(value.get("artifactType", "")),
-                    "/".join(platform[key] for key in ("os", "architecture") if key in platform),
+                    media_type=str(value.get("mediaType", "")),
+                    digest=digest,
+                    size=size,
+                    annotations=_strings(value.get("annotations")),
+                    artifact_type=str(value.get("artifactType", "")),
+                    platform="/".join(parts),
                 )
-        raise MachineError("a manifest has an entry with no sha256 digest or no size")
+        raise MachineError(_BAD_ENTRY)
 
     def to_json(self) -> dict[str, Any]:
-        optional = {
-            "annotations": dict(self.annotations),
-            "artifactType": self.artifact_type,
-            "platform": self.platform
-            and dict(zip(("os", "architecture"), self.platform.split("/"), strict=False)),
+        """Return the descriptor as a manifest's entry, without the fields that are empty."""
+        entry: dict[str, Any] = {
+            "mediaType": self.media_type,
+            "digest": self.digest,
+            "size": self.size,
         }
-        required = {"mediaType": self.media_type, "digest": self.digest, "size": self.size}
-        return required | {key: value for key, value in optional.items() if value}
+        if self.annotations:
+            entry["annotations"] = dict(self.annotations)
+        if self.artifact_type:
+            entry["artifactType"] = self.artifact_type
+        if self.platform:
+            parts = self.platform.split("/")
+            entry["platform"] = dict(zip(("os", "architecture"), parts, strict=False))
+        return entry
 
 
 @dataclass(frozen=True)
 class Manifest:
-    """An image, an artifact or an index."""
+    """The manifest of an image, an artifact or an index.
+
+    It keeps the exact bytes, because the digest is their hash.
+    """
 
     raw: bytes
     media_type: str
 
     @classmethod
     def from_json(cls, value: Mapping[str, Any]) -> "Manifest":
+        """Serialize a manifest so that equal values always get the same digest."""
         raw = json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
         return cls(raw, value["mediaType"])
 
@@ -106,11 +122,14 @@ class Manifest:
 
     @property
     def children(self) -> tuple[Descriptor, ...]:
+        """The manifests that an index lists."""
         return self._descriptors("manifests")
 
     @property
     def subject(self) -> Descriptor | None:
-        return Descriptor.from_json(found) if (found := self.content.get("subject")) else None
+        """The manifest that this artifact is about, if any."""
+        subject = self.content.get("subject")
+        return Descriptor.from_json(subject) if subject else None
 
     @property
     def annotations(self) -> dict[str, str]:
@@ -121,23 +140,25 @@ class Manifest:
         return str(self.content.get("artifactType", ""))
 
     def child(self, cpu: str) -> Descriptor | None:
-        """An index's entry for a CPU. Attestations and artifacts sit beside the images."""
-        images = [
-            each
-            for each in self.children
-            if "vnd.docker.reference.type" not in each.annotations
-            and (not each.artifact_type or each.artifact_type.endswith("image.config.v1+json"))
-        ]
-        named = [each for each in images if each.platform == f"linux/{cpu}"]
-        return next(iter(named or [each for each in images if not each.platform]), None)
+        """Return an index's image for a CPU, or else its first image that names no platform."""
+        images = [entry for entry in self.children if _is_image(entry)]
+        for platform in (f"linux/{cpu}", ""):
+            for image in images:
+                if image.platform == platform:
+                    return image
+        return None
 
     def _descriptors(self, key: str) -> tuple[Descriptor, ...]:
-        found = self.content.get(key) or []
-        return tuple(map(Descriptor.from_json, found if isinstance(found, list) else [None]))
+        entries = self.content.get(key) or []
+        if not isinstance(entries, list):
+            raise MachineError(_BAD_ENTRY)
+        return tuple(Descriptor.from_json(entry) for entry in entries)
 
 
 @dataclass(frozen=True)
 class Layer:
+    """One file of an artifact, in memory or on disk."""
+
     content: bytes | Path
     media_type: str
     title: str = ""  # the file that `oras pull` writes
@@ -149,12 +170,16 @@ class Layer:
         return Descriptor(self.media_type, plain.digest, plain.size, titled)
 
 
+# OCI's placeholder, for an artifact's config and for its layers if it has none.
 EMPTY = Layer(b"{}", "application/vnd.oci.empty.v1+json")
 
 
 @dataclass(frozen=True)
 class Artifact:
-    """Files that are not an image. The same files always give the same manifest."""
+    """A set of files that is stored in a registry and is not an image.
+
+    The same files always give the same manifest.
+    """
 
     artifact_type: str
     layers: Sequence[Layer]
@@ -172,12 +197,15 @@ class Artifact:
             "subject": self.subject and self.subject.to_json(),
             "annotations": dict(self.annotations),
         }
-        return Manifest.from_json({key: each for key, each in value.items() if each})
+        return Manifest.from_json({key: part for key, part in value.items() if part})
 
 
 def image_manifest(config: Descriptor, layers: Sequence[Descriptor]) -> Manifest:
     """Return the OCI manifest of an image with this config and these layers."""
-    plain = (Descriptor(_AS_OCI.get(e.media_type, e.media_type), e.digest, e.size) for e in layers)
+    plain = [
+        Descriptor(_AS_OCI.get(layer.media_type, layer.media_type), layer.digest, layer.size)
+        for layer in layers
+    ]
     return Manifest.from_json(
         {
             "schemaVersion": 2,
@@ -189,6 +217,7 @@ def image_manifest(config: Descriptor, layers: Sequence[Descriptor]) -> Manifest
 
 
 def json_object(raw: bytes, what: str) -> dict[str, Any]:
+    """Parse a JSON object. The error for anything else names `what` and quotes nothing."""
     try:
         value = json.loads(raw)
     except (ValueError, RecursionError):
@@ -198,6 +227,15 @@ def json_object(raw: bytes, what: str) -> dict[str, Any]:
     return value
 
 
+def _is_image(entry: Descriptor) -> bool:
+    """Return whether an index's entry is an image, and not an attestation or an artifact."""
+    if "vnd.docker.reference.type" in entry.annotations:
+        return False
+    return not entry.artifact_type or entry.artifact_type.endswith("image.config.v1+json")
+
+
 def _strings(value: Any) -> dict[str, str]:
-    pairs = value.items() if isinstance(value, dict) else ()
-    return {key: each for key, each in pairs if isinstance(each, str)}
+    """Return the members of a JSON object whose values are strings."""
+    if not isinstance(value, dict):
+        return {}
+    return {key: text for key, text in value.items() if isinstance(text, str)}

@@ -1,4 +1,4 @@
-"""HOST/PATH:TAG@DIGEST, read as Docker reads it."""
+"""Parse image names of the form HOST/PATH:TAG@DIGEST by Docker's rules."""
 
 import re
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ _PART = re.compile(r"[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*")
 
 @dataclass(frozen=True)
 class Reference:
+    """The parts of an image's name."""
+
     host: str
     path: str
     tag: str = ""
@@ -22,32 +24,36 @@ class Reference:
 
     @classmethod
     def parse(cls, text: str) -> "Reference":
+        """Split and validate a name, filling in Docker Hub's defaults."""
         if re.search(r"@(?!sha256:[^@/]*$)", text):
-            # Not quoted: this is how a password would be written.
+            # The message leaves the name out, since it may be USER:PASSWORD@HOST.
             message = "in an image's name, only a sha256 digest may follow an @"
             raise InputError(message, hint="give a password to `docker login`")
 
-        def wrong(cause: str) -> InputError:
+        def invalid(cause: str) -> InputError:
             hint = "write it as in ghcr.io/example/kernels"
             return InputError(f"{text!r} is not an image's name: {cause}", hint=hint)
 
         if "://" in text:
-            raise wrong("it has a scheme")
+            raise invalid("it has a scheme")
         name, _, digest = text.partition("@")
         first, slash, rest = name.partition("/")
         is_host = slash and (first == "localhost" or re.search(r"[.:A-Z]", first))
         host, rest = (first, rest) if is_host else (HUB, name)
         path, colon, tag = rest.partition(":")
-        if not (address := _HOST.fullmatch(host)) or int(address[1] or 0) > 65535:
-            raise wrong(f"{host!r} is not a host")
+        address = _HOST.fullmatch(host)
+        if not address or int(address[1] or 0) > 65535:
+            raise invalid(f"{host!r} is not a host")
         if not all(map(_PART.fullmatch, path.split("/"))) or len(path) > 255:
-            raise wrong("a repository has lowercase letters and digits, joined by . _ - or /")
+            raise invalid("a repository has lowercase letters and digits, joined by . _ - or /")
         if colon and not TAG.fullmatch(tag):
-            raise wrong(f"{tag!r} is not a tag")
+            raise invalid(f"{tag!r} is not a tag")
         if digest and not DIGEST.fullmatch(digest):
-            raise wrong("a digest has 64 hex digits")
+            raise invalid("a digest has 64 hex digits")
         if host in (HUB, "index.docker.io", "registry-1.docker.io"):
-            host, path = HUB, path if "/" in path else f"library/{path}"
+            host = HUB
+            if "/" not in path:
+                path = f"library/{path}"
         return cls(host, path, tag, digest)
 
     @property
@@ -55,5 +61,6 @@ class Reference:
         return f"{self.host}/{self.path}"
 
     def __str__(self) -> str:
-        tag, digest = self.tag and f":{self.tag}", self.digest and f"@{self.digest}"
+        tag = f":{self.tag}" if self.tag else ""
+        digest = f"@{self.digest}" if self.digest else ""
         return f"{self.repository}{tag}{digest}"

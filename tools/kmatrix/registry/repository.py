@@ -1,4 +1,7 @@
-"""One repository's manifests, tags and blobs. Only a 404 is "absent": denied and down raise."""
+"""Read and write the manifests, tags and blobs of one repository.
+
+Only a 404 counts as absent. If access is denied or the registry is down, a call raises.
+"""
 
 import hashlib
 import io
@@ -36,18 +39,21 @@ _PAGE = 1000
 
 @dataclass(frozen=True)
 class Repository:
+    """A repository in a registry. Threads may share one."""
+
     reference: Reference
     session: Session
     chunk_limit: ChunkLimit = field(default_factory=ChunkLimit, kw_only=True)
 
     @classmethod
     def open(cls, name: str, *, push: bool = False) -> "Repository":
-        """Nothing is sent yet. Threads may share it."""
+        """Return the repository of this name. No request is sent yet."""
         reference = Reference.parse(name)
         if reference.tag or reference.digest:
             hint = f"leave out the tag or digest: {reference.repository}"
             raise InputError(f"{name} is an image, not a repository", hint=hint)
-        scope = f"repository:{reference.path}:{'pull,push' if push else 'pull'}"
+        actions = "pull,push" if push else "pull"
+        scope = f"repository:{reference.path}:{actions}"
         return cls(reference, Session(reference.host, reference.repository, scope))
 
     @property
@@ -55,75 +61,97 @@ class Repository:
         return self.reference.repository
 
     def at(self, ref: str) -> str:
-        """The full name of a tag or a digest."""
-        return f"{self.name}{'@' if DIGEST.fullmatch(ref) else ':'}{ref}"
+        """Return the full name of a tag or a digest in this repository."""
+        separator = "@" if DIGEST.fullmatch(ref) else ":"
+        return f"{self.name}{separator}{ref}"
 
     def head(self, ref: str) -> Descriptor | None:
-        """Unlike a GET, this does not count toward Docker Hub's limit."""
+        """Return the descriptor of a tag or a digest, or None if it is absent.
+
+        Unlike `find`, this does not count toward Docker Hub's pull limit.
+        """
         request = Request("HEAD", self._path("manifests", ref), _ACCEPT)
-        if not (response := retrying(lambda: self._send(request))):
+        response = retrying(lambda: self._send(request))
+        if response is None:
             return None
         digest = response.headers.get("Docker-Content-Digest", "")
         size = response.headers.get("Content-Length", "")
         if DIGEST.fullmatch(digest) and size.isdecimal():
             return Descriptor(_media_type(response), digest, int(size))
-        return found.descriptor if (found := self.find(ref)) else None
+        # Some registries leave those headers out.
+        manifest = self.find(ref)
+        return manifest.descriptor if manifest else None
 
     def find(self, ref: str) -> Manifest | None:
-        def get() -> Manifest | None:
-            if not (response := self._send(Request("GET", self._path("manifests", ref), _ACCEPT))):
-                return None
-            found = Manifest(b"".join(chunks(response, _MANIFEST_BYTES)), _media_type(response))
-            said = ref if DIGEST.fullmatch(ref) else response.headers.get("Docker-Content-Digest")
-            if said and DIGEST.fullmatch(said) and said != found.digest:
-                raise MachineError(f"{self.at(ref)} came damaged: its digest is {found.digest}")
-            own = json_object(found.raw, f"the manifest of {self.at(ref)}").get("mediaType")
-            return Manifest(found.raw, own if own in MANIFESTS else found.media_type)
+        """Return the manifest of a tag or a digest, or None if it is absent."""
+        return retrying(partial(self._get_manifest, ref))
 
-        return retrying(get)
+    def _get_manifest(self, ref: str) -> Manifest | None:
+        """Fetch a manifest once, and check it against its digest."""
+        response = self._send(Request("GET", self._path("manifests", ref), _ACCEPT))
+        if response is None:
+            return None
+        manifest = Manifest(b"".join(chunks(response, _MANIFEST_BYTES)), _media_type(response))
+        expected = (
+            ref if DIGEST.fullmatch(ref) else response.headers.get("Docker-Content-Digest", "")
+        )
+        if DIGEST.fullmatch(expected) and expected != manifest.digest:
+            raise MachineError(f"{self.at(ref)} came damaged: its digest is {manifest.digest}")
+        # The type in the manifest is covered by the digest, and the Content-Type header is not.
+        declared = json_object(manifest.raw, f"the manifest of {self.at(ref)}").get("mediaType")
+        return Manifest(manifest.raw, declared) if declared in MANIFESTS else manifest
 
     def manifest(self, ref: str) -> Manifest:
-        if not (found := self.find(ref)):
+        """Return the manifest of a tag or a digest. Raise AbsentError if there is none."""
+        manifest = self.find(ref)
+        if not manifest:
             raise AbsentError(f"the registry has no {self.at(ref)}")
-        return found
+        return manifest
 
     def image(self, start: str | Manifest, cpu: str) -> Manifest:
-        """Through any indexes, to the image for a CPU."""
+        """Return the manifest of the image for a CPU, following any indexes from `start`."""
         found = first = self.manifest(start) if isinstance(start, str) else start
         for _ in range(_NESTING):
             if not found.is_index:
                 return found
-            if not (child := found.child(cpu)):
+            child = found.child(cpu)
+            if not child:
                 break
             found = self.manifest(child.digest)
         name = self.at(start if isinstance(start, str) else first.digest)
         raise AbsentError(f"{name} has no image for {cpu}")
 
     def config(self, image: Manifest) -> dict[str, Any]:
+        """Fetch and parse an image's config."""
         return json_object(self.blob(image.config), f"the config of {self.at(image.digest)}")
 
     def put_manifest(self, manifest: Manifest, tag: str | None = None) -> Descriptor:
-        """The same bytes keep their digest, so this is also how a tag is moved."""
+        """Store a manifest under a tag, or else under its digest.
+
+        The same bytes keep their digest, so this is also how a tag is moved.
+        """
         path = self._path("manifests", tag or manifest.digest)
         request = Request("PUT", path, {"Content-Type": manifest.media_type}, manifest.raw)
         self._check_stored(retrying(lambda: self._write(request)), manifest.digest)
         return manifest.descriptor
 
     def tags(self) -> Iterator[str]:
-        """None if the repository is not there yet."""
+        """Yield each tag once. A repository that does not exist yet has no tags."""
         url = f"/v2/{self.reference.path}/tags/list?n={_PAGE}"
-        pages: set[str] = set()
-        given: set[str] = set()
+        visited: set[str] = set()
+        yielded: set[str] = set()
         while url:
-            if url in pages:
+            if url in visited:
                 raise MachineError(f"the pages of {self.name}'s tags go in a circle")
-            pages.add(url)
-            tags, url = retrying(partial(self._page, url, is_first=len(pages) == 1))
-            yield from (tag for tag in tags if tag not in given)
-            given.update(tags)
+            visited.add(url)
+            tags, url = retrying(partial(self._page, url, is_first=len(visited) == 1))
+            yield from (tag for tag in tags if tag not in yielded)
+            yielded.update(tags)
 
     def _page(self, url: str, *, is_first: bool) -> tuple[list[str], str]:
-        if not (response := self._send(Request("GET", url))):
+        """Return one page of tags, and the URL of the next page or an empty string."""
+        response = self._send(Request("GET", url))
+        if response is None:
             if is_first:
                 return [], ""
             raise MachineError(f"a page of {self.name}'s tags is missing")
@@ -139,6 +167,7 @@ class Repository:
         return retrying(lambda: self._send(request)) is not None
 
     def blob(self, blob: Descriptor) -> bytes:
+        """Return the bytes of a small blob, checked against its digest."""
         if blob.size > _SMALL_BYTES:
             raise MachineError(f"{self.at(blob.digest)} is too large to read: {blob.size} bytes")
         buffer = io.BytesIO()
@@ -146,7 +175,7 @@ class Repository:
         return buffer.getvalue()
 
     def download(self, blob: Descriptor, path: Path) -> None:
-        """The file is whole or absent."""
+        """Save a blob as a file, which appears only once it is whole and checked."""
         unfinished = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
         try:
             with unfinished.open("xb") as file:
@@ -156,7 +185,9 @@ class Repository:
             unfinished.unlink(missing_ok=True)
 
     def _copy(self, blob: Descriptor, file: BinaryIO) -> None:
-        if not (response := self._send(Request("GET", self._path("blobs", blob.digest)))):
+        """Write a blob over whatever an earlier attempt left in `file`, and check its digest."""
+        response = self._send(Request("GET", self._path("blobs", blob.digest)))
+        if response is None:
             raise AbsentError(f"the registry has no blob {self.at(blob.digest)}")
         file.seek(0)
         file.truncate()
@@ -168,21 +199,22 @@ class Repository:
             raise MachineError(f"the blob {self.at(blob.digest)} came damaged")
 
     def put_blob(self, content: bytes | Path, media_type: str) -> Descriptor:
-        """Uploaded only if the repository lacks it."""
+        """Upload a blob unless the repository has it, and return its descriptor."""
         blob = Descriptor.of(content, media_type)
-        self._ensure(blob, content)
+        self._upload_if_absent(blob, content)
         return blob
 
-    def _ensure(self, blob: Descriptor, content: bytes | Path) -> None:
+    def _upload_if_absent(self, blob: Descriptor, content: bytes | Path) -> None:
         if not self.has_blob(blob.digest):
             Upload(self.session, self.reference, self.chunk_limit, blob, content).run()
 
     def put_artifact(self, artifact: Artifact, tag: str) -> bool:
-        """False if the tag has just this already."""
-        if (there := self.head(tag)) and there.digest == artifact.manifest.digest:
+        """Upload an artifact under a tag. Return False if the tag already points to it."""
+        existing = self.head(tag)
+        if existing and existing.digest == artifact.manifest.digest:
             return False
         for layer in (EMPTY, *artifact.layers):
-            self._ensure(layer.descriptor, layer.content)
+            self._upload_if_absent(layer.descriptor, layer.content)
         self.put_manifest(artifact.manifest, tag)
         return True
 
@@ -192,23 +224,26 @@ class Repository:
         return f"/v2/{self.reference.path}/{kind}/{ref}"
 
     def _send(self, request: Request, *, may_be_absent: bool = True) -> requests.Response | None:
+        """Send a request once. Return its response if it succeeded, and None for a 404."""
         response = self.session.send(request)
         status = response.status_code
         if 200 <= status < 300 and request.method == "GET":
-            return response
-        said = self.session.endpoint.complaint(response)
+            return response  # the caller reads the body
+        details = self.session.endpoint.read_status(response)
         if status == 404 and may_be_absent:
             return None
         if not 200 <= status < 300:
-            raise MachineError(f"the registry refused a {request.method} to {self.name}: {said}")
+            raise MachineError(f"the registry refused a {request.method} to {self.name}: {details}")
         return response
 
     def _write(self, request: Request) -> requests.Response:
+        """Send a request for which a 404 is a refusal like any other."""
         response = self._send(request, may_be_absent=False)
         assert response
         return response
 
     def _check_stored(self, response: requests.Response, digest: str) -> None:
+        """Raise if the registry stored a manifest under another digest than ours."""
         stored = response.headers.get("Docker-Content-Digest", "")
         if DIGEST.fullmatch(stored) and stored != digest:
             raise MachineError(f"the registry stored {self.at(digest)} as {stored}")

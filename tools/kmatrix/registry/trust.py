@@ -1,4 +1,4 @@
-"""Which certificates are trusted, and where Docker lets a registry do without them."""
+"""Decide which certificates are trusted, and which registries Docker treats as insecure."""
 
 import contextlib
 import ipaddress
@@ -19,20 +19,25 @@ _BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
 def _folders(host: str) -> list[Path]:
-    """A daemon's, a rootless daemon's and Docker Desktop's."""
+    """Return a host's certs.d folders: the daemon's, a rootless daemon's and Docker Desktop's."""
     rootless = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "docker"
-    return [each / "certs.d" / host for each in (Path("/etc/docker"), rootless, config_folder())]
+    return [root / "certs.d" / host for root in (Path("/etc/docker"), rootless, config_folder())]
 
 
 def context(registry: str, *, is_own: bool, verify: bool) -> ssl.SSLContext:
-    """For the registry's host, which alone gets the client certificate, or one that it names."""
+    """Return the SSL context for a registry (`is_own`), or for a host that it redirects to.
+
+    Both trust the registry's CA. Only the registry itself gets the client certificate.
+    """
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     tls.load_default_certs()
     named = [Path(os.environ[name]) for name in _BUNDLES if os.environ.get(name)]
     folders = _folders(registry)
-    files = [*(named or [Path(requests.utils.DEFAULT_CA_BUNDLE_PATH)])]
+    files = list(named) or [Path(requests.utils.DEFAULT_CA_BUNDLE_PATH)]
+    # In certs.d, *.crt is a CA, and *.cert is a client certificate with a *.key beside it.
     files += [file for folder in folders for file in sorted(folder.glob("*.crt"))]
-    files += [file for folder in folders if is_own for file in sorted(folder.glob("*.cert"))]
+    if is_own:
+        files += [file for folder in folders for file in sorted(folder.glob("*.cert"))]
     for file in dict.fromkeys(files):
         try:
             if file.suffix == ".cert" and file not in named:
@@ -47,11 +52,13 @@ def context(registry: str, *, is_own: bool, verify: bool) -> ssl.SSLContext:
             message = f"cannot load the certificate {file}: {error.strerror}"
             raise MachineError(message) from error
     if not verify:
-        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+        tls.check_hostname = False
+        tls.verify_mode = ssl.CERT_NONE
     return tls
 
 
 def is_loopback(host: str) -> bool:
+    """Return whether HOST or HOST:PORT is `localhost` or a loopback address."""
     name = urlsplit(f"//{host}").hostname or ""
     with contextlib.suppress(ValueError):
         return ipaddress.ip_address(name).is_loopback
@@ -59,20 +66,29 @@ def is_loopback(host: str) -> bool:
 
 
 def daemon_settings() -> dict[str, Any]:
-    """Asked only once HTTPS has failed, so a sound registry needs no daemon."""
+    """Return the daemon's registry settings, which are empty if there is no daemon.
+
+    This is called only after HTTPS has failed, so a working registry needs no daemon.
+    """
     with contextlib.suppress(MachineError):
         return dict(Daemon.connect().info.get("RegistryConfig") or {})
     return {}
 
 
 def is_listed_insecure(host: str) -> bool:
-    """Whether the daemon's `insecure-registries` has it, by name or by network."""
+    """Return whether the daemon's `insecure-registries` lists a host, by name or by network."""
     settings = daemon_settings()
-    if entry := (settings.get("IndexConfigs") or {}).get(host):
+    entry = (settings.get("IndexConfigs") or {}).get(host)
+    if entry:
         return not entry["Secure"]
-    networks = map(ipaddress.ip_network, settings.get("InsecureRegistryCIDRs") or ())
-    listed = [each for each in networks if not each.is_loopback]  # those are there by default
-    with contextlib.suppress(OSError):
-        found = socket.getaddrinfo(urlsplit(f"//{host}").hostname, None) if listed else []
-        return any(ipaddress.ip_address(at[4][0]) in each for at in found for each in listed)
-    return False
+    listed = map(ipaddress.ip_network, settings.get("InsecureRegistryCIDRs") or ())
+    # Docker always lists the loopback networks, so they say nothing of what the user wants.
+    networks = [network for network in listed if not network.is_loopback]
+    if not networks:
+        return False
+    try:
+        resolved = socket.getaddrinfo(urlsplit(f"//{host}").hostname, None)
+    except OSError:
+        return False
+    addresses = [ipaddress.ip_address(sockaddr[0]) for *_, sockaddr in resolved]
+    return any(address in network for address in addresses for network in networks)

@@ -1,4 +1,4 @@
-"""Blob uploads: in chunks that resume after a fault, or in one request if a registry takes none.
+"""Upload a blob in chunks that resume after a fault, or whole if a registry takes no chunks.
 
 Registries differ, and only a smallest chunk size is ever announced, so the rest is learned from
 their refusals. docs/reference/registries.md lists what the hosted ones are reported to accept.
@@ -35,7 +35,7 @@ class ChunkLimit:
 
 
 class _RefusedError(MachineError):
-    """The registry answered a request of an upload with a plain no."""
+    """The registry refused one of an upload's requests with a status that is not transient."""
 
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
@@ -43,7 +43,7 @@ class _RefusedError(MachineError):
 
 
 class Upload:
-    """One blob on its way to a repository."""
+    """The upload of one blob, with the state that lets it resume."""
 
     def __init__(
         self,
@@ -53,8 +53,11 @@ class Upload:
         blob: Descriptor,
         content: bytes | Path,
     ) -> None:
-        self._session, self._repository, self._limit = session, repository, limit
-        self._blob, self._content = blob, content
+        self._session = session
+        self._repository = repository
+        self._limit = limit
+        self._blob = blob
+        self._content = content
         self._chunk_size = limit.largest or LARGEST_CHUNK
         self._smallest_chunk = SMALLEST_CHUNK
         self._furthest = 0  # the most bytes that the registry has ever held
@@ -86,6 +89,7 @@ class Upload:
                 self._limit.takes_chunks = False
 
     def _send_all(self) -> None:
+        """Send the blob in chunks, unless the registry is known to take none."""
         if not self._limit.takes_chunks:
             retrying(self._send_whole)
         # Each step forward has its own tries, so a long upload outlasts any number of rare faults.
@@ -112,6 +116,7 @@ class Upload:
         self._furthest = self._offset
 
     def _send_next(self) -> None:
+        """Send the next chunk, or the request that completes the upload."""
         if not self._location:
             self._open()
         if self._offset == 0 and self._blob.size <= self._chunk_size:
@@ -126,7 +131,8 @@ class Upload:
         self._close(self._part(0, self._blob.size))
 
     def _open(self) -> None:
-        response = self._ask(Request("POST", f"/v2/{self._repository.path}/blobs/uploads/"))
+        """Start an upload session, and adopt the smallest chunk size that it announces."""
+        response = self._request(Request("POST", f"/v2/{self._repository.path}/blobs/uploads/"))
         if not response.headers.get("Location"):
             name = self._repository.repository
             raise MachineError(f"the registry did not say where to upload to {name}")
@@ -141,16 +147,17 @@ class Upload:
         self._largest_sent = max(self._largest_sent, size)
         headers = _BINARY | {"Content-Range": f"{self._offset}-{self._offset + size - 1}"}
         request = Request("PATCH", self._location, headers, self._part(self._offset, size))
-        self._follow(self._ask(request))
+        self._follow(self._request(request))
         # The answer's Range is not read, since ECR's does not advance. If a registry has really
         # dropped some bytes, it refuses the digest at the end.
         self._offset += size
         self._chunks_taken += 1
 
     def _close(self, body: Body) -> None:
+        """Complete the upload with its last bytes, and check the digest that was stored."""
         digest = self._blob.digest
         url = with_query(self._location, [("digest", digest)])
-        response = self._ask(Request("PUT", url, _BINARY, body))
+        response = self._request(Request("PUT", url, _BINARY, body))
         stored = response.headers.get("Docker-Content-Digest", "")
         if DIGEST.fullmatch(stored) and stored != digest:
             name = self._repository.repository
@@ -167,15 +174,15 @@ class Upload:
             # The closing request may have worked, with only its answer lost.
             path = f"/v2/{self._repository.path}/blobs/{self._blob.digest}"
             with suppress(_RefusedError):
-                self._ask(Request("HEAD", path))
+                self._request(Request("HEAD", path))
                 self._is_stored = True
                 return
         # Not every registry answers this. Then we send the same chunk again, and it may refuse.
         with suppress(_RefusedError, DeniedError, TransientError):
-            response = self._ask(Request("GET", self._location))
-            held = re.fullmatch(r"(?:bytes=)?0-(\d+)", response.headers.get("Range", ""))
-            if held and self._offset <= int(held[1]) + 1 <= self._blob.size:
-                self._offset = int(held[1]) + 1
+            response = self._request(Request("GET", self._location))
+            received = re.fullmatch(r"(?:bytes=)?0-(\d+)", response.headers.get("Range", ""))
+            if received and self._offset <= int(received[1]) + 1 <= self._blob.size:
+                self._offset = int(received[1]) + 1
                 self._follow(response)
 
     def _recover(self, refusal: _RefusedError) -> None:
@@ -212,12 +219,12 @@ class Upload:
         if location:
             self._location = self._session.endpoint.resolve(response, location)
 
-    def _ask(self, request: Request) -> requests.Response:
+    def _request(self, request: Request) -> requests.Response:
         """Send one request, and return the answer if it is a success."""
         response = self._session.send(request)
-        said = self._session.endpoint.complaint(response)
+        details = self._session.endpoint.read_status(response)
         if not 200 <= response.status_code < 300:
             name = self._repository.repository
-            message = f"the registry refused a {request.method} to {name}: {said}"
+            message = f"the registry refused a {request.method} to {name}: {details}"
             raise _RefusedError(message, response.status_code)
         return response
