@@ -51,7 +51,7 @@ def _command(name):
     usage = f"```text\n{_usage(parser, own)}\n```"
     arguments = _arguments_table(own) if own else None
     parts = [f"### {name}", parser.description, usage, arguments, parser.epilog]
-    return "\n\n".join(filter(None, parts))
+    return "\n\n".join(part.strip() for part in parts if part)
 
 
 def _usage(parser, actions):
