@@ -162,9 +162,7 @@ def _stages(step: Stage, *, compiles: bool, isolate: bool) -> str:
 
 def _stage(step: Stage, ours: str, name: str, context: str) -> str:
     """A stage of our Dockerfile, under another name, on the step's parent, with another context."""
-    stages = re.split(r"(?m)^FROM \S+ AS (\S+)\n", dockerfile.render(step.env, step.path))
-    text = dict(zip(stages[1::2], stages[2::2], strict=True))[ours]
-    lines = [line for line in text.split("\n") if line and not line.startswith("#")]
+    _, *lines = dockerfile.stage_lines(dockerfile.render(step.env, step.path), ours)
     mounted = (
         line.replace(_MOUNT, f"{_MOUNT},{context}") if line.startswith("RUN ") else line
         for line in lines

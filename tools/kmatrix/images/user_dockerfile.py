@@ -1,39 +1,51 @@
-"""A stage of the user's own Dockerfile: the images and the files that it depends on."""
+"""Find the images and files that a stage of the user's own Dockerfile depends on."""
 
 import json
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from kmatrix.errors import InputError, suggest
-from kmatrix.matrix.schema import Base, Dockerfile
+from kmatrix.matrix.dockerfile_syntax import Instruction, instructions
+from kmatrix.matrix.schema import Base
 from kmatrix.sources import folder
 from kmatrix.store import digest
 
+_VARIABLE = re.compile(r"\$(?:(?P<bare>\w+)|\{(?P<braced>\w+)(?::?-(?P<default>[^}]*))?\})")
 
-@dataclass
+
+@dataclass(eq=False)
 class _UserStage:
-    name: str
+    """One stage of the Dockerfile, and what it reads."""
+
+    name: str  # in lower case; empty if it has none
     needs: list[str]  # other stages, or images
     lines: list[str] = field(default_factory=list)
-    copies: list[str] = field(default_factory=list)
+    copies: list[str] = field(default_factory=list)  # patterns of files in the context
 
 
 @dataclass(frozen=True)
 class UserDockerfile:
+    """The stage that a base's `dockerfile` names."""
+
     path: Path
     context: Path
-    images: tuple[str, ...]
+    images: tuple[str, ...]  # those that its build pulls
     key: str
 
     @classmethod
     def read(cls, base: Base, start: Path, where: str) -> "UserDockerfile":
-        """Only the stages that the target needs count: an edit to another rebuilds nothing."""
-        assert base.dockerfile
-        spec, path = base.dockerfile, start / base.dockerfile.path
+        """Read a base's Dockerfile, whose paths are relative to `start`. Errors name `where`.
+
+        The key covers only the stages that the target needs and the files that those copy, so an
+        edit to anything else rebuilds nothing.
+        """
+        spec = base.dockerfile
+        assert spec
+        path = start / spec.path
         context = start / spec.context if spec.context else path.parent
         try:
             text = path.read_text(encoding="utf-8-sig", errors="replace")
@@ -41,106 +53,115 @@ class UserDockerfile:
             raise InputError(f"{where}: cannot read {path}: {error.strerror}") from error
         if not context.is_dir():
             raise InputError(f"{where}: the context {context} is not a folder")
-        header, stages = _parse(text, spec, base.cpu)
-        by_name = {key: s for at, s in enumerate(stages) for key in (str(at), s.name) if key}
+
+        header, stages = _parse(text, spec.args, base.cpu)
+        by_name = _by_name_and_number(stages)
         target = (spec.target or str(len(stages) - 1)).lower()
         if target not in by_name:
             hint = suggest(target, (stage.name for stage in stages if stage.name))
             raise InputError(f"{where}: {path} has no stage {spec.target or ''!r}", hint=hint)
-        used, images = _closure(by_name[target], by_name, stages)
-        patterns = [each for stage in used for each in stage.copies]
-        names = [n for n in folder.files(context) if _is_copied(n, patterns)] if patterns else []
-        content = folder.content_hash(context, names)
+        needed, images = _dependencies(by_name[target], by_name)
+        used = [stage for stage in stages if stage in needed]
+
+        patterns = [pattern for stage in used for pattern in stage.copies]
+        names = folder.files(context) if patterns else []
+        copied = [name for name in names if _is_copied(name, patterns)]
         lines = [header, *(stage.lines for stage in used)]
-        key = digest([lines, spec.args, content, base.cpu, base.epoch])[:12]
-        return cls(path, context, tuple(sorted(images - {"scratch"})), key)
+        key = digest([lines, spec.args, folder.content_hash(context, copied), base.cpu, base.epoch])
+        return cls(path, context, tuple(sorted(images - {"scratch"})), key[:12])
+
+
+def _by_name_and_number(stages: list[_UserStage]) -> dict[str, _UserStage]:
+    """Index the stages by both of the ways that `--from` can refer to one."""
+    return {
+        key: stage
+        for number, stage in enumerate(stages)
+        for key in (str(number), stage.name)
+        if key
+    }
+
+
+def _dependencies(
+    target: _UserStage, by_name: Mapping[str, _UserStage]
+) -> tuple[list[_UserStage], set[str]]:
+    """Return the stages that building `target` runs, itself included, and the images they use."""
+    needed, images = [target], set()
+    for stage in needed:  # grows while it is walked
+        for name in stage.needs:
+            other = by_name.get(name.lower())
+            if other is None or other is stage:  # `FROM debian AS debian` means the image
+                images.add(name)
+            elif other not in needed:
+                needed.append(other)
+    return needed, images
 
 
 def _is_copied(name: str, patterns: list[str]) -> bool:
-    for pattern in (re.sub(r"^(\.?/)+|/+\.?$", "", each) for each in patterns):
-        if pattern in ("", ".") or "$" in pattern:
+    """Return whether a file of the context may match one of COPY's source patterns."""
+    for written in patterns:
+        pattern = re.sub(r"^(\.?/)+|/+\.?$", "", written)
+        if pattern in ("", ".") or "$" in pattern:  # a variable could stand for any file
             return True
         if fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}/*"):
             return True
     return False
 
 
-def _closure(
-    target: _UserStage, by_name: dict[str, _UserStage], stages: list[_UserStage]
-) -> tuple[list[_UserStage], set[str]]:
-    used, images = [target], set()
-    for stage in used:
-        for name in stage.needs:
-            other = by_name.get(name.lower())
-            if other is None or other is stage:
-                images.add(name)
-            elif not any(other is each for each in used):
-                used.append(other)
-    return [stage for stage in stages if any(stage is each for each in used)], images
-
-
-def _instructions(text: str) -> Iterator[str]:
-    """Whole instructions; a heredoc's body stays with the one that opens it."""
-    lines = iter(text.splitlines())
-    pending = ""
-    for line in lines:
-        if not line.strip() or line.lstrip().startswith("#"):
-            continue
-        pending += line.rstrip().removesuffix("\\")
-        if line.rstrip().endswith("\\"):
-            continue
-        for marker in re.findall(r"(?<![<(\w])<<-?[\"']?([A-Za-z_]\w*)", pending):
-            for body in lines:
-                pending += f"\n{body}"
-                if body.strip() == marker:
-                    break
-        yield pending.strip()
-        pending = ""
-
-
-def _parse(text: str, spec: Dockerfile, cpu: str) -> tuple[list[str], list[_UserStage]]:
+def _parse(text: str, given: Mapping[str, str], cpu: str) -> tuple[list[str], list[_UserStage]]:
+    """Return the lines before the first FROM, and the stages. `given` holds build arguments."""
     header: list[str] = []
     stages: list[_UserStage] = []
     # BuildKit declares these itself, as in `FROM base-${TARGETARCH}`.
     platform = {"PLATFORM": f"linux/{cpu}", "OS": "linux", "ARCH": cpu}
     values = {side + key: each for side in ("TARGET", "BUILD") for key, each in platform.items()}
 
-    def expand(word: str) -> str:
-        pattern = r"\$(?:(\w+)|\{(\w+)(?::?-([^}]*))?\})"
-        return re.sub(pattern, lambda m: values.get(m[1] or m[2]) or m[3] or "", word)
-
-    for line in _instructions(text):
-        keyword, _, rest = line.partition("\n")[0].replace("\t", " ").partition(" ")
-        keyword, flags = keyword.upper(), re.findall(r"(?:^|\s)--(\S+)", rest)
-        words = _words(re.sub(r"^(\s*--\S+)*\s*", "", rest))
-        if keyword == "FROM" and words:
-            stages.append(
-                _UserStage(words[2].lower() if len(words) > 2 else "", [expand(words[0])])
-            )
-        elif keyword == "ARG" and not stages:
-            for name, equals, default in (word.partition("=") for word in words):
-                values[name] = spec.args.get(name, expand(default if equals else f"${name}"))
+    for instruction in instructions(text):
+        words = _words(instruction)
+        if instruction.keyword == "FROM" and words:
+            name = words[2].lower() if len(words) > 2 else ""  # IMAGE AS NAME
+            stages.append(_UserStage(name, needs=[_expand(words[0], values)]))
+        elif instruction.keyword == "ARG" and not stages:
+            for word in words:
+                name, equals, default = word.partition("=")
+                values[name] = given.get(name, _expand(default if equals else f"${name}", values))
         elif stages:
-            _add_inputs(stages[-1], keyword, flags, words)
-        (stages[-1].lines if stages else header).append(line)
+            _add_inputs(stages[-1], instruction, words)
+        lines = stages[-1].lines if stages else header
+        lines.append(instruction.line + instruction.heredocs)
     return header, stages
 
 
-def _add_inputs(stage: _UserStage, keyword: str, flags: list[str], words: list[str]) -> None:
-    if keyword in ("COPY", "ADD"):
-        origins = [flag.removeprefix("from=") for flag in flags if flag.startswith("from=")]
-        stage.needs += origins
-        stage.copies += [] if origins else words[:-1]
-    for mount in (flag.removeprefix("mount=") for flag in flags if flag.startswith("mount=")):
-        options = dict(option.partition("=")[::2] for option in mount.split(","))
+def _expand(word: str, values: Mapping[str, str]) -> str:
+    """Replace `$NAME`, `${NAME}` and `${NAME:-default}`."""
+    return _VARIABLE.sub(
+        lambda match: values.get(match["bare"] or match["braced"]) or match["default"] or "", word
+    )
+
+
+def _add_inputs(stage: _UserStage, instruction: Instruction, words: list[str]) -> None:
+    """Note the stages, images and files that an instruction copies or mounts."""
+    if instruction.keyword in ("COPY", "ADD"):
+        if origins := _flag_values(instruction, "from"):
+            stage.needs += origins
+        else:
+            stage.copies += words[:-1]
+    for mount in _flag_values(instruction, "mount"):
+        pairs = (option.partition("=") for option in mount.split(","))
+        options = {name: value for name, _, value in pairs}
         if "from" in options:
             stage.needs.append(options["from"])
         elif options.get("type", "bind") == "bind":
             stage.copies.append(options.get("source", options.get("src", ".")))
 
 
-def _words(text: str) -> list[str]:
+def _flag_values(instruction: Instruction, flag: str) -> list[str]:
+    return re.findall(rf"(?:^|\s)--{flag}=(\S*)", instruction.arguments)
+
+
+def _words(instruction: Instruction) -> list[str]:
+    """Return the arguments after the flags, whether they are written as JSON or as for a shell."""
+    text = re.sub(r"^(\s*--\S+)*\s*", "", instruction.arguments.replace("\t", " "))
     try:
         return list(map(str, json.loads(text))) if text.startswith("[") else shlex.split(text)
-    except ValueError:
+    except ValueError:  # such as `RUN [ -f x ]`, or an unpaired quote
         return text.split()

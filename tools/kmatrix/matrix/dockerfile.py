@@ -1,4 +1,7 @@
-"""Our one Dockerfile, stage by stage, and the only way that a user's text gets into it."""
+"""Read kmatrix's own docker/Dockerfile, whole or one stage at a time.
+
+`render` is the only way that text from a user's matrix gets into that file.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -10,25 +13,33 @@ _SETTINGS = "# kmatrix: settings"
 
 
 @cache
-def _text() -> str:
+def _template() -> str:
     return (DOCKER / "Dockerfile").read_text()
 
 
-@cache
-def stage_text(name: str) -> str:
-    """One stage's instructions, without the comments."""
-    stages = re.split(r"(?m)^(?=FROM )", _text())
-    stage = next(each for each in stages if re.match(rf"FROM \S+ AS {name}\n", each))
-    return "\n".join(line for line in stage.splitlines() if line and not line.startswith("#"))
+def render(env: Mapping[str, str], path: Sequence[str] = ()) -> str:
+    """Return the Dockerfile with ENV lines for these variables and `PATH` folders.
+
+    They have to be written into the text, since build arguments cannot name a variable.
+    """
+    lines = [f'ENV {name}="{_escaped(value)}"' for name, value in env.items()]
+    if path:
+        lines.append(f'ENV PATH="{_escaped(":".join(path))}:$PATH"')
+    return _template().replace(_SETTINGS, "\n".join(lines))
 
 
 def _escaped(text: str) -> str:
     return re.sub(r'([\\"$])', r"\\\1", text)
 
 
-def render(env: Mapping[str, str], path: Sequence[str] = ()) -> str:
-    """The Dockerfile with ENV lines, which cannot come from build arguments."""
-    lines = [f'ENV {name}="{_escaped(value)}"' for name, value in env.items()]
-    if path:
-        lines.append(f'ENV PATH="{_escaped(":".join(path))}:$PATH"')
-    return _text().replace(_SETTINGS, "\n".join(lines))
+def stage_lines(text: str, name: str) -> list[str]:
+    """Return one stage of a rendered Dockerfile from its FROM line on, without its comments."""
+    stages = re.split(r"(?m)^(?=FROM )", text)
+    stage = next(each for each in stages if re.match(rf"FROM \S+ AS {name}\n", each))
+    return [line for line in stage.split("\n") if line and not line.startswith("#")]
+
+
+@cache
+def stage_text(name: str) -> str:
+    """Return the text of one stage as keys hash it: with no comments and no settings."""
+    return "\n".join(stage_lines(_template(), name))

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from kmatrix.matrix.dockerfile_syntax import CONTINUATION, instructions
 from kmatrix.pins import words
 from kmatrix.pins.clones import Clones, within
 from kmatrix.pins.known import gpus
@@ -11,9 +12,6 @@ from kmatrix.pins.shell import Shell
 from kmatrix.pins.text import EMPTY, LocatedText, Variables, distinct
 from kmatrix.pins.uses import PinUse, in_requirement
 
-_LINE = re.compile(r"(?m)^[ \t]*(?P<name>[A-Za-z]+)[ \t]+(?P<rest>.*)")
-_COMMENT = r"(?m)^[ \t]*#.*"
-_CONTINUED = r"\\[ \t\r]*\n(?:[ \t\r]*\n)*"
 _HEREDOC = re.compile(r"(?<!<)<<-?([\"']?)([A-Za-z_]\w*)\1")
 
 
@@ -26,13 +24,9 @@ class _Stage:
 
 def _instructions(file: LocatedText) -> Iterator[tuple[str, LocatedText]]:
     """Each on one line, with its heredocs after it."""
-    flat, position = file.blanked(_COMMENT).blanked(_CONTINUED), 0
-    while line := _LINE.search(flat.value, position):
-        position = line.end()
-        for heredoc in _HEREDOC.finditer(line["rest"]):
-            end = re.compile(rf"(?m)^\t*{heredoc[2]}\r?$").search(file.value, position)
-            position = end.end() if end else position
-        yield line["name"].upper(), flat.group(line, "rest") + file.cut(line.end(), position)
+    for each in instructions(file.value):
+        arguments = file.cut(*each.arguments_span).blanked(CONTINUATION)
+        yield each.keyword, arguments + file.cut(*each.heredocs_span)
 
 
 def read(
