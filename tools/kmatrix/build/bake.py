@@ -75,7 +75,7 @@ class _Planner(Resolver):
                 return known
         return super().root(cell)
 
-    base_packages = OfflineResolver.base_packages
+    _resolve_base_pip = OfflineResolver._resolve_base_pip
     pin_packages = OfflineResolver.pin_packages
 
 

@@ -46,7 +46,7 @@ def build_bases(resolver: Resolver, cells: Sequence[Cell], *, pulls: bool) -> li
 
 def _build(resolver: Resolver, cell: Cell, result: BaseResult, *, pulls: bool) -> None:
     remote, root = resolver.remote, resolver.root(cell)
-    packages = resolver.base_packages(cell, root) if cell.base.pip else ()
+    packages = resolver.base_packages(cell, root)
     key = result.key = keys.base_key(cell.base, root.identity, packages)
     published = [remote.repo.at(tags.base(key))] if remote and tags.base(key) in remote.tags else []
     if pulls or not published:

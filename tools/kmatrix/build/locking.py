@@ -64,7 +64,7 @@ def fill(resolver: Resolver, cells: Sequence[Cell]) -> LockReport:
 def _work(resolver: Resolver, cells: Sequence[Cell]) -> Iterator[Callable[[], object]]:
     def base(cell: Cell) -> None:
         root = resolver.root(cell)
-        packages = resolver.base_packages(cell, root) if cell.base.pip else ()
+        packages = resolver.base_packages(cell, root)
         for library in cell.libraries:
             if library.pin.pip:
                 resolver.pin_packages(cell, library, root, packages)

@@ -110,7 +110,7 @@ def _downloads(
     with contextlib.suppress(KmatrixError):
         root = known.root(cell)
         has_system = bool(stages.daemon.image(system_tag(base, root.identity)))
-        packages = known.base_packages(cell, root) if base.pip else ()
+        packages = known.base_packages(cell, root)
         has_base = bool(stages.daemon.image(base_tag(base, root.identity, packages)))
         is_shared = tags.base(keys.base_key(base, root.identity, packages)) in published
     if is_shared and not has_base:

@@ -123,7 +123,7 @@ class Resolver(OfflineResolver):
 
         return BaseBuilder(stages, cell.base, root.identity, provide, activity, self.once, adopt)
 
-    def base_packages(self, cell: Cell, root: Root) -> tuple[str, ...]:
+    def _resolve_base_pip(self, cell: Cell, root: Root) -> tuple[str, ...]:
         def resolve() -> list[str]:
             bases = self.bases(cell, root)
             return bases.resolve(bases.system(), cell.base.pip)

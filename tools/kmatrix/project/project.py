@@ -80,7 +80,7 @@ class OfflineResolver:
     def plan(self, cell: Cell) -> ResolvedCell:
         root = self.root(cell)
         entries = [self.source(p.source_name, p.source, trial=p.trial) for p in cell.libraries]
-        base = self.base_packages(cell, root) if cell.base.pip else ()
+        base = self.base_packages(cell, root)
         libraries = []
         for library, entry in zip(cell.libraries, entries, strict=True):
             packages = self.pin_packages(cell, library, root, base) if library.pin.pip else ()
@@ -142,6 +142,10 @@ class OfflineResolver:
         )
 
     def base_packages(self, cell: Cell, root: Root) -> tuple[str, ...]:
+        """Return the packages that the base's `pip` resolves to, or none if it has no `pip`."""
+        return self._resolve_base_pip(cell, root) if cell.base.pip else ()
+
+    def _resolve_base_pip(self, cell: Cell, root: Root) -> tuple[str, ...]:
         return tuple(self.entry(LockKey.base_pip(cell.base_name, cell.base))["packages"])
 
     def pin_packages(

@@ -60,7 +60,7 @@ def of_bases(resolver: Resolver, cells: Sequence[Cell]) -> Iterator[PublishItem]
     for name, cell in {cell.base_name: cell for cell in cells}.items():
         try:
             root = known.root(cell)
-            packages = known.base_packages(cell, root) if cell.base.pip else ()
+            packages = known.base_packages(cell, root)
         except KmatrixError:
             yield PublishItem(name)
         else:
