@@ -159,15 +159,15 @@ def test_ends_that_are_not_as_said_are_bad_input(bisect, history, good, bad, sai
 def test_an_interrupted_search_goes_on_where_it_stopped(bisect, history, monkeypatch, workspace):
     touches = {n: {"csrc/mode.h": pinned.HEADER + f"// {n}\n"} for n in range(1, 30)}
     shas = history(touches | {30: SHIFT})
-    whole, tested, real = bisect(shas[0]).json, [], EngineTest.at
+    whole, tested, real = bisect(shas[0]).json, [], EngineTest.test
 
-    def at(self, point):
+    def interrupt_the_third(self, point):
         tested.append(point)
         if len(tested) == 3:
             raise KeyboardInterrupt
         return real(self, point)
 
-    monkeypatch.setattr(EngineTest, "at", at)
+    monkeypatch.setattr(EngineTest, "test", interrupt_the_third)
     assert bisect(shas[0]).status == 130
     resumed = bisect(shas[0]).json
     assert (resumed["first_bad"], resumed["tested"]) == (shas[30], whole["tested"])

@@ -64,7 +64,7 @@ def test_the_journal_keeps_format_1_and_forgets_what_it_cannot_read(store):
     stored = {"format": 1, "seen": {"abc": {"state": "unknown", "reasons": ["no build"]}}}
     Journal(store, "k").add("abc", StepResult("unknown", ("no build",)))
     assert store.read_json("bisects", "k.json") == stored
-    assert Journal(store, "k").seen == {"abc": StepResult("unknown", ("no build",))}
+    assert Journal(store, "k").results == {"abc": StepResult("unknown", ("no build",))}
     for damaged in ([], stored | {"format": 2}, stored | {"seen": {"abc": {"state": "?"}}}):
         store.write_json("bisects", "k.json", value=damaged)
-        assert Journal(store, "k").seen == {}
+        assert Journal(store, "k").results == {}

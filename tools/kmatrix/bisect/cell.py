@@ -1,89 +1,26 @@
-"""Test a version by building it, and climbing the ladder only as far as the tracked failure."""
+"""Test a version by building a cell, and running its checks only as far as the tracked failure."""
 
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from kmatrix.bisect.failures import BUILD, CellFailure, failures_of, has_image
 from kmatrix.bisect.journal import StepResult
 from kmatrix.bisect.ranges import VersionRange, short
-from kmatrix.bisect.run import NothingToFind, Tracked
+from kmatrix.bisect.run import NothingToFind, TrackedFailures
 from kmatrix.bisect.trials import TrialResolver
 from kmatrix.build.run import BuildRun
 from kmatrix.errors import InputError, MachineError, UnreachableError
 from kmatrix.matrix.cells import Cell, PinnedLibrary
 from kmatrix.records import CHECKS, CellResult
 
-BUILD = "build"
-_VARYING = re.compile(
-    r"/tmp/\S+|0x[0-9a-f]+|\b[0-9a-f]{8,}\b|[-+]?(\d+(\.\d*)?(e[-+]?\d+)?|\b(nan|inf)\b)", re.I
-)
-
-
-def gist(reason: str) -> frozenset[str]:
-    """A complaint's parts, less the numbers and the temporary names that differ between runs."""
-    return frozenset(_VARYING.sub("#", part).strip() for part in re.split(r"\n| \| ", reason))
-
-
-@dataclass(frozen=True)
-class Failure:
-    check: str  # or BUILD
-    case: str
-    arch: str | None
-    reason: str
-
-    @property
-    def site(self) -> tuple[str, str, str | None]:
-        return self.check, self.case, self.arch
-
-    def is_like(self, other: "Failure") -> bool:
-        ours, theirs = gist(self.reason), gist(other.reason)
-        if self.check == "contract":  # its wording suggests names, which come and go
-            return self.site == other.site
-        return self.site == other.site and (ours <= theirs or theirs <= ours)
-
-    def __str__(self) -> str:
-        if self.check == BUILD:
-            return self.reason
-        return f"{self.check}: {self.case}{f' on {self.arch}' if self.arch else ''}: {self.reason}"
-
-
-def has_image(result: CellResult) -> bool:
-    return any(each.cases for each in result.verdict.checks)
-
-
-def failures_of(result: CellResult, upto: str = CHECKS[-1]) -> list[Failure]:
-    verdict = result.verdict
-    if verdict.status == "failed" and not has_image(result):
-        return [Failure(BUILD, BUILD, None, verdict.reason)]
-    return [
-        Failure(check.name, case.name, case.arch, case.reason)
-        for check in verdict.checks
-        if CHECKS.index(check.name) <= CHECKS.index(upto)
-        for case in check.cases
-        if case.status == "failed" and case.required
-    ]
-
-
-def _unlike(failures: list[Failure], others: list[Failure]) -> list[Failure]:
-    return [each for each in failures if not any(map(each.is_like, others))]
-
-
-def _outcomes(result: CellResult, failure: Failure) -> Iterator[str]:
-    """What became of a failure's case."""
-    for check in (each for each in result.verdict.checks if each.name == failure.check):
-        yield from (c.status for c in check.cases if (c.name, c.arch) == failure.site[1:])
-
-
-def _blocked(result: CellResult, check: str) -> str:
-    """Why a check did not run, if it did not."""
-    wanted = CHECKS[0] if check == BUILD else check
-    if next(each for each in result.verdict.checks if each.name == wanted).cases:
-        return ""
-    return result.verdict.reason or f"{wanted} did not run"
-
 
 class CellTest:
+    """A `VersionTest` for which a version is bad if the cell fails as it does at the bad end.
+
+    `only` is a glob for the checks or the cases whose failures may be tracked.
+    """
+
+    _good: CellResult  # `test_ends` sets this
+
     def __init__(
         self,
         versions: VersionRange,
@@ -92,73 +29,101 @@ class CellTest:
         cell: Cell,
         only: str = "*",
     ) -> None:
+        self._versions = versions
+        self._trials = trials
         self._library = library
-        self._versions, self._trials, self._cell, self._only = versions, trials, cell, only
-        self._upto = CHECKS[0]
-        self._tracked: list[Failure] = []
-        self._expected: list[Failure] = []  # at either end
+        self._cell = cell
+        self._only = only
+        self._last_check = CHECKS[0]
+        self._tracked: list[CellFailure] = []
+        self._failures_at_ends: list[CellFailure] = []
 
-    def ends(self) -> Tracked:
-        """Rung by rung, until the bad end fails in a way that the good end does not."""
-        first, last = self._versions.points[0], self._versions.points[-1]
+    def test_ends(self) -> TrackedFailures:
+        """Run one more check at a time, until the bad end has a failure that the good end lacks.
+
+        The later checks are the slow ones, and no version then has to run them.
+        """
         for check in CHECKS:
-            self._upto = check
-            bad = self._end(last)
-            failing = failures_of(bad, self._upto)
-            if not (chosen := list(filter(self._is_chosen, failing))):
-                if _blocked(bad, BUILD):
-                    break
-                continue
-            self._good = good = self._end(first)
-            old = failures_of(good, self._upto)
-            if new := _unlike(chosen, old):
-                if why := _blocked(good, new[0].check):
-                    message = f"the good end, {short(first)}, cannot be tested: {why}"
-                    raise NothingToFind(message, hint="choose another --good")
-                self._tracked = [each for each in new if each.check == new[0].check]
-                self._expected = failing + old
-                key = [good.fingerprint, bad.fingerprint, self._upto, self._library.recipe.files]
-                sites = [[*each.site, *sorted(gist(each.reason))] for each in self._tracked]
-                return Tracked(tuple(map(str, self._tracked)), [*key, sites])
-            if _blocked(bad, BUILD):
+            self._last_check = check
+            bad = self._build_end(self._versions.bad_end)
+            failures = failures_of(bad, check)
+            chosen = self._chosen(failures)
+            if chosen:
+                self._good = self._build_end(self._versions.good_end)
+                old = failures_of(self._good, check)
+                new = [failure for failure in chosen if not failure.is_among(old)]
+                if new:
+                    self._failures_at_ends = failures + old
+                    return self._track(new, bad)
+            if _why_not_run(bad, BUILD):
                 break
-        raise self._nothing_new(failing)
+        raise self._nothing_new(failures)
 
-    def at(self, point: str) -> StepResult:
+    def test(self, point: str) -> StepResult:
+        """Build one version, and look for the tracked failures in it."""
         try:
-            result = self._climb(point)
+            result = self._build(point)
         except InputError as error:  # such as a submodule's commit that was never pushed
             return StepResult("unknown", (error.message,))
-        failing = failures_of(result, self._upto)
-        if shown := [each for each in failing if any(map(each.is_like, self._tracked))]:
-            return StepResult("bad", tuple(map(str, shown)))
-        doubts = filter(None, (self._doubt(result, failing, each) for each in self._tracked))
-        return StepResult("unknown", (why,)) if (why := next(doubts, "")) else StepResult("good")
+        failures = failures_of(result, self._last_check)
+        present = [failure for failure in failures if failure.is_among(self._tracked)]
+        if present:
+            return StepResult("bad", tuple(map(str, present)))
+        for tracked in self._tracked:
+            doubt = self._why_hidden(tracked, result, failures)
+            if doubt:
+                return StepResult("unknown", (doubt,))
+        return StepResult("good")
 
-    def _doubt(self, result: CellResult, failing: list[Failure], tracked: Failure) -> str:
-        """A failure that is absent may only be hidden by another."""
-        if (why := _blocked(result, tracked.check)) or tracked.check == BUILD:
+    def _track(self, new: list[CellFailure], bad: CellResult) -> TrackedFailures:
+        """Track those of the bad end's new failures that belong to the earliest check."""
+        check = new[0].check
+        why = _why_not_run(self._good, check)
+        if why:
+            message = f"the good end, {short(self._versions.good_end)}, cannot be tested: {why}"
+            raise NothingToFind(message, hint="choose another --good")
+        self._tracked = [failure for failure in new if failure.check == check]
+        recipe = self._library.recipe
+        signatures = [[*failure.site, *sorted(failure.signature)] for failure in self._tracked]
+        key = [self._good.fingerprint, bad.fingerprint, self._last_check, recipe.files, signatures]
+        return TrackedFailures(tuple(map(str, self._tracked)), key=key)
+
+    def _why_hidden(
+        self, tracked: CellFailure, result: CellResult, failures: list[CellFailure]
+    ) -> str:
+        """Return what could be hiding a tracked failure that `result` lacks, or else ""."""
+        why = _why_not_run(result, tracked.check)
+        if why or tracked.check == BUILD:
             return why
-        outcomes = list(_outcomes(result, tracked))
-        if outcomes == ["passed"]:
+        statuses = _case_statuses(result, tracked)
+        if statuses == ["passed"]:
             return ""
-        if strays := _unlike(failing, self._expected):
-            return str(strays[0])
-        is_skipped = "skipped" in outcomes and "skipped" not in _outcomes(self._good, tracked)
-        return f"{tracked.check}: {tracked.case} was skipped" if is_skipped else ""
+        for failure in failures:
+            if not failure.is_among(self._failures_at_ends):
+                return str(failure)
+        if "skipped" in statuses and "skipped" not in _case_statuses(self._good, tracked):
+            return f"{tracked.check}: {tracked.case} was skipped"
+        return ""
 
-    def _is_chosen(self, failure: Failure) -> bool:
-        return any(fnmatchcase(name, self._only) for name in (failure.check, failure.case))
+    def _chosen(self, failures: list[CellFailure]) -> list[CellFailure]:
+        """Return the failures whose check or case matches `only`."""
+        return [
+            failure
+            for failure in failures
+            if fnmatchcase(failure.check, self._only) or fnmatchcase(failure.case, self._only)
+        ]
 
-    def _end(self, point: str) -> CellResult:
+    def _build_end(self, point: str) -> CellResult:
+        """Build one of the two ends, without which there can be no search."""
         try:
-            return self._climb(point)
+            return self._build(point)
         except InputError as error:
             raise NothingToFind(f"{short(point)} cannot be tested: {error}") from error
 
-    def _climb(self, point: str) -> CellResult:
+    def _build(self, point: str) -> CellResult:
+        """Build the cell at a point and run its checks. Raise if that gives no verdict on it."""
         cell = self._trials.cell(self._cell, self._library, self._versions.version(point))
-        result = BuildRun(self._trials, upto=self._upto).build_cell(cell)
+        result = BuildRun(self._trials, upto=self._last_check).build_cell(cell)
         verdict = result.verdict
         if result.exit_status == InputError.exit_status:
             raise InputError(verdict.reason)
@@ -168,12 +133,33 @@ class CellTest:
             raise UnreachableError(f"{cell.id} cannot be built here: {verdict.reason}")
         return result
 
-    def _nothing_new(self, failing: list[Failure]) -> NothingToFind:
-        good, bad = short(self._versions.points[0]), short(self._versions.points[-1])
-        if not failing:
-            return NothingToFind(f"{self._cell.id} fails no check at the bad end, {bad}")
-        if not (chosen := list(filter(self._is_chosen, failing))):
-            hint = f"choose from: {', '.join(sorted({each.case for each in failing}))}"
-            return NothingToFind(f"no failure of {bad} is the one asked for", hint=hint)
-        message = f"the good end, {good}, fails as the bad end does: {chosen[0]}"
+    def _nothing_new(self, failures: list[CellFailure]) -> NothingToFind:
+        """Return the error that explains why none of the bad end's failures can be tracked."""
+        good_end, bad_end = short(self._versions.good_end), short(self._versions.bad_end)
+        if not failures:
+            return NothingToFind(f"{self._cell.id} fails no check at the bad end, {bad_end}")
+        chosen = self._chosen(failures)
+        if not chosen:
+            hint = f"choose from: {', '.join(sorted({failure.case for failure in failures}))}"
+            return NothingToFind(f"no failure of {bad_end} is the one asked for", hint=hint)
+        message = f"the good end, {good_end}, fails as the bad end does: {chosen[0]}"
         return NothingToFind(message, hint="try an older --good")
+
+
+def _case_statuses(result: CellResult, failure: CellFailure) -> list[str]:
+    """Return the statuses that the case of another version's failure has in `result`."""
+    return [
+        case.status
+        for check in result.verdict.checks
+        for case in check.cases
+        if (check.name, case.name, case.arch) == failure.site
+    ]
+
+
+def _why_not_run(result: CellResult, check_name: str) -> str:
+    """Return why a check did not run, or "" if it did. For BUILD, the first check stands in."""
+    name = CHECKS[0] if check_name == BUILD else check_name
+    check = next(check for check in result.verdict.checks if check.name == name)
+    if check.cases:
+        return ""
+    return result.verdict.reason or f"{name} did not run"

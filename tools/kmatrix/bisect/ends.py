@@ -1,9 +1,9 @@
-"""From the command line's LIBRARY, --good and --bad to the commits between them."""
+"""Turn the command line's LIBRARY, --good and --bad into the commits to search."""
 
 from dataclasses import replace
 from pathlib import Path
 
-from kmatrix.bisect.ranges import Commits
+from kmatrix.bisect.ranges import CommitRange
 from kmatrix.errors import InputError, suggest
 from kmatrix.matrix.cells import Cell, Matrix, PinnedLibrary, libraries_of
 from kmatrix.matrix.source import Source
@@ -11,9 +11,12 @@ from kmatrix.sources import Fetcher
 from kmatrix.sources.history import GitHistory
 
 
-def commits(fetcher: Fetcher, source: Source, good: str, bad: str) -> Commits:
+def commits(fetcher: Fetcher, source: Source, good: str, bad: str) -> CommitRange:
+    """Fetch a repository's history, and return the commits between two of its refs."""
     history = GitHistory(fetcher.repository(source))
-    return Commits(fetcher, source, history, (history.find(good).commit, history.find(bad).commit))
+    return CommitRange(
+        fetcher, source, history, good=history.find(good).commit, bad=history.find(bad).commit
+    )
 
 
 def library_in(cell: Cell, name: str) -> PinnedLibrary:
@@ -25,37 +28,50 @@ def library_in(cell: Cell, name: str) -> PinnedLibrary:
     raise InputError(f"{cell.id} is a cell of {names}, not of {name}")
 
 
-def of_pin(matrix: Matrix, pinned: PinnedLibrary) -> Source:
-    """The pin's repository with its reverts and patches; the library's, if the pin names none."""
+def source_of_pin(matrix: Matrix, pinned: PinnedLibrary) -> Source:
+    """Return a pin's git source or, if it has none, the library's with the pin's patches."""
     if pinned.source.kind == "git":
         return pinned.source
-    return replace(_of_library(matrix, pinned.recipe.name), patches=pinned.source.patches)
+    return replace(_source_of_library(matrix, pinned.recipe.name), patches=pinned.source.patches)
 
 
-def of_name(path: Path, library: str) -> tuple[Source, str | None]:
-    """The repository of a library, a LIBRARY/PIN, `git+URL` or a clone, and the import name."""
-    if library.startswith("git+"):
-        return Source.parse(library), None
-    is_clone = (Path(library) / ".git").exists()
-    matrix = None if is_clone and not path.exists() else Matrix.read(path)
-    pins = libraries_of(matrix.cells if matrix else ())
-    if pinned := next((p for p in pins if library in (p.recipe.name, p.source_name)), None):
-        assert matrix
-        source = of_pin(matrix, pinned) if "/" in library else _of_library(matrix, library)
-        return source, pinned.recipe.spec.module
-    if matrix and library in matrix.file.libraries:
-        return _of_library(matrix, library), None
+def source_named(matrix_path: Path, name: str) -> tuple[Source, str | None]:
+    """Return the git source that a name means, and the library's import name if that is known.
+
+    The name is a library of the matrix, LIBRARY/PIN, `git+URL`, or the folder of a clone.
+    """
+    if name.startswith("git+"):
+        return Source.parse(name), None
+    is_clone = (Path(name) / ".git").exists()
+    clone = Source("git", name, Path.cwd(), name)
+    if is_clone and not matrix_path.exists():
+        return clone, None
+
+    matrix = Matrix.read(matrix_path)
+    pins = libraries_of(matrix.cells)
+    for pinned in pins:
+        recipe = pinned.recipe
+        if name == pinned.source_name:
+            return source_of_pin(matrix, pinned), recipe.spec.module
+        if name == recipe.name:
+            return _source_of_library(matrix, name), recipe.spec.module
+    if name in matrix.file.libraries:  # it has no cell
+        return _source_of_library(matrix, name), None
     if is_clone:
-        return Source("git", library, Path.cwd(), library), None
-    names = {name for pinned in pins for name in (pinned.recipe.name, pinned.source_name)}
-    raise InputError(f"{path} has no library {library!r}", hint=suggest(library, names))
+        return clone, None
+    known = {pinned.recipe.name for pinned in pins} | {pinned.source_name for pinned in pins}
+    raise InputError(f"{matrix_path} has no library {name!r}", hint=suggest(name, known))
 
 
-def _of_library(matrix: Matrix, name: str) -> Source:
-    library, where = matrix.file.libraries[name], matrix.document.where("libraries", name)
+def _source_of_library(matrix: Matrix, name: str) -> Source:
+    """Return a library's repository: its own `git`, or else the one that its pins share."""
+    library = matrix.file.libraries[name]
+    where = matrix.document.where("libraries", name)
     urls = {library.git} if library.git else {pin.git for pin in library.pins.values() if pin.git}
-    if len(urls) != 1:
-        problem = "has pins in several repositories" if urls else "names no repository"
-        hint = f"name one pin, as in {name}/PIN" if urls else "add `git: URL` to the library"
-        raise InputError(f"{where}: {name} {problem}", hint=hint)
+    if not urls:
+        hint = "add `git: URL` to the library"
+        raise InputError(f"{where}: {name} names no repository", hint=hint)
+    if len(urls) > 1:
+        hint = f"name one pin, as in {name}/PIN"
+        raise InputError(f"{where}: {name} has pins in several repositories", hint=hint)
     return Source("git", urls.pop().removeprefix("git+"), matrix.folder, where)

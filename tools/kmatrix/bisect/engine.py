@@ -1,4 +1,4 @@
-"""Test a version by the contract check: no build, and no daemon."""
+"""Test a version by checking its contract with an engine. This needs no build and no daemon."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,22 +6,20 @@ from pathlib import Path
 
 from kmatrix.bisect.journal import StepResult
 from kmatrix.bisect.ranges import VersionRange, short
-from kmatrix.bisect.run import NothingToFind, Tracked
+from kmatrix.bisect.run import NothingToFind, TrackedFailures
 from kmatrix.contract import Finding, Folder
 from kmatrix.contract.series import Reading, Series
 from kmatrix.errors import BuildError, InputError
 from kmatrix.sources.snapshot import CommitSnapshot
 
-# With this many more names missing, or a quarter of those in use, a commit is a wreck: it would
-# lack the tracked name whatever became of that.
-_WRECKED = 5
+_MANY_MISSING_NAMES = 5
 
-_Files = Callable[[str], Path | CommitSnapshot]
+_FilesAt = Callable[[str], Path | CommitSnapshot]
 
 
 @dataclass(frozen=True)
 class EngineUnderTest:
-    """An engine, and which of its findings count."""
+    """An engine's files, and which of its findings count as failures."""
 
     folder: Folder
     counts: Callable[[Finding], bool]
@@ -29,110 +27,170 @@ class EngineUnderTest:
     engine_package: str | None = None
 
 
-def line_of(finding: Finding) -> str:
+def describe_finding(finding: Finding) -> str:
+    """Return a finding as one line: FILE:LINE: KIND MESSAGE."""
     return f"{finding.file}:{finding.line}: {finding.kind} {finding.message}"
 
 
 class EngineTest:
-    def __init__(self, versions: VersionRange, subject: EngineUnderTest, scratch: Path) -> None:
-        self._versions, self._subject, self._scratch = versions, subject, scratch
-        self._lacks_submodules = False
-        self._tracked: list[Finding] = []
-        self._at_the_end: list[Finding] = []
+    """A `VersionTest` for which a version is bad if it breaks the engine as the bad end does."""
 
-    def ends(self) -> Tracked:
-        versions, scratch = self._versions, self._scratch
-        checkouts = versions.checkout(scratch / "good"), versions.checkout(scratch / "moving")
-        bad = self._read_ends(*((versions.snapshots,) * 2 if versions.snapshots else checkouts))
+    # `test_ends` sets these.
+    _series: Series
+    _files_at: _FilesAt
+
+    def __init__(self, versions: VersionRange, engine: EngineUnderTest, scratch: Path) -> None:
+        self._versions = versions
+        self._engine = engine
+        self._scratch = scratch
+        self._lacks_submodules = False  # whether the version read last was read without them
+        self._tracked: list[Finding] = []
+        self._bad_end_failures: list[Finding] = []  # the tracked ones, and those that do not count
+
+    def test_ends(self) -> TrackedFailures:
+        """Return the findings that count, and that the bad end has and the good end lacks."""
+        versions = self._versions
+        # The good end's files must stay in place throughout, so they get a folder of their own.
+        good_checkout = versions.checkout(self._scratch / "good")
+        moving_checkout = versions.checkout(self._scratch / "moving")
+        snapshots = versions.snapshots
+        bad = self._read_ends(snapshots or good_checkout, snapshots or moving_checkout)
+        # A snapshot has no submodules, and a binding that seems to be missing may be in one.
         if any(map(bad.sought_in_cpp, self._tracked)) and self._lacks_submodules:
-            bad = self._read_ends(*checkouts)
-        self._series.save()
+            bad = self._read_ends(good_checkout, moving_checkout)
+        series = self._series
+        series.save()
         if not self._tracked:
             raise self._nothing_new(bad)
-        earlier = self._series.earlier
-        in_doubt = all([earlier.doubt(finding) for finding in self._tracked])  # noqa: C419
-        if in_doubt and (
-            unread := [v for k, v in earlier.unparsed.items() if k not in bad.unparsed]
-        ):
-            raise self._untestable("good", unread[0])
-        files = {file for each in self._tracked for file in earlier.files_of(each)}
-        files |= {file for each in self._tracked for file in bad.files_of(each)}
-        files |= {each.library.file for each in self._tracked if each.library}
-        failures = tuple(map(line_of, self._tracked))
-        key = [self._series.key, failures, self._versions.changes]
-        return Tracked(failures, key, sorted(files))
 
-    def _read_ends(self, fixed: _Files, moving: _Files) -> Reading:
-        versions, subject, self._files = self._versions, self._subject, moving
-        try:
-            earlier = fixed(versions.points[0])
-        except BuildError as error:
-            raise self._untestable("good", error.message) from error
-        names = {"library_name": subject.library_package, "engine_name": subject.engine_package}
-        try:
-            self._series = Series(subject.folder, earlier, versions.fetcher.store, **names)
-        except InputError as error:
-            message = f"at {short(versions.points[0])}: {error.message}"
-            raise NothingToFind(message, hint=error.hint) from error
-        if isinstance(bad := self._read(versions.points[-1]), str):
-            raise self._untestable("bad", bad)
-        self._at_the_end = bad.failures
-        self._tracked = list(filter(subject.counts, bad.failures))
-        return bad
+        good = series.earlier
+        # A full list, because each call may add to the files that `good` found unreadable.
+        doubts = [good.doubt(finding) for finding in self._tracked]
+        unreadable = _unreadable_only_in(good, bad)
+        if all(doubts) and unreadable:
+            raise self._untestable("good", unreadable[0])
 
-    def _read(self, point: str, *, inside: bool = True) -> Reading | str:
-        """Or why it cannot be read."""
-        try:
-            files = self._files(point)
-            self._lacks_submodules = isinstance(files, CommitSnapshot) and files.has_submodules
-            return self._series.read(files, inside=inside)
-        except (BuildError, InputError) as error:
-            return error.message
-
-    def at(self, point: str) -> StepResult:
-        inside = any(each.kind == "broken-library" for each in self._tracked)
-        if isinstance(reading := self._read(point, inside=inside), str):
-            return StepResult("unknown", (reading,))
-        shown = [f for f in reading.failures if any(_is_same(f, each) for each in self._tracked)]
-        if shown and all(f.kind.startswith("missing") for f in shown) and self._is_wreck(reading):
-            return StepResult("unknown", ("much that the engine uses is missing",))
-        if shown:
-            return StepResult("bad", tuple(map(line_of, shown)))
+        files: set[str] = set()
         for finding in self._tracked:
-            if (doubt := reading.doubt(finding)) not in ("", self._series.earlier.doubt(finding)):
+            files.update(good.files_of(finding), bad.files_of(finding))
+            if finding.library:
+                files.add(finding.library.file)
+        failures = tuple(map(describe_finding, self._tracked))
+        key = [series.key, failures, versions.modifications]
+        return TrackedFailures(failures, key=key, files=sorted(files))
+
+    def test(self, point: str) -> StepResult:
+        """Look for the tracked findings in one version, unless something in it could hide them."""
+        # Checking the library against itself is most of the work, so skip it where possible.
+        inside = any(finding.kind == "broken-library" for finding in self._tracked)
+        try:
+            reading = self._read(point, inside=inside)
+        except (BuildError, InputError) as error:
+            return StepResult("unknown", (error.message,))
+
+        present = [
+            finding
+            for finding in reading.failures
+            if any(_is_same(finding, tracked) for tracked in self._tracked)
+        ]
+        if present:
+            if all(map(_is_missing_name, present)) and self._lacks_many_names(reading):
+                return StepResult("unknown", ("much that the engine uses is missing",))
+            return StepResult("bad", tuple(map(describe_finding, present)))
+
+        good = self._series.earlier
+        for finding in self._tracked:
+            doubt = reading.doubt(finding)
+            # A doubt that the good end shares cannot tell the two apart.
+            if doubt not in ("", good.doubt(finding)):
                 return StepResult("unknown", (doubt,))
         return StepResult("good")
 
-    def _is_wreck(self, reading: Reading) -> bool:
-        missing = {each.symbol for each in reading.failures if each.kind.startswith("missing")}
-        strays = missing - {each.symbol for each in self._at_the_end}
-        return len(strays) >= max(_WRECKED, self._series.uses // 4)
+    def _read_ends(self, good_files_at: _FilesAt, files_at: _FilesAt) -> Reading:
+        """Read the good end, choose the findings to track, and return the bad end's reading."""
+        versions, engine = self._versions, self._engine
+        self._files_at = files_at
+        try:
+            good_files = good_files_at(versions.good_end)
+        except BuildError as error:
+            raise self._untestable("good", error.message) from error
+        try:
+            self._series = Series(
+                engine.folder,
+                good_files,
+                versions.store,
+                library_name=engine.library_package,
+                engine_name=engine.engine_package,
+            )
+        except InputError as error:
+            message = f"at {short(versions.good_end)}: {error.message}"
+            raise NothingToFind(message, hint=error.hint) from error
+        try:
+            bad = self._read(versions.bad_end)
+        except (BuildError, InputError) as error:
+            raise self._untestable("bad", error.message) from error
+        self._bad_end_failures = bad.failures
+        self._tracked = list(filter(engine.counts, bad.failures))
+        return bad
+
+    def _read(self, point: str, *, inside: bool = True) -> Reading:
+        """Check the contract at one point. Raise BuildError or InputError if it is unreadable."""
+        files = self._files_at(point)
+        self._lacks_submodules = isinstance(files, CommitSnapshot) and files.has_submodules
+        return self._series.read(files, inside=inside)
+
+    def _lacks_many_names(self, reading: Reading) -> bool:
+        """Return whether a version lacks many names that the bad end has.
+
+        Such a commit is broken as a whole. That it also lacks a tracked name says nothing about
+        when that name was removed.
+        """
+        missing = {finding.symbol for finding in reading.failures if _is_missing_name(finding)}
+        missing -= {finding.symbol for finding in self._bad_end_failures}
+        return len(missing) >= max(_MANY_MISSING_NAMES, self._series.uses // 4)
 
     def _untestable(self, end: str, reason: str) -> NothingToFind:
-        point = short(self._versions.points[0 if end == "good" else -1])
-        message = f"the {end} end, {point}, cannot be tested: {reason}"
+        """Return the error for an `end`, "good" or "bad", that cannot be tested."""
+        point = self._versions.good_end if end == "good" else self._versions.bad_end
+        message = f"the {end} end, {short(point)}, cannot be tested: {reason}"
         return NothingToFind(message, hint="choose a commit near it")
 
     def _nothing_new(self, bad: Reading) -> NothingToFind:
-        series, (good, *_, last) = self._series, map(short, self._versions.points)
-        if unread := [v for k, v in bad.unparsed.items() if k not in series.earlier.unparsed]:
-            return self._untestable("bad", unread[0])
+        """Return the error that explains why the bad end has no finding to track."""
+        series = self._series
+        good_end, bad_end = short(self._versions.good_end), short(self._versions.bad_end)
+        unreadable = _unreadable_only_in(bad, series.earlier)
+        if unreadable:
+            return self._untestable("bad", unreadable[0])
         if not series.uses:
             return NothingToFind(f"{series.engine} does not use {series.library}")
         if bad.failures:
-            hint = f"choose from: {', '.join(sorted({each.symbol for each in bad.failures}))}"
-            return NothingToFind(f"no new failure of {last} is the one asked for", hint=hint)
-        old = [each for each in series.earlier.everything if each.fails]
-        hint = f"{good} already has {line_of(old[0])}; try an older --good" if old else ""
-        return NothingToFind(
-            f"{last} breaks nothing in {series.engine} that {good} does not", hint=hint
-        )
+            symbols = sorted({finding.symbol for finding in bad.failures})
+            hint = f"choose from: {', '.join(symbols)}"
+            return NothingToFind(f"no new failure of {bad_end} is the one asked for", hint=hint)
+        old_failures = [finding for finding in series.earlier.everything if finding.fails]
+        hint = ""
+        if old_failures:
+            example = describe_finding(old_failures[0])
+            hint = f"{good_end} already has {example}; try an older --good"
+        message = f"{bad_end} breaks nothing in {series.engine} that {good_end} does not"
+        return NothingToFind(message, hint=hint)
+
+
+def _unreadable_only_in(reading: Reading, other: Reading) -> list[str]:
+    """Return why each file is unreadable in `reading`, except for those that are so in `other`."""
+    return [reason for file, reason in reading.unparsed.items() if file not in other.unparsed]
+
+
+def _is_missing_name(finding: Finding) -> bool:
+    return finding.kind.startswith("missing")
 
 
 def _is_same(found: Finding, tracked: Finding) -> bool:
-    """A fault inside the library is the same by whichever line of the engine it is reached."""
+    """Return whether a finding in one version is the tracked finding of the bad end."""
     if (found.kind, found.symbol) != (tracked.kind, tracked.symbol):
         return False
+    # A fault inside the library is the same by whichever line of the engine it is reached.
     if found.kind != "broken-library" and (found.file, found.line) != (tracked.file, tracked.line):
         return False
     return not tracked.details or not set(found.details).isdisjoint(tracked.details)

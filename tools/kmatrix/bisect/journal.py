@@ -1,4 +1,4 @@
-"""What an unfinished search has found, so that the same search goes on where it stopped."""
+"""Store the results of an unfinished search, so that the same search can resume."""
 
 from dataclasses import dataclass
 from typing import get_args
@@ -11,33 +11,43 @@ FORMAT = 1
 
 @dataclass(frozen=True)
 class StepResult:
+    """The result of testing one version."""
+
     state: State
     reasons: tuple[str, ...] = ()  # how it fails, or why it cannot be tested
 
 
 class Journal:
+    """The results of one search by point, kept in the store under the search's `key`."""
+
     def __init__(self, store: Store, key: str) -> None:
-        self._store, self._place = store, ("bisects", f"{key[:24]}.json")
-        self.seen = _read(store.read_json(*self._place))
+        self._store = store
+        self._path = ("bisects", f"{key[:24]}.json")
+        self.results = _parse(store.read_json(*self._path))
 
-    def add(self, point: str, sighting: StepResult) -> None:
-        self.seen[point] = sighting
-        seen = {at: {"state": s.state, "reasons": s.reasons} for at, s in self.seen.items()}
-        self._store.write_json(*self._place, value={"format": FORMAT, "seen": seen})
+    def add(self, point: str, result: StepResult) -> None:
+        """Record a result, and write the journal at once."""
+        self.results[point] = result
+        seen = {
+            tested: {"state": step.state, "reasons": step.reasons}
+            for tested, step in self.results.items()
+        }
+        self._store.write_json(*self._path, value={"format": FORMAT, "seen": seen})
 
-    def close(self) -> None:
-        self._store.path(*self._place).unlink(missing_ok=True)
+    def remove(self) -> None:
+        """Delete the journal of a search that has finished."""
+        self._store.path(*self._path).unlink(missing_ok=True)
 
 
-def _read(value: object) -> dict[str, StepResult]:
-    """What this release cannot read is tested again."""
-    if not isinstance(value, dict) or value.get("format") != FORMAT:
+def _parse(stored: object) -> dict[str, StepResult]:
+    """Return the results in a stored journal. Unreadable ones are dropped, to be tested again."""
+    if not isinstance(stored, dict) or stored.get("format") != FORMAT:
         return {}
     try:
         return {
-            point: StepResult(each["state"], tuple(map(str, each["reasons"])))
-            for point, each in value["seen"].items()
-            if each["state"] in get_args(State)
+            point: StepResult(step["state"], tuple(map(str, step["reasons"])))
+            for point, step in stored["seen"].items()
+            if step["state"] in get_args(State)
         }
     except (AttributeError, KeyError, TypeError):
         return {}

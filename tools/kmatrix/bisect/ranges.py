@@ -1,4 +1,8 @@
-"""The versions between a good one and a bad one: a repository's commits, or an index's releases."""
+"""List the versions between a good one and a bad one, and get the files of each.
+
+A *point* names one version in such a range. It is a full SHA for a commit, and NAME==VERSION for a
+release.
+"""
 
 import shutil
 from abc import ABC, abstractmethod
@@ -13,12 +17,13 @@ from kmatrix.sources import Fetcher, checkout, patches
 from kmatrix.sources.history import GitHistory
 from kmatrix.sources.snapshot import CommitSnapshot, Snapshots
 
-Checkout = Callable[[str], Path]  # a point's files, which last until the next call
+# Returns the folder with a point's files. The next call may overwrite that folder.
+Checkout = Callable[[str], Path]
 
 
 @dataclass(frozen=True)
-class Version:
-    """A source with what it resolved to."""
+class LibraryVersion:
+    """A library's source, and the lock entry that it resolved to."""
 
     source: Source
     entry: Entry
@@ -26,41 +31,69 @@ class Version:
 
     @property
     def commit(self) -> str | None:
+        """Return the full SHA, or None for a release."""
         return str(self.entry["commit"]) if self.source.kind == "git" else None
 
     @property
     def point(self) -> str:
+        """Return the full SHA, or NAME==VERSION."""
         return self.commit or self.source.location
 
     @property
     def name(self) -> str:
-        return self.label or (self.source.ref if self.entry.get("tag") else short(self.point))
+        """Return the name to show: a tag, a short SHA, or NAME==VERSION."""
+        if self.label:
+            return self.label
+        return self.source.ref if self.entry.get("tag") else short(self.point)
 
 
 def short(point: str) -> str:
+    """Abbreviate a SHA, and return a release unchanged."""
     return point if "==" in point else point[:12]
 
 
 class VersionRange(ABC):
-    """`points` are SHAs or releases: the good end first, and the bad end last."""
+    """The versions to search, as `points`: the good end first, and the bad end last.
 
-    fork: str | None = None  # the second point, where the good end is on another line
+    `known` are versions that need not be resolved again.
+    """
+
+    # If the good end is on another branch: the commit where the two part, which is `points[1]`.
+    fork: str | None = None
 
     def __init__(
-        self, fetcher: Fetcher, source: Source, points: Sequence[str], known: Sequence[Version]
+        self,
+        fetcher: Fetcher,
+        source: Source,
+        points: Sequence[str],
+        known: Sequence[LibraryVersion],
     ) -> None:
-        self.fetcher, self.source, self.points = fetcher, source, list(points)
+        self.fetcher = fetcher
+        self.store = fetcher.store
+        self.source = source
+        self.points = list(points)
         self._versions = {version.point: version for version in known}
 
     @property
-    def changes(self) -> list[str]:
-        """Identifies what the pin does to every point."""
+    def good_end(self) -> str:
+        """Return the oldest point, which is said to lack the failure."""
+        return self.points[0]
+
+    @property
+    def bad_end(self) -> str:
+        """Return the newest point, which is said to have the failure."""
+        return self.points[-1]
+
+    @property
+    def modifications(self) -> list[str]:
+        """Return the reverts and the hashes of the patches that the pin applies to every point."""
         return [*self.source.reverts, *patches.hashes(self.source.patches, self.source.where)]
 
-    def version(self, point: str) -> Version:
+    def version(self, point: str) -> LibraryVersion:
+        """Return the version at a point, resolving it on first use."""
         if point not in self._versions:
             source = self._source_at(point)
-            self._versions[point] = Version(source, self.fetcher.resolve(source))
+            self._versions[point] = LibraryVersion(source, self.fetcher.resolve(source))
         return self._versions[point]
 
     @abstractmethod
@@ -68,21 +101,28 @@ class VersionRange(ABC):
 
     @abstractmethod
     def checkout(self, scratch: Path) -> Checkout:
-        """As a build would get them. Raises `BuildError` where a patch does not apply."""
+        """Return a function that gives a point's files as a build would get them.
+
+        That function raises BuildError where a patch does not apply.
+        """
 
     @cached_property
     def snapshots(self) -> Callable[[str], CommitSnapshot] | None:
-        """A far cheaper way to read points, if there is one."""
+        """Return a function that reads a point far faster than a checkout, if that is possible."""
         return None
 
     def touching(self, files: Collection[str]) -> list[str]:
+        """Return the points that are known to change one of `files`."""
         return []
 
     def titles(self, points: Sequence[str]) -> list[str]:
+        """Return one line that describes each of `points`."""
         return list(points)
 
 
-class Releases(VersionRange):
+class ReleaseRange(VersionRange):
+    """Releases of one project on a package index."""
+
     def _source_at(self, point: str) -> Source:
         return replace(self.source, location=point)
 
@@ -94,52 +134,63 @@ class Releases(VersionRange):
         return unpack
 
 
-class Commits(VersionRange):
-    """First parents only: a merged branch counts as one step, as it did for those who pin."""
+class CommitRange(VersionRange):
+    """The first-parent commits from `good` to `bad`.
+
+    A merged branch counts as one step, since those who pin the main branch got it all at once.
+    """
 
     def __init__(
         self,
         fetcher: Fetcher,
         source: Source,
         history: GitHistory,
-        ends: tuple[str, str],
-        known: Sequence[Version] = (),
+        *,
+        good: str,
+        bad: str,
+        known: Sequence[LibraryVersion] = (),
     ) -> None:
-        self.history, (good, bad) = history, ends
-        line = history.first_parents(good, bad)
-        if not line:
+        self.history = history
+        commits = history.first_parents(good, bad)
+        if not commits:
             relation = "the same commit as" if good == bad else "older than"
             message = f"the bad commit {short(bad)} is {relation} the good one"
             raise InputError(message, hint="the search is for a break, so --good comes first")
-        parents = history.commits(line[:1])[0].parents
+        parents = self.parents(commits[0])
         if not parents:
             raise InputError(f"{short(good)} and {short(bad)} share no first-parent history")
         if parents[0] != good:
             self.fork = parents[0]
-            line.insert(0, self.fork)
-        super().__init__(fetcher, source, [good, *line], known)
+            commits.insert(0, self.fork)
+        super().__init__(fetcher, source, [good, *commits], known)
+
+    def parents(self, commit: str) -> tuple[str, ...]:
+        """Return the SHAs of a commit's parents."""
+        return self.history.commits([commit])[0].parents
 
     def _source_at(self, point: str) -> Source:
         return replace(self.source, commit=point, ref="")
 
     def checkout(self, scratch: Path) -> Checkout:
         repository, source = self.history.repository, self.source
+        target = scratch / "src"
 
         def export(point: str) -> Path:
-            shutil.rmtree(scratch / "src", ignore_errors=True)
+            shutil.rmtree(target, ignore_errors=True)
             reverts = [repository.expand(sha) for sha in source.reverts]
-            checkout.export(repository, point, reverts, scratch / "src")
-            patches.apply(source.patches, scratch / "src", source.where)
-            return scratch / "src"
+            checkout.export(repository, point, reverts, target)
+            patches.apply(source.patches, target, source.where)
+            return target
 
         return export
 
     @cached_property
     def snapshots(self) -> Callable[[str], CommitSnapshot] | None:
-        return None if self.changes else Snapshots(self.history.repository).at
+        # Patches and reverts can be applied only to a checkout.
+        return None if self.modifications else Snapshots(self.history.repository).at
 
     def touching(self, files: Collection[str]) -> list[str]:
-        return self.history.first_parents(self.points[0], self.points[-1], files) if files else []
+        return self.history.first_parents(self.good_end, self.bad_end, files) if files else []
 
     def titles(self, points: Sequence[str]) -> list[str]:
-        return [f"{short(each.sha)} {each.subject}" for each in self.history.commits(points)]
+        return [f"{short(commit.sha)} {commit.subject}" for commit in self.history.commits(points)]

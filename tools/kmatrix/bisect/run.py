@@ -1,4 +1,4 @@
-"""One search from start to end: both ends, then the versions between them."""
+"""Run one search: test both ends, and then the versions between them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,56 +11,66 @@ from kmatrix.errors import InputError
 from kmatrix.host.log import ProgressReporter
 from kmatrix.store import digest
 
-NAME = "bisect"
+_TASK = "bisect"  # the name under which progress is shown
 
 
 class NothingToFind(InputError):
-    """The ends are not as they were said to be."""
+    """There is nothing to search for: the bad end has no new failure, or an end is untestable."""
 
 
 @dataclass(frozen=True)
-class Tracked:
-    """What the bad end has and the good end lacks."""
+class TrackedFailures:
+    """The failures that the bad end has and the good end lacks."""
 
     failures: tuple[str, ...]
-    key: Any  # all else that decides a verdict, as JSON
-    files: Sequence[str] = ()  # of the library: a commit that edits one is a suspect
+    key: Any  # JSON for all else that decides a result; a search resumes only if this is equal
+    files: Sequence[str] = ()  # a commit that edits one of these library files is a suspect
 
 
-class Test(Protocol):
-    def ends(self) -> Tracked:
-        """Test both ends, or raise `NothingToFind`."""
+class VersionTest(Protocol):
+    """A way to tell good versions from bad ones."""
 
-    def at(self, point: str) -> StepResult:
-        """Look for the tracked failures alone. A fault of the machine is raised."""
+    def test_ends(self) -> TrackedFailures:
+        """Test both ends and return what to look for, or raise NothingToFind."""
+
+    def test(self, point: str) -> StepResult:
+        """Look for the tracked failures, and no others. A fault of the machine is raised."""
 
 
 @dataclass(frozen=True)
 class BisectResult:
+    """Where a search ended, and which versions it tested on the way."""
+
     versions: VersionRange
-    good: str  # the newest that is known to be good
-    candidates: tuple[str, ...]  # oldest first; all but the last could not be tested
-    failures: tuple[str, ...]  # of the last candidate
-    others: tuple[str, ...]  # of the bad end, and not of the last candidate
+    good: str  # the newest point that is known to be good
+    candidates: tuple[str, ...]  # for the first bad point, oldest first; only the last is testable
+    failures: tuple[str, ...]  # those of the last candidate
+    later_failures: tuple[str, ...]  # those that the bad end has too, and the last candidate lacks
     tested: dict[str, StepResult]
-    resumed: int
+    resumed: int  # how many of `tested` came from an earlier, interrupted run
 
     @property
     def before_the_fork(self) -> bool:
-        """The failure may be older than the two ends' lines, so no commit here is to blame."""
+        """Return whether the failure may be older than the commit where the two ends part.
+
+        No commit of the range can be blamed then.
+        """
         return self.candidates[0] == self.versions.fork
 
     @property
     def first_bad(self) -> str | None:
-        return (
-            self.candidates[0] if len(self.candidates) == 1 and not self.before_the_fork else None
-        )
+        """Return the first bad point, or None if the search could not narrow it down to one."""
+        if len(self.candidates) > 1 or self.before_the_fork:
+            return None
+        return self.candidates[0]
 
     @property
     def steps(self) -> int:
+        """Return how many versions this run tested, including the two ends."""
         return len(self.tested) - self.resumed
 
     def to_json(self) -> dict[str, Any]:
+        """Return the document that `kmatrix bisect --json` prints."""
         return {
             "first_bad": self.first_bad,
             "candidates": list(self.candidates),
@@ -69,41 +79,53 @@ class BisectResult:
             "newest_good": self.good,
             "failures": list(self.failures),
             "tested": [
-                {"commit": point, "state": each.state, "reasons": list(each.reasons)}
-                for point, each in self.tested.items()
+                {"commit": point, "state": result.state, "reasons": list(result.reasons)}
+                for point, result in self.tested.items()
             ],
         }
 
 
-def bisect(versions: VersionRange, test: Test, watcher: ProgressReporter) -> BisectResult:
-    points = versions.points
-    watcher.step(NAME, f"testing both ends, {short(points[0])} and {short(points[-1])}")
-    tracked = test.ends()
-    journal = Journal(versions.fetcher.store, digest([points[0], points[-1], tracked.key]))
-    tested = {points[0]: StepResult("good"), points[-1]: StepResult("bad", tracked.failures)}
-    remembered = set(journal.seen)
+def bisect(versions: VersionRange, tester: VersionTest, progress: ProgressReporter) -> BisectResult:
+    """Find the first of `versions` that has a failure which the good end lacks.
 
-    def at(position: int) -> State:
-        if (point := points[position]) not in journal.seen:
-            watcher.step(NAME, f"testing {short(point)}")
-            journal.add(point, test.at(point))
-        tested[point] = sighting = journal.seen[point]
-        why = f": {sighting.reasons[0].splitlines()[0]}" if sighting.state == "unknown" else ""
-        watcher.done(NAME, f"{short(point)} is {sighting.state}{why}")
-        return sighting.state
+    Each result goes into a journal, so the same search resumes after an interruption.
+    """
+    points, good_end, bad_end = versions.points, versions.good_end, versions.bad_end
+    progress.step(_TASK, f"testing both ends, {short(good_end)} and {short(bad_end)}")
+    tracked = tester.test_ends()
+    tested = {good_end: StepResult("good"), bad_end: StepResult("bad", tracked.failures)}
+    journal = Journal(versions.store, digest([good_end, bad_end, tracked.key]))
+    tested_earlier = set(journal.results)
 
-    suspects = set(versions.touching(tracked.files))
-    good, bad = search(len(points), at, [n for n, each in enumerate(points) if each in suspects])
-    watcher.done(NAME)
-    journal.close()
+    def state_at(position: int) -> State:
+        point = points[position]
+        if point not in journal.results:
+            progress.step(_TASK, f"testing {short(point)}")
+            journal.add(point, tester.test(point))
+        result = tested[point] = journal.results[point]
+        outcome = f"{short(point)} is {result.state}"
+        if result.state == "unknown":
+            outcome += f": {result.reasons[0].splitlines()[0]}"
+        progress.done(_TASK, outcome)
+        return result.state
+
+    touching = set(versions.touching(tracked.files))
+    suspects = [position for position, point in enumerate(points) if point in touching]
+    good, bad = search(len(points), state_at, suspects)
+    progress.done(_TASK)
+    journal.remove()
+
     failures = tested[points[bad]].reasons
-    others = tracked.failures if len(failures) < len(tracked.failures) else ()
+    later_failures: tuple[str, ...] = ()
+    # One failure may be worded differently in two versions, so count before comparing words.
+    if len(failures) < len(tracked.failures):
+        later_failures = tuple(failure for failure in tracked.failures if failure not in failures)
     return BisectResult(
-        versions,
-        points[good],
-        tuple(points[good + 1 : bad + 1]),
-        failures,
-        tuple(each for each in others if each not in failures),
-        tested,
-        len(remembered.intersection(tested)),
+        versions=versions,
+        good=points[good],
+        candidates=tuple(points[good + 1 : bad + 1]),
+        failures=failures,
+        later_failures=later_failures,
+        tested=tested,
+        resumed=len(tested_earlier.intersection(tested)),
     )

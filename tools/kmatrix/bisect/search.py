@@ -1,6 +1,9 @@
-"""Find where a row of versions turns from good to bad, when some cannot be tested. Pure."""
+"""Find where a sequence of versions turns from good to bad, when some cannot be tested.
 
-from collections.abc import Callable, Collection, Iterator
+This module is pure: it knows positions, and calls back to test one.
+"""
+
+from collections.abc import Callable, Collection
 from itertools import accumulate, pairwise
 from typing import Literal
 
@@ -10,40 +13,56 @@ State = Literal["good", "bad", "unknown"]
 def search(
     count: int, test: Callable[[int], State], suspects: Collection[int] = ()
 ) -> tuple[int, int]:
-    """The last good position and the first bad one. All between them are unknown.
+    """Return the last good position and the first bad one. Any between them are unknown.
 
-    Position 0 is good and `count - 1` is bad; neither is tested, and no other is tested twice.
-    `suspects` are together taken to be as likely as the rest, which changes only the order of
-    the tests. The same answers lead to the same questions, so a search can be replayed.
+    Position 0 is good and `count - 1` is bad. Neither is tested, and no other is tested twice.
+    `suspects` are likely culprits; they change only the order of the tests. The same results lead
+    to the same next test, so an interrupted search can be replayed.
     """
-    likely = set(suspects)
-    each = max(1.0, (count - 1 - len(likely)) / max(1, len(likely)))
-    odds = list(accumulate(each if position in likely else 1.0 for position in range(count)))
+    weights = _cumulative_weights(count, set(suspects))
     good, bad = 0, count - 1
     unknown: set[int] = set()
-    while (position := _next(good, bad, unknown, odds)) is not None:
+    while True:
+        position = _next_position(good, bad, unknown, weights)
+        if position is None:
+            return good, bad
         state = test(position)
-        if state == "unknown":
-            unknown.add(position)
+        if state == "good":
+            good = position
+        elif state == "bad":
+            bad = position
         else:
-            good, bad = (position, bad) if state == "good" else (good, position)
-            unknown = {other for other in unknown if good < other < bad}
-    return good, bad
+            unknown.add(position)
+        unknown = {other for other in unknown if good < other < bad}
 
 
-def _next(good: int, bad: int, unknown: set[int], odds: list[float]) -> int | None:
-    """In the likeliest stretch that is untested, the position that best halves the odds."""
-    fences = sorted({good, bad, *unknown})
-    gaps = [(left, right) for left, right in pairwise(fences) if right - left > 1]
+def _cumulative_weights(count: int, suspects: set[int]) -> list[float]:
+    """Return the running total of how likely each position is to be the first bad one.
+
+    The suspects together weigh as much as all other positions together, so a wrong guess costs
+    few extra tests.
+    """
+    others = count - 1 - len(suspects)
+    suspect_weight = max(1.0, others / max(1, len(suspects)))
+    weights = (suspect_weight if position in suspects else 1.0 for position in range(count))
+    return list(accumulate(weights))
+
+
+def _next_position(good: int, bad: int, unknown: set[int], weights: list[float]) -> int | None:
+    """Return the position to test next, or None if all between `good` and `bad` are unknown.
+
+    It lies in the heaviest untested gap, as close as possible to the middle of the total weight.
+    """
+    tested = sorted({good, bad, *unknown})
+    gaps = [(left, right) for left, right in pairwise(tested) if right - left > 1]
     if not gaps:
         return None
-    left, right = max(gaps, key=lambda gap: odds[gap[1]] - odds[gap[0]])
-    half = (odds[good] + odds[bad]) / 2
-    return min(_clear(left, right, unknown, bad - good), key=lambda at: abs(odds[at] - half))
+    left, right = max(gaps, key=lambda gap: weights[gap[1]] - weights[gap[0]])
 
+    # Untestable commits come in runs, so keep further away from one the more of them were met.
+    margin = max(1, min((bad - good) * len(unknown) // 8, (right - left) // 2))
+    first = left + (margin if left in unknown else 1)
+    last = right - (margin if right in unknown else 1)
 
-def _clear(left: int, right: int, unknown: set[int], span: int) -> Iterator[int]:
-    """Broken commits come in runs, so keep further from one the more of them were met."""
-    margin = max(1, min(span * len(unknown) // 8, (right - left) // 2))
-    first, last = (margin if fence in unknown else 1 for fence in (left, right))
-    yield from range(left + first, right - last + 1)
+    middle = (weights[good] + weights[bad]) / 2
+    return min(range(first, last + 1), key=lambda position: abs(weights[position] - middle))

@@ -1,40 +1,45 @@
-"""What a search found, in lines for people."""
+"""Describe the result of a search for people."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from kmatrix.bisect.ranges import Commits, short
+from kmatrix.bisect.ranges import CommitRange, short
 from kmatrix.bisect.run import BisectResult
 
-_SHOWN = 20
+_MAX_ROWS = 20
 
 
-def lines(found: BisectResult) -> Iterator[str]:
-    versions, count = found.versions, len(found.candidates)
-    unit = "commit" if isinstance(versions, Commits) else "release"
-    titles = versions.titles(found.candidates)
-    if found.first_bad:
+def lines(result: BisectResult) -> Iterator[str]:
+    """Yield lines that name the first bad version, or its candidates, and how it fails."""
+    versions = result.versions
+    good_end, bad_end = short(versions.good_end), short(versions.bad_end)
+    unit = "commit" if isinstance(versions, CommitRange) else "release"
+    titles = versions.titles(result.candidates)
+    if result.first_bad:
         yield f"first bad {unit}: {titles[0]}"
-    elif found.before_the_fork:
+    elif result.before_the_fork:
         yield (
-            f"{short(versions.points[0])} is not on the first-parent line of "
-            f"{short(versions.points[-1])}, and the failure may be older than the point where they "
-            f"part, {short(found.candidates[0])}: search again from an older commit"
+            f"{good_end} is not on the first-parent line of {bad_end}, and the failure may be "
+            f"older than the point where they part, {short(result.candidates[0])}: "
+            "search again from an older commit"
         )
     else:
+        count = len(result.candidates)
         yield f"the first bad {unit} is one of these {count}; only the last could be tested:"
-        yield from _some([f"  {title}" for title in titles])
-    yield from _some([f"  {line}" for each in found.failures for line in each.splitlines()])
-    if found.first_bad and isinstance(versions, Commits):
-        parents = versions.history.commits([found.first_bad])[0].parents
+        yield from _indented(titles)
+    yield from _indented(line for failure in result.failures for line in failure.splitlines())
+    if result.first_bad and isinstance(versions, CommitRange):
+        parents = versions.parents(result.first_bad)
         if len(parents) > 1:
-            inner = f"--good {short(parents[0])} --bad {short(parents[1])}"
-            yield f"it is a merge; `kmatrix bisect` with {inner} searches its branch"
-    if found.others:
-        yield f"{short(versions.points[-1])} also has, from a later {unit}:"
-        yield from _some([f"  {each.splitlines()[0]}" for each in found.others])
+            options = f"--good {short(parents[0])} --bad {short(parents[1])}"
+            yield f"it is a merge; `kmatrix bisect` with {options} searches its branch"
+    if result.later_failures:
+        yield f"{bad_end} also has, from a later {unit}:"
+        yield from _indented(failure.splitlines()[0] for failure in result.later_failures)
 
 
-def _some(rows: list[str]) -> list[str]:
-    if len(rows) <= _SHOWN:
+def _indented(items: Iterable[str]) -> list[str]:
+    """Indent a list. Of a long one, keep the start and the last item."""
+    rows = [f"  {item}" for item in items]
+    if len(rows) <= _MAX_ROWS:
         return rows
-    return [*rows[: _SHOWN - 2], f"  (and {len(rows) - _SHOWN + 1} more)", rows[-1]]
+    return [*rows[: _MAX_ROWS - 2], f"  (and {len(rows) - _MAX_ROWS + 1} more)", rows[-1]]

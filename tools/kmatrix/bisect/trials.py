@@ -1,9 +1,12 @@
-"""Cells on other versions than the matrix declares. Neither file nor `kmatrix:CELL` changes."""
+"""Build cells at other versions than the matrix declares.
+
+Such a trial changes neither the matrix, nor the lock, nor the tag `kmatrix:CELL`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from kmatrix.bisect.ranges import Version
+from kmatrix.bisect.ranges import LibraryVersion
 from kmatrix.build import preflight
 from kmatrix.build.resolver import Resolver
 from kmatrix.daemon import Daemon
@@ -15,37 +18,40 @@ from kmatrix.project.project import Project
 
 
 @dataclass(frozen=True)
-class _Steps:
-    """Passes on no outcome: a cell that climbed only part of the ladder would read as skipped."""
+class _ProgressWithoutOutcomes:
+    """Drops the outcomes, because a cell that ran only some checks would be shown as skipped."""
 
-    watcher: ProgressReporter
+    progress: ProgressReporter
 
     def step(self, name: str, text: str) -> None:
-        self.watcher.step(name, text)
+        self.progress.step(name, text)
 
     def line(self, name: str, text: str) -> None:
-        self.watcher.line(name, text)
+        self.progress.line(name, text)
 
     def done(self, name: str, outcome: str = "") -> None:
-        self.watcher.done(name)
+        self.progress.done(name)
 
 
 class TrialResolver(Resolver):
-    """Builds exactly the entry that it is given, wherever a branch has gone meanwhile."""
+    """Resolves a trial to exactly the version that it was given, even if its branch has moved."""
 
     def __init__(
-        self, project: Project, watcher: ProgressReporter, cells: Sequence[Cell], *, emulate: bool
+        self, project: Project, progress: ProgressReporter, cells: Sequence[Cell], *, emulate: bool
     ) -> None:
         daemon = Daemon.connect()
         _, threads = preflight.choose_parallelism(daemon, cells, 1)
         stages = StageRunner(daemon, project.store, project.packages_only, threads)
-        super().__init__(project, _Steps(watcher), "trial", stages=stages, emulate=emulate)
+        quieter = _ProgressWithoutOutcomes(progress)
+        super().__init__(project, quieter, "trial", stages=stages, emulate=emulate)
         self._entries: dict[Source, Entry] = {}
 
-    def cell(self, cell: Cell, library: PinnedLibrary, version: Version) -> Cell:
+    def cell(self, cell: Cell, library: PinnedLibrary, version: LibraryVersion) -> Cell:
+        """Return a copy of `cell` in which `library` is at `version`."""
         source = replace(version.source, commit=version.commit or "")
         self._entries[source] = version.entry
         return cell.with_library(replace(library, source=source, trial=True))
 
     def source(self, name: str, source: Source, *, trial: bool = False) -> Entry:
+        """Return a source's lock entry. A trial's is the one that `cell` noted."""
         return self._entries[source] if trial else super().source(name, source)

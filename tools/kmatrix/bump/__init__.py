@@ -1,1 +1,1 @@
-"""Move a pin to a candidate that has been checked. Start at `run.bump`."""
+"""Check a new version of a pin, and move the pin to it. Start reading at `run.bump`."""

@@ -1,26 +1,28 @@
-"""Whether one version may replace the pin: its patches, then the contract, then each cell."""
+"""Decide whether a version may replace a pin: apply the patches, check the contract, and build."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
-from kmatrix.bisect.cell import failures_of, has_image
-from kmatrix.bisect.ranges import Version
+from kmatrix.bisect.failures import failures_of, has_image
+from kmatrix.bisect.ranges import LibraryVersion
 from kmatrix.bisect.trials import TrialResolver
 from kmatrix.build.run import BuildRun
-from kmatrix.bump.contracts import Contract, Contracts
+from kmatrix.bump.contracts import ContractChecker, EngineContract
 from kmatrix.compare.results import compare_cells
 from kmatrix.errors import BuildError, InputError, MachineError
+from kmatrix.host.log import ProgressReporter
 from kmatrix.matrix.cells import Cell, PinnedLibrary
+from kmatrix.project.project import Project
 from kmatrix.records import CellResult
 from kmatrix.records.comparison import Comparison
-
-Stage = Literal["patches", "contract", "cells"]
 
 
 @dataclass(frozen=True)
 class Strictness:
+    """How much must be tested before a version is said to hold. Each field is a flag of `bump`."""
+
     contract_only: bool = False
     strict: bool = False
     require_gpu: bool = False
@@ -28,112 +30,155 @@ class Strictness:
 
 
 @dataclass(frozen=True)
-class Tried:
+class CellTrial:
+    """The result of building one cell at a candidate, compared with the old pin."""
+
     cell: Cell
     outcome: Literal["holds", "regressed", "skipped"]
     reasons: Sequence[str] = ()
     comparison: Comparison | None = None
     log: str | None = None
-    fault: bool = False  # the machine stopped it, so it might have been built
+    machine_fault: bool = False  # it was skipped by accident, and might build on another try
 
     def to_json(self) -> dict[str, Any]:
-        comparison = self.comparison.to_json() if self.comparison else None
-        said = {"outcome": self.outcome, "reason": "\n".join(self.reasons), "log": self.log}
-        return {"id": self.cell.id, **said, "comparison": comparison}
+        """Return one item of `cells` in the output of `kmatrix bump --json`."""
+        return {
+            "id": self.cell.id,
+            "outcome": self.outcome,
+            "reason": "\n".join(self.reasons),
+            "log": self.log,
+            "comparison": self.comparison.to_json() if self.comparison else None,
+        }
 
 
 @dataclass
 class Assessment:
-    version: Version
-    stage: Stage = "patches"  # the last that was reached
+    """All that was found out about one version."""
+
+    version: LibraryVersion
+    stage: Literal["patches", "contract", "cells"] = "patches"  # the last that was reached
     failures: list[str] = field(default_factory=list)
     untested: str = ""  # why it cannot be said to hold, though nothing failed
-    contracts: list[Contract] = field(default_factory=list)
-    cells: list[Tried] = field(default_factory=list)
+    contracts: list[EngineContract] = field(default_factory=list)
+    cells: list[CellTrial] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     @property
     def holds(self) -> bool:
+        """Return whether the pin may move to this version."""
         return not self.failures and not self.untested
+
+    @property
+    def checked_a_served_engine(self) -> bool:
+        """Return whether a contract was checked that could have failed this version."""
+        return any(contract.served for contract in self.contracts)
 
 
 @dataclass(frozen=True)
 class Assessor:
+    """Assesses versions of one pin against its `old` version."""
+
+    project: Project
     library: PinnedLibrary
-    cells: Sequence[Cell]  # those that contain it
-    contracts: Contracts
+    old: LibraryVersion
+    cells: Sequence[Cell]  # those that contain the pin
+    contracts: ContractChecker
     strictness: Strictness
+    progress: ProgressReporter
 
     @cached_property
     def trials(self) -> TrialResolver:
-        project, watcher = self.contracts.project, self.contracts.watcher
-        return TrialResolver(project, watcher, self.cells, emulate=self.strictness.emulate)
+        """Connect to Docker on first use, so that a bump that builds nothing needs no daemon."""
+        emulate = self.strictness.emulate
+        return TrialResolver(self.project, self.progress, self.cells, emulate=emulate)
 
-    def assess(self, version: Version, *, build: bool = True) -> Assessment:
-        found = Assessment(version)
-        self._read(found)
-        self.contracts.watcher.done(self.library.source_name)
-        if found.failures:
-            return found
+    def assess(self, version: LibraryVersion, *, build: bool = True) -> Assessment:
+        """Assess a version, cheapest stage first, and stop after the first stage that fails."""
+        assessment = Assessment(version)
+        self._check_source(assessment)
+        self.progress.done(self.library.source_name)
+        if assessment.failures:
+            return assessment
         if build and not self.strictness.contract_only:
-            self._build(found)
-        elif unread := [line for each in found.contracts for line in each.unread]:
-            found.untested = f"nothing was built, and {unread[0]}"
-        elif not any(each.served for each in found.contracts):
-            found.untested = "nothing was built, and no served engine's contract was checked"
-        return found
+            self._build_cells(assessment)
+            return assessment
 
-    def _read(self, found: Assessment) -> None:
-        version = found.version
-        self.contracts.watcher.step(self.library.source_name, f"fetching {version.name}")
+        unreadable = [line for contract in assessment.contracts for line in contract.unreadable]
+        if unreadable:
+            assessment.untested = f"nothing was built, and {unreadable[0]}"
+        elif not assessment.checked_a_served_engine:
+            assessment.untested = "nothing was built, and no served engine's contract was checked"
+        return assessment
+
+    def _check_source(self, assessment: Assessment) -> None:
+        """Fetch and patch the version, and check its contracts."""
+        version, fetcher = assessment.version, self.project.fetcher
+        self.progress.step(self.library.source_name, f"fetching {version.name}")
         try:
-            tree = self.contracts.project.fetcher.tree(version.source, version.entry)
+            tree = fetcher.tree(version.source, version.entry)
         except BuildError as error:
-            found.failures.append(error.message)
+            assessment.failures.append(error.message)
             return
-        found.stage = "contract"
-        found.notes += tree.notes
-        found.contracts = self.contracts.check(version, tree.path)
-        for each in found.contracts:
-            found.failures += [f"{each.engine}: {line}" for line in each.breaks if each.served]
+        assessment.stage = "contract"
+        assessment.notes += tree.notes
+        assessment.contracts = self.contracts.check(version, tree.path)
+        for contract in assessment.contracts:
+            if contract.served:
+                assessment.failures += [f"{contract.engine}: {line}" for line in contract.breaks]
 
-    def _build(self, found: Assessment) -> None:
-        found.stage = "cells"
+    def _build_cells(self, assessment: Assessment) -> None:
+        """Build and verify every cell at the version, and decide whether enough of them ran."""
+        assessment.stage = "cells"
         for cell in self.cells:
             try:
-                found.cells.append(self._try(cell, found.version))
+                trial = self._try_cell(cell, assessment.version)
             except MachineError as error:
-                found.cells.append(Tried(cell, "skipped", [error.message], fault=True))
-        for each in (each for each in found.cells if each.outcome == "regressed"):
-            found.failures += [f"{each.cell.id}: {reason}" for reason in each.reasons]
-        skipped = [each for each in found.cells if each.outcome == "skipped"]
-        needs_all = self.strictness.strict or self.strictness.require_gpu or skipped == found.cells
-        if stops := [each for each in skipped if each.fault or needs_all]:
-            found.untested = f"{stops[0].cell.id} was not tested: {stops[0].reasons[0]}"
+                trial = CellTrial(cell, "skipped", [error.message], machine_fault=True)
+            assessment.cells.append(trial)
+            if trial.outcome == "regressed":
+                assessment.failures += [f"{cell.id}: {reason}" for reason in trial.reasons]
 
-    def _try(self, cell: Cell, version: Version) -> Tried:
-        old, new = (
-            self.trials.cell(cell, self.library, each) for each in (self.contracts.old, version)
-        )
+        skipped = [trial for trial in assessment.cells if trial.outcome == "skipped"]
+        none_ran = len(skipped) == len(assessment.cells)
+        needs_every_cell = self.strictness.strict or self.strictness.require_gpu
+        for trial in skipped:
+            if trial.machine_fault or needs_every_cell or none_ran:
+                assessment.untested = f"{trial.cell.id} was not tested: {trial.reasons[0]}"
+                break
+
+    def _try_cell(self, cell: Cell, version: LibraryVersion) -> CellTrial:
+        """Build and verify one cell at a version, and compare it with the cell at the old pin."""
+        old = self.trials.cell(cell, self.library, self.old)
+        new = self.trials.cell(cell, self.library, version)
         result = BuildRun(self.trials).build_cell(new)
         verdict = result.verdict
-        if result.exit_status > 1:
-            raise (InputError if result.exit_status == 2 else MachineError)(verdict.reason)
+        if result.exit_status == InputError.exit_status:
+            raise InputError(verdict.reason)
+        if result.exit_status >= MachineError.exit_status:
+            raise MachineError(verdict.reason)
         if verdict.status == "skipped" and not has_image(result):
-            return Tried(cell, "skipped", [verdict.reason])
+            return CellTrial(cell, "skipped", [verdict.reason])
+
         comparison = compare_cells(self.trials, old, new)
-        if reasons := comparison.regressions or _inherited(result):
+        reasons = comparison.regressions or _inherited_failures(result)
+        if reasons:
             log = str(result.log) if result.log else None
-            return Tried(cell, "regressed", reasons, comparison, log)
+            return CellTrial(cell, "regressed", reasons, comparison, log)
         if verdict.status == "skipped":
-            return Tried(cell, "skipped", [verdict.reason], comparison)
+            return CellTrial(cell, "skipped", [verdict.reason], comparison)
         gpu = next(check for check in verdict.checks if check.name == "kernels-gpu")
         if self.strictness.require_gpu and gpu.status != "passed":
-            return Tried(cell, "skipped", [f"no kernel ran on a GPU: {gpu.reason}"], comparison)
-        return Tried(cell, "holds", (), comparison)
+            return CellTrial(cell, "skipped", [f"no kernel ran on a GPU: {gpu.reason}"], comparison)
+        return CellTrial(cell, "holds", comparison=comparison)
 
 
-def _inherited(result: CellResult) -> list[str]:
-    """An engine may have a break of its own. Any other old failure can hide new ones."""
-    failing = (each for each in failures_of(result) if each.check != "contract")
-    return [f"{each} (the old pin fails too)" for each in failing]
+def _inherited_failures(result: CellResult) -> list[str]:
+    """Describe the failures of a cell that has no regression. They count, as they can hide one.
+
+    Those of the contract do not, since an engine may have a break that no version mends.
+    """
+    return [
+        f"{failure} (the old pin fails too)"
+        for failure in failures_of(result)
+        if failure.check != "contract"
+    ]

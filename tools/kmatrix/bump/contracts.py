@@ -1,4 +1,4 @@
-"""What a candidate breaks in the matrix's engines that the old pin does not."""
+"""Find what a candidate breaks in the matrix's engines that the old pin does not."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -7,8 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from kmatrix.bisect.engine import EngineUnderTest, line_of
-from kmatrix.bisect.ranges import Version
+from kmatrix.bisect.engine import EngineUnderTest, describe_finding
+from kmatrix.bisect.ranges import LibraryVersion
 from kmatrix.contract import Finding, Folder, Result, compare
 from kmatrix.contract.layout import find_package
 from kmatrix.errors import BuildError, InputError, KmatrixError
@@ -20,92 +20,139 @@ from kmatrix.sources import Tree
 
 
 @dataclass(frozen=True)
-class Contract:
+class FetchedEngine:
+    """An engine that a candidate is checked against."""
+
+    name: str
+    tree: Tree
+    served: bool  # a break in a served engine fails the candidate; in another it is only reported
+
+
+@dataclass(frozen=True)
+class EngineContract:
+    """The result of checking a candidate against one engine."""
+
     engine: str
-    served: bool  # it decides; any other is only reported
-    subject: EngineUnderTest
+    served: bool
+    under_test: EngineUnderTest  # for a search for the commit that broke it
     result: Result
-    unread: tuple[str, ...]  # the library's files that parsed before, and do not now
+    unreadable: tuple[str, ...]  # about the library's files that parsed before, and do not now
 
     @property
     def breaks(self) -> list[str]:
-        return [line_of(each) for each in self.result.failures if self.subject.counts(each)]
+        """Return a line for each new failure that the pin does not excuse."""
+        failures = filter(self.under_test.counts, self.result.failures)
+        return [describe_finding(failure) for failure in failures]
 
     def to_json(self) -> dict[str, Any]:
+        """Return one item of `contract` in the output of `kmatrix bump --json`."""
         findings = [finding.to_json() for finding in self.result.findings]
         return {"engine": self.engine, "served": self.served, "findings": findings}
 
 
 @dataclass(frozen=True)
-class Contracts:
+class ContractChecker:
+    """Checks versions of a pin against engines, and reports only what is new since `old`."""
+
     project: Project
-    pinned: PinnedLibrary
-    old: Version
-    watcher: ProgressReporter
-    notes: list[str]
-    asked_for: Sequence[tuple[str, Tree]] = ()  # engines that decide, beside those served
+    library: PinnedLibrary
+    old: LibraryVersion
+    progress: ProgressReporter
+    notes: list[str]  # receives what could not be checked, and why
+    extra_engines: Sequence[FetchedEngine] = ()  # beside the matrix's, such as that of --from
 
-    def check(self, version: Version, library: Path) -> list[Contract]:
-        """Against each engine that uses the library."""
-        found, module = [], self.pinned.recipe.spec.module
-        for each, path in ((version, library), (self.old, self._before)) if self._engines else ():
+    def check(self, version: LibraryVersion, files: Path) -> list[EngineContract]:
+        """Check a version, unpacked in `files`, against each engine that uses the library."""
+        if not self._engines:
+            return []
+        for side, folder in ((version, files), (self.old, self._old_files)):
             try:
-                find_package(path, module, role="library")
+                find_package(folder, self._module, role="library")
             except InputError:  # its build may write the package, or move it into place
-                self.notes.append(f"the source of {each.name} has no package {module} to read")
+                note = f"the source of {side.name} has no package {self._module} to read"
+                self.notes.append(note)
                 return []
-        for name, served, tree in self._engines:
-            self.watcher.step(self.pinned.source_name, f"checking the contract with {name}")
+
+        contracts = []
+        for engine in self._engines:
+            self._step(f"checking the contract with {engine.name}")
             try:
-                found.append(self._one(name, served, Folder(tree.path, tree.key), library))
+                contracts.append(self._check_engine(engine, files))
             except InputError as error:
-                if served:
+                if engine.served:
                     raise
-                self.notes.append(f"{name} was not read: {error.message}")
-        return [each for each in found if each.result.uses]
+                self.notes.append(f"{engine.name} was not read: {error.message}")
+        return [contract for contract in contracts if contract.result.uses]
 
-    def _one(self, name: str, served: bool, engine: Folder, library: Path) -> Contract:
-        module, store = self.pinned.recipe.spec.module, self.project.store
-        result = compare(engine, library, library_name=module, since=self._before, store=store)
-        unread = _unread(result, module)
-        if unread:
-            known = _unread(compare(engine, self._before, library_name=module, store=store), module)
-            unread = {file: why for file, why in unread.items() if file not in known}
-        subject = EngineUnderTest(engine, self._counts, module)
-        return Contract(name, served, subject, result, tuple(unread.values()))
+    def _check_engine(self, engine: FetchedEngine, files: Path) -> EngineContract:
+        module, store = self._module, self.project.store
+        folder = Folder(engine.tree.path, engine.tree.key)
+        result = compare(folder, files, library_name=module, since=self._old_files, store=store)
+        unreadable = _unreadable_files(result, module)
+        if unreadable:
+            old_result = compare(folder, self._old_files, library_name=module, store=store)
+            for file in _unreadable_files(old_result, module):
+                unreadable.pop(file, None)
+        return EngineContract(
+            engine=engine.name,
+            served=engine.served,
+            under_test=EngineUnderTest(folder, self._is_unexcused, library_package=module),
+            result=result,
+            unreadable=tuple(unreadable.values()),
+        )
 
-    def _counts(self, finding: Finding) -> bool:
-        excuses = (each for each in self.pinned.pin.excuses if each.check == "contract")
-        return not any(fnmatchcase(finding.symbol, each.case) for each in excuses)
+    def _is_unexcused(self, finding: Finding) -> bool:
+        pin = self.library.pin
+        return not any(
+            excuse.check == "contract" and fnmatchcase(finding.symbol, excuse.case)
+            for excuse in pin.excuses
+        )
+
+    def _step(self, text: str) -> None:
+        self.progress.step(self.library.source_name, text)
+
+    @property
+    def _module(self) -> str:
+        """Return the library's import name."""
+        recipe = self.library.recipe
+        return recipe.spec.module
 
     @cached_property
-    def _before(self) -> Path:
+    def _old_files(self) -> Path:
+        """Return the folder with the old version's source."""
         fetcher, old = self.project.fetcher, self.old
         try:
             return fetcher.tree(old.source, old.entry).path
-        except BuildError:  # the patches have been made anew for the candidate
+        except BuildError:  # the user has already rewritten the patches for the candidate
             self.notes.append(f"the patches no longer apply to {old.name}, which was read bare")
             return fetcher.tree(replace(old.source, patches=()), old.entry | {"reverts": []}).path
 
     @cached_property
-    def _engines(self) -> list[tuple[str, bool, Tree]]:
-        named = {name for name, _ in self.asked_for}
-        declared = [each for each in self._declared() if each[0] not in named]
-        return [*((name, True, tree) for name, tree in self.asked_for), *declared]
+    def _engines(self) -> list[FetchedEngine]:
+        """Return the extra engines, and then those of the matrix that have other names."""
+        taken = {engine.name for engine in self.extra_engines}
+        declared = [engine for engine in self._fetch_declared() if engine.name not in taken]
+        return [*self.extra_engines, *declared]
 
-    def _declared(self) -> Iterator[tuple[str, bool, Tree]]:
+    def _fetch_declared(self) -> Iterator[FetchedEngine]:
+        """Fetch the matrix's engines. Only one that the pin does not serve may be unavailable."""
         project = self.project
         for name, source in project.matrix.engines.items():
-            self.watcher.step(self.pinned.source_name, f"fetching {name}")
-            locked = project.lock.get(LockKey.source(f"engines/{name}", source))
+            self._step(f"fetching {name}")
+            served = self.library.serves(name)
+            entry = project.lock.get(LockKey.source(f"engines/{name}", source))
             try:
-                yield name, self.pinned.serves(name), project.fetcher.open(source, locked)
+                yield FetchedEngine(name, project.fetcher.open(source, entry), served)
             except KmatrixError as error:
-                if self.pinned.serves(name):
+                if served:
                     raise
                 self.notes.append(f"{name} was not read: {error.message}")
 
 
-def _unread(result: Result, module: str) -> dict[str, str]:
-    ours = (each for each in result.unresolved if each.file.partition("/")[0] == module)
-    return {e.file: f"{e.file}:{e.line} {e.reason}" for e in ours if not e.symbol}
+def _unreadable_files(result: Result, module: str) -> dict[str, str]:
+    """Return a message for each file of the library that the check could not read, by its path."""
+    return {
+        item.file: f"{item.file}:{item.line} {item.reason}"
+        for item in result.unresolved
+        if item.file.partition("/")[0] == module and not item.symbol
+    }

@@ -1,8 +1,8 @@
 """Write a pin's new version into the matrix and its lock: into both, or into neither."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from kmatrix.bisect.ranges import Version
+from kmatrix.bisect.ranges import LibraryVersion
 from kmatrix.errors import InputError
 from kmatrix.matrix.cells import Cell, Matrix, PinnedLibrary
 from kmatrix.matrix.edit import set_key
@@ -12,31 +12,48 @@ from kmatrix.project.project import Project
 from kmatrix.store import write_atomic
 
 
-def edited(project: Project, library: PinnedLibrary, new: Source) -> bytes:
-    """The matrix as it is now, with the new source. Refuses where that would change more."""
+def edited_matrix(project: Project, library: PinnedLibrary, new: Source) -> bytes:
+    """Return the matrix's file as it is now, with the pin changed to `new`.
+
+    Raise InputError if the edit would change anything else, as it would through a YAML alias.
+    """
     path, old = project.matrix.path, library.source
-    content, place = path.read_bytes(), ("libraries", library.recipe.name, "pins", library.pin_name)
+    place = ("libraries", library.recipe.name, "pins", library.pin_name)
+    content = path.read_bytes()
     if new.location != old.location:
         content = set_key(content, path, place, new.kind, new.location)
     if (new.commit, new.ref) != (old.commit, old.ref):
-        key, was = ("commit" if each.commit else "ref" for each in (new, old))
-        content = set_key(content, path, place, key, new.commit or new.ref, instead_of=was)
+        old_key = "commit" if old.commit else "ref"
+        new_key = "commit" if new.commit else "ref"
+        content = set_key(content, path, place, new_key, new.commit or new.ref, instead_of=old_key)
     return content
 
 
-def move(project: Project, library: PinnedLibrary, cells: Sequence[Cell], new: Version) -> None:
-    """Into the files as they are now, since the checks may have taken hours."""
+def move_pin(
+    project: Project, library: PinnedLibrary, cells: Sequence[Cell], new: LibraryVersion
+) -> None:
+    """Move a pin to the version that was checked in `cells`.
+
+    The checks may have taken hours, so both files are read again and other edits are kept.
+    """
     path = project.matrix.path
     with project.store.lock("lock", str(project.lock_path.resolve())):
-        matrix, before = Matrix.read(path), path.read_bytes()
-        if _declared(matrix, library) != _declared(project.matrix, library):
+        matrix = Matrix.read(path)
+        before = path.read_bytes()
+        if _declaration(matrix, library) != _declaration(project.matrix, library):
             message = (
                 f"{path}: {library.source_name} or its bases changed while it was being checked"
             )
             raise InputError(message, hint="nothing was written; run the same command again")
-        after, lock = edited(project, library, new.source), Lock.read(project.lock_path)
-        _fill(lock, project, matrix, library, cells, new)
-        # The matrix goes first. Should we be killed in between, its entry in the lock is void.
+        after = edited_matrix(project, library, new.source)
+
+        lock = Lock.read(project.lock_path)
+        _keep_twin_pins(lock, matrix, library)
+        _add_trial_entries(lock, project, cells)
+        lock.put(LockKey.source(library.source_name, new.source), new.entry)
+
+        # The matrix goes first. If we are killed in between, the old lock entry no longer
+        # matches the pin, and so is ignored.
         try:
             if after != before:
                 write_atomic(path, after)
@@ -47,28 +64,34 @@ def move(project: Project, library: PinnedLibrary, cells: Sequence[Cell], new: V
             raise
 
 
-def _declared(matrix: Matrix, library: PinnedLibrary) -> list[object]:
-    ours = (each for each in matrix.cells if each.contains(library.source_name))
+def _declaration(matrix: Matrix, library: PinnedLibrary) -> list[object]:
+    """Return all that the matrix says about the cells that contain a pin, for comparison."""
     return [
-        (cell.id, each.pin, each.source.spec, cell.base) for cell in ours for each in cell.libraries
+        (cell.id, pinned.pin, pinned.source.spec, cell.base)
+        for cell in matrix.cells
+        if cell.contains(library.source_name)
+        for pinned in cell.libraries
     ]
 
 
-def _fill(
-    lock: Lock,
-    project: Project,
-    matrix: Matrix,
-    library: PinnedLibrary,
-    cells: Sequence[Cell],
-    new: Version,
-) -> None:
-    own = LockKey.source(library.source_name, library.source)
-    for lock_key in (lock_key for cell in matrix.cells for lock_key in lock_keys(matrix, cell)):
-        # Another pin with the same spec may have been living on this one's entry.
-        if lock_key.spec == own.spec and (entry := lock.get(lock_key)):
-            lock.put(lock_key, entry)
-    for lock_key in (lock_key for cell in cells for lock_key in lock_keys(project.matrix, cell)):
-        # What the trial builds resolved, so that `build` finds the very images that were checked.
-        if not lock.get(lock_key) and (entry := project.lock.get(lock_key)):
-            lock.put(lock_key, entry)
-    lock.put(LockKey.source(own.name, new.source), new.entry)
+def _keep_twin_pins(lock: Lock, matrix: Matrix, library: PinnedLibrary) -> None:
+    """Give each pin with the same spec a lock entry of its own, so that it does not move too."""
+    spec = LockKey.source(library.source_name, library.source).spec
+    for key in _keys_of(matrix, matrix.cells):
+        if key.spec != spec:
+            continue
+        entry = lock.get(key)  # falls back on another name's entry for the same spec
+        if entry:
+            lock.put(key, entry)
+
+
+def _add_trial_entries(lock: Lock, project: Project, cells: Sequence[Cell]) -> None:
+    """Lock what the trial builds resolved, so that `build` finds the images that were checked."""
+    for key in _keys_of(project.matrix, cells):
+        entry = project.lock.get(key)
+        if entry and not lock.get(key):
+            lock.put(key, entry)
+
+
+def _keys_of(matrix: Matrix, cells: Iterable[Cell]) -> list[LockKey]:
+    return [key for cell in cells for key in lock_keys(matrix, cell)]

@@ -99,7 +99,7 @@ def _by_engine(
     """Search by checking the contract with `--engine` at each commit."""
     atexit.register(gc.freeze)  # otherwise the exit spends its time freeing syntax trees
     store, packages_only = context.store, context.packages_only
-    source, module = ends.of_name(context.matrix, args.library)
+    source, module = ends.source_named(context.matrix, args.library)
     commits = ends.commits(Fetcher(store, packages_only), source, args.good, args.bad)
     tree = open_named(args.engine, store, matrix=context.matrix, packages_only=packages_only)
     engine = EngineUnderTest(
@@ -127,7 +127,7 @@ def _by_cell(
         raise InputError(f"--cell {args.cell} matches several cells", hint=hint)
     cell = cells[0]
     library = ends.library_in(cell, args.library)
-    source = ends.of_pin(project.matrix, library)
+    source = ends.source_of_pin(project.matrix, library)
     commits = ends.commits(project.fetcher, source, args.good, args.bad)
     trials = TrialResolver(project, progress, [cell], emulate=args.emulate)
     return bisect(commits, CellTest(commits, trials, library, cell, args.failure), progress)

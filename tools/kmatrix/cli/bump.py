@@ -5,7 +5,8 @@ from pathlib import Path
 
 from kmatrix.bump import text
 from kmatrix.bump.assess import Strictness
-from kmatrix.bump.run import BumpRequest, bump
+from kmatrix.bump.outcome import BumpRequest
+from kmatrix.bump.run import bump
 from kmatrix.cli import options
 from kmatrix.cli.context import CommandContext
 from kmatrix.console.progress import live_progress

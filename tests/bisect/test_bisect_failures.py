@@ -1,6 +1,8 @@
+"""When two versions of a cell count as failing in the same way."""
+
 import pytest
 
-from kmatrix.bisect.cell import Failure
+from kmatrix.bisect.failures import CellFailure
 
 
 @pytest.mark.parametrize(
@@ -13,6 +15,6 @@ from kmatrix.bisect.cell import Failure
     ],
 )
 def test_a_failure_is_the_same_whatever_its_numbers_and_not_whatever_its_words(one, other, alike):
-    failure = Failure("compile", "kernel", "gfx942", one)
-    assert failure.is_like(Failure("compile", "kernel", "gfx942", other)) == alike
-    assert not failure.is_like(Failure("compile", "kernel", "gfx950", other))
+    failure = CellFailure("compile", "kernel", "gfx942", one)
+    assert failure.is_like(CellFailure("compile", "kernel", "gfx942", other)) == alike
+    assert not failure.is_like(CellFailure("compile", "kernel", "gfx950", other))
