@@ -1,4 +1,4 @@
-"""Where a library keeps what it compiles, as its recipe's `caches` declare."""
+"""Find the folders where a library keeps what it compiles, as its recipe's `caches` declare."""
 
 import os
 from dataclasses import dataclass
@@ -6,34 +6,43 @@ from pathlib import Path
 from typing import Any
 
 from probe import library
+from probe.job import Job
 
 
 @dataclass(frozen=True)
 class Caches:
-    folders: dict[str, Path]  # by the cache's name
-    declared: dict[str, dict[str, Any]]
+    """A library's caches of compiled kernels. Both fields are keyed by a cache's name."""
+
+    folders: dict[str, Path]
+    declared: dict[str, dict[str, Any]]  # the recipe's entries
 
     @classmethod
-    def current(cls, job: dict[str, Any]) -> "Caches":
-        """Those that this environment names, and those inside the package."""
+    def current(cls, job: Job) -> "Caches":
+        """Return the caches inside the package, and those whose variable is set."""
         folders = {}
         for name, cache in job["caches"].items():
             if cache["folder"]:
                 folders[name] = library.locations(job["module"])[0] / cache["folder"]
-            elif chosen := os.environ.get(cache["variable"]):
-                folders[name] = Path(chosen.partition(":")[0])
+            elif search_path := os.environ.get(cache["variable"]):
+                folders[name] = Path(search_path.partition(":")[0])
         return cls(folders, job["caches"])
 
     @classmethod
-    def moved_to(cls, root: Path, job: dict[str, Any], *, unset_only: bool = False) -> "Caches":
-        """Point this process's caches below `root`. One inside the package cannot move."""
+    def redirect(cls, root: Path, job: Job, *, unset_only: bool = False) -> "Caches":
+        """Point each cache's variable at a folder below `root`, and return the caches.
+
+        A cache inside the package has no variable, and stays where it is.
+        """
         for name, cache in job["caches"].items():
-            if cache["variable"] and not (unset_only and os.environ.get(cache["variable"])):
-                (root / name).mkdir(parents=True, exist_ok=True)
-                os.environ[cache["variable"]] = str(root / name)
+            variable = cache["variable"]
+            if not variable or (unset_only and os.environ.get(variable)):
+                continue
+            (root / name).mkdir(parents=True, exist_ok=True)
+            os.environ[variable] = str(root / name)
         return cls.current(job)
 
     def compiled(self) -> set[Path]:
+        """Return one file for each kernel that the caches hold now."""
         return {
             path
             for name, folder in self.folders.items()

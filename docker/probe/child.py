@@ -1,4 +1,8 @@
-"""One case, in a process of its own."""
+"""The process that runs one case.
+
+The runner describes the case in the call.json of an empty folder, and reads its result from the
+result.json there.
+"""
 
 import importlib
 import json
@@ -6,54 +10,63 @@ import sys
 import time
 import traceback
 import unittest
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from probe.causes import classify, describe
-from probe.job import ROOT
+from probe.job import RECIPE, Case, Job, read_job
 
 
 @dataclass
 class Context:
-    """What a case is given. docs/libraries.md describes `arch`, `scratch` and `note`."""
+    """The argument of a case. Recipes may rely on `arch`, `scratch` and `note`."""
 
     arch: str
-    scratch: Path
-    job: dict[str, Any]
+    scratch: Path  # a folder of this case's own
+    job: Job
     started: float = field(default_factory=time.time)
     notes: list[str] = field(default_factory=list)
 
     def note(self, text: str) -> None:
+        """Add a remark to the check's result."""
         self.notes.append(text)
 
 
-def recipe_module(name: str) -> Any:
-    """A file of the recipe's checks/, as part of a package, so it can import its siblings."""
-    return importlib.import_module(f"recipe.checks.{name}")
-
-
-def failure(error: BaseException, context: Context) -> dict[str, Any]:
-    if isinstance(error, unittest.SkipTest):
-        return {"status": "skipped", "reason": str(error)}
-    traceback.print_exception(error)
-    return {
-        "status": "failed",
-        "reason": describe(error),
-        "cause": classify(error, context.job["owns"]),
-    }
-
-
 def main(folder: Path) -> None:
+    """Run the case that `folder` describes, and write its result there."""
     call = json.loads((folder / "call.json").read_text())
-    context = Context(call["arch"], folder, json.loads((ROOT / "job.json").read_text()))
+    context = Context(call["arch"], folder, read_job())
     module, _, function = call["target"].partition(":")
-    try:
-        if call["prepare"] and (ROOT / "recipe" / "checks" / "prepare.py").exists():
+
+    def run() -> Any:
+        if call["prepare"] and (RECIPE / "checks" / "prepare.py").exists():
             recipe_module("prepare").prepare(context)
-        value = getattr(importlib.import_module(module), function)(context, *call["arguments"])
-        result = {"status": "passed", "reason": "", "value": value}
-    except BaseException as error:  # a library's SystemExit is a failure like any other
-        result = failure(error, context)
+        return getattr(importlib.import_module(module), function)(context, *call["arguments"])
+
+    result = attempt(run, context)
     sys.stdout.flush()
     (folder / "result.json").write_text(json.dumps({**result, "notes": context.notes}))
+
+
+def attempt(work: Callable[[], Any], context: Context, *, heading: str = "") -> Case:
+    """Call `work`, and return whether it passed, failed or was skipped.
+
+    If it raises, the log gets the heading, and the traceback of a failure.
+    """
+    try:
+        return {"status": "passed", "reason": "", "value": work()}
+    except BaseException as error:  # a library's SystemExit is a failure like any other
+        if heading:
+            print(heading, file=sys.stderr)
+        if isinstance(error, unittest.SkipTest):
+            return {"status": "skipped", "reason": str(error)}
+        traceback.print_exception(error)
+        cause = classify(error, context.job["owns"])
+        return {"status": "failed", "reason": describe(error), "cause": cause}
+
+
+def recipe_module(name: str) -> Any:
+    """Import a file of the recipe's checks/ as part of a package, so it can import its siblings."""
+    return importlib.import_module(f"recipe.checks.{name}")

@@ -1,4 +1,4 @@
-"""imports: the package and its core names load, and every submodule is tried."""
+"""The `imports` check: the package and its core names load, and every submodule is tried."""
 
 import importlib
 import os
@@ -8,99 +8,129 @@ from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
-from probe import library
+from probe import library, vendored
 from probe.causes import NEEDS_GPU, describe
 from probe.child import Context
 from probe.forks import fork_each
 from probe.job import Case
 from probe.runner import Runner
 
+_SUBMODULE_SECONDS = 60  # the most for one submodule, once the package has loaded
+
 
 def check(runner: Runner) -> list[Case]:
-    job = runner.job
-    homeless = f"{job['module']} with no home folder"
-
-    def run(arch: str | None) -> Case:
-        if arch:
-            return runner.run(job["module"], "probe.checks.imports:package", arch=arch)
-        case = runner.run(homeless, "probe.checks.imports:package", home=False, preimport=True)
-        return {**case, "required": False}
-
-    cases = runner.map(run, [*job["archs"], None])
-    working = [case["arch"] for case in cases if case["arch"] and case["status"] == "passed"]
-    if working:
-        limit = job["timeout"] * 20
-        sweep = runner.run(
-            "submodules",
-            f"{__name__}:sweep",
-            arch=working[0],
-            timeout=limit,
-            preimport=True,
-        )
-        cases += _sorted_out(runner, sweep["value"]) if sweep["status"] == "passed" else [sweep]
-        cases += _beside_engines_copies(runner, working[0])
+    """Import the package for each arch, and then its submodules for the first arch that works."""
+    cases = _check_package(runner)
+    arch = next((c["arch"] for c in cases if c["arch"] and c["status"] == "passed"), None)
+    if arch:
+        cases += _check_submodules(runner, arch)
+        cases += _check_beside_vendored_copies(runner, arch)
     for case in cases:
         if case.get("cause") == NEEDS_GPU:
             case["status"] = "skipped"
-    lost = [case for case in cases if case["status"] == "failed" and case["name"] in job["core"]]
-    if lost and working:
-        traced = runner.run("hidden errors", "probe.checks.imports:hidden", arch=working[0])
-        if errors := traced.get("value"):
-            lost[0]["reason"] += f"; `import {job['module']}` hid: {' | '.join(errors[:3])}"
+    failed_core = [c for c in cases if c["status"] == "failed" and c["name"] in runner.job["core"]]
+    if arch and failed_core:
+        _add_hidden_errors(runner, arch, failed_core[0])
     return cases
 
 
-def _beside_engines_copies(runner: Runner, arch: str) -> list[Case]:
-    """An engine may load both its own copy and the installed one, which can abort the process."""
+def _check_package(runner: Runner) -> list[Case]:
+    """Return a case for each arch, and an optional one for a user with no home folder."""
+    module, target = runner.job["module"], f"{__name__}:import_package"
+
+    def run(arch: str | None) -> Case:
+        if arch:
+            return runner.run(module, target, arch=arch)
+        case = runner.run(f"{module} with no home folder", target, home=False, preimport=True)
+        return {**case, "required": False}
+
+    return runner.map(run, [*runner.job["archs"], None])
+
+
+def _check_submodules(runner: Runner, arch: str) -> list[Case]:
+    """Return a case for each submodule and core name, and put what they hold in the data."""
+    limit = runner.job["timeout"] * 20
+    target = f"{__name__}:import_submodules"
+    sweep = runner.run("submodules", target, arch=arch, timeout=limit, preimport=True)
+    if sweep["status"] != "passed":
+        return [sweep]
+    runner.data = {"names": {}, "enums": {}}
+    cases = []
+    for name, result in sweep["value"].items():
+        for kind, contents in (result.get("value") or {}).items():
+            runner.data[kind].update(contents)
+        cases.append({"name": name, "required": name in runner.job["core"], **result})
+    return cases
+
+
+def _check_beside_vendored_copies(runner: Runner, arch: str) -> list[Case]:
+    """Return a case for each engine's copy of the library.
+
+    An engine may load both its own copy and the installed one, which can abort the process.
+    """
     job = runner.job
     if not job["copies"] or job.get("vendored"):
         return []
-    listing = runner.run("engines' copies", "probe.vendored:find", prepare=False)
+    listing = runner.run("engines' copies", f"{__name__}:find_vendored_copies", prepare=False)
     if listing["status"] != "passed":
         return [listing]
     cases = []
     for name, folder in listing["value"].items():
         title = f"{job['module']} beside {name}"
-        case = runner.run(title, "probe.vendored:import_both", name, folder, arch=arch)
+        case = runner.run(title, f"{__name__}:import_both", name, folder, arch=arch)
         if case["status"] == "failed" and not job["ours"]:
             runner.notes.add(f"no process can load {title}: {case['reason']}")
         cases.append({**case, "required": job["ours"]})
     return cases
 
 
-def _sorted_out(runner: Runner, results: dict[str, Case]) -> list[Case]:
-    runner.data = {"names": {}, "enums": {}}
-    cases = []
-    for name, result in results.items():
-        for kind, found in (result.get("value") or {}).items():
-            runner.data[kind].update(found)
-        cases.append({"name": name, "required": name in runner.job["core"], **result})
-    return cases
+def _add_hidden_errors(runner: Runner, arch: str, case: Case) -> None:
+    """Add to a failed case's reason the errors that the package swallowed as it loaded."""
+    traced = runner.run("hidden errors", f"{__name__}:trace_hidden_errors", arch=arch)
+    if errors := traced.get("value"):
+        case["reason"] += f"; `import {runner.job['module']}` hid: {' | '.join(errors[:3])}"
 
 
-def package(context: Context) -> None:
-    note_closed_caches(context)
+# The functions below run in a case's own process.
+
+
+def import_package(context: Context) -> None:
+    """Import the package. In kmatrix's own images, that must not compile anything."""
+    _note_unwritable_caches(context)
     importlib.import_module(context.job["module"])
-    mapped = set(re.findall(r"/\S+\.so\b\S*", Path("/proc/self/maps").read_text()))
-    for path in sorted(filter(os.path.exists, mapped)):
-        if Path(path).stat().st_mtime >= context.started - 1:
-            compiles = f"the import first compiles {Path(path).name}"
+    loaded = set(re.findall(r"/\S+\.so\b\S*", Path("/proc/self/maps").read_text()))
+    for path in map(Path, sorted(filter(os.path.exists, loaded))):
+        if path.stat().st_mtime >= context.started - 1:  # file times may be whole seconds
+            message = f"the import first compiles {path.name}"
             if context.job["ours"]:
-                raise AssertionError(f"{compiles}: warm.sh has not")
-            context.note(compiles)
+                raise AssertionError(f"{message}: warm.sh has not")
+            context.note(message)
 
 
-def hidden(context: Context) -> list[str]:
-    """What the package's own file catches while it loads. AITER then carries on without its ops."""
+def _note_unwritable_caches(context: Context) -> None:
+    # A cache inside the package cannot be moved, so whoever compiles must be able to write it.
+    packages = library.locations(context.job["module"])
+    for cache in context.job.get("caches", {}).values():
+        folders = [package / cache["folder"] for package in packages if cache["folder"]]
+        for folder in folders:
+            if folder.is_dir() and not os.access(folder, os.W_OK):
+                context.note(f"a user who is not root cannot write to the cache {folder}")
+
+
+def trace_hidden_errors(context: Context) -> list[str]:
+    """Import the package, and return the errors that its own `__init__.py` caught.
+
+    AITER catches a failure to load its ops, and carries on without them.
+    """
     module = context.job["module"]
     caught: list[BaseException] = []
 
-    def watch(frame: FrameType, event: str, value: Any) -> Any:
+    def trace(frame: FrameType, event: str, value: Any) -> Any:
         if event == "exception" and not isinstance(value[1], StopIteration):
             caught.append(value[1])
-        return watch if frame.f_globals.get("__name__") == module else None
+        return trace if frame.f_globals.get("__name__") == module else None
 
-    sys.settrace(watch)
+    sys.settrace(trace)
     try:
         importlib.import_module(module)
     finally:
@@ -108,19 +138,39 @@ def hidden(context: Context) -> list[str]:
     return list(dict.fromkeys(map(describe, caught)))
 
 
-def sweep(context: Context) -> dict[str, Any]:
+def find_vendored_copies(context: Context) -> dict[str, str]:
+    """Return the folder of each engine's copy of the library, by its import name."""
+    return vendored.copies(context.job["copies"])
+
+
+def import_both(context: Context, name: str, folder: str) -> None:
+    """Import the library and then an engine's copy, without the rest of that engine."""
+    importlib.import_module(context.job["module"])
+    # Empty modules stand in for the packages that hold the copy.
+    parent, place = name.rpartition(".")[0], Path(folder).parent
+    while parent:
+        package = sys.modules.setdefault(parent, ModuleType(parent))
+        package.__path__ = [str(place)]
+        parent, place = parent.rpartition(".")[0], place.parent
+    importlib.import_module(name)
+
+
+def import_submodules(context: Context) -> dict[str, Case]:
+    """Import the package, and then each core name and submodule in a fork of its own."""
     module = context.job["module"]
     importlib.import_module(module)
-    names = list(dict.fromkeys([f"{module}:", *context.job["core"], *library.submodules(module)]))
-    return fork_each(context, _load, names, min(context.job["timeout"], 60))
+    # The first entry lists the package itself. Its colon keeps its name apart from the earlier
+    # cases of the package.
+    entries = dict.fromkeys([f"{module}:", *context.job["core"], *library.submodules(module)])
+    return fork_each(context, _load, list(entries), min(context.job["timeout"], _SUBMODULE_SECONDS))
 
 
 def _load(entry: str) -> dict[str, Any]:
-    """An entry is `module`, or `module:name`; `a|b` asks for either."""
-    *earlier, last = entry.split("|")
-    for option in earlier:
+    """Load `module` and return its contents, or look up `module:name`. `a|b` asks for either."""
+    *alternatives, last = entry.split("|")
+    for alternative in alternatives:
         try:
-            return _load(option)
+            return _load(alternative)
         except (ImportError, AttributeError):
             continue
     name, _, attribute = last.partition(":")
@@ -131,25 +181,20 @@ def _load(entry: str) -> dict[str, Any]:
     return _contents(name, module)
 
 
-def _contents(name: str, module: ModuleType) -> dict[str, Any]:
-    """What really loaded, for the contract check."""
-    if not isinstance(module, ModuleType):
+def _contents(name: str, module: object) -> dict[str, Any]:
+    """Return the names and the integer enums that a module really has, for `contract`."""
+    if not isinstance(module, ModuleType):  # a module may put any object in its place
         return {}
     enums = {}
     for key, value in vars(module).items():
-        if isinstance(value, type) and (members := getattr(value, "__members__", None)):
-            numbers = {k: v.value for k, v in members.items() if hasattr(v, "value")}
-            if numbers and all(type(number) is int for number in numbers.values()):
-                enums[f"{name}.{key}"] = numbers
-    lazy = "__getattr__" in vars(module)  # it has names that no listing shows
-    return {"names": {} if lazy else {name: sorted(vars(module))}, "enums": enums}
+        if numbers := _enum_numbers(value):
+            enums[f"{name}.{key}"] = numbers
+    is_lazy = "__getattr__" in vars(module)  # it has names that no listing shows
+    return {"names": {} if is_lazy else {name: sorted(vars(module))}, "enums": enums}
 
 
-def note_closed_caches(context: Context) -> None:
-    """A cache inside the package cannot be moved, so whoever compiles must be able to write it."""
-    packages = library.locations(context.job["module"])
-    for cache in context.job.get("caches", {}).values():
-        folders = [package / cache["folder"] for package in packages if cache["folder"]]
-        for folder in folders:
-            if folder.is_dir() and not os.access(folder, os.W_OK):
-                context.note(f"a user who is not root cannot write to the cache {folder}")
+def _enum_numbers(value: object) -> dict[str, int]:
+    """Return the members of an enum of integers, Python's or pybind11's. Others have none."""
+    members = getattr(value, "__members__", None) if isinstance(value, type) else None
+    numbers = {name: m.value for name, m in (members or {}).items() if hasattr(m, "value")}
+    return numbers if all(type(number) is int for number in numbers.values()) else {}

@@ -21,7 +21,7 @@ def main() -> None:
     bench = Bench(Context(job["archs"][0], Path(tempfile.mkdtemp(prefix="kmatrix-")), job))
     os.environ.update(gpu_variables(job) | link_vendored_copy(job, bench.folder("copy")))
     sys.path[1:1] = filter(None, os.environ.get("PYTHONPATH", "").split(":")[:1])
-    Caches.moved_to(bench.folder("caches"), job)
+    Caches.redirect(bench.folder("caches"), job)
     try:
         shapes = kernels.chosen(job["only"], timed=True)
         found = bench.each(trials.speed, shapes)  # compiles, side by side

@@ -60,7 +60,7 @@ class Bench:
 
     def own_caches(self, kind: str, shape: Shape) -> Caches:
         """Empty at first, and the same for a later trial of this kind and shape."""
-        return Caches.moved_to(self.folder(kind, shape.name.replace(" ", "-")), self.job)
+        return Caches.redirect(self.folder(kind, shape.name.replace(" ", "-")), self.job)
 
     def folder(self, *names: str) -> Path:
         return self.context.scratch.joinpath(*names)

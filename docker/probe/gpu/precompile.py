@@ -27,7 +27,7 @@ def _result(found: dict[str, Case], prefix: str, key: str) -> dict[str, Any]:
 def fill(context: Context, listed: Listed) -> dict[str, Any]:
     """Leaves a folder for each cache in `data["folder"]`."""
     bench, root = Bench(context), context.scratch / "filled"
-    caches = Caches.moved_to(root, context.job)
+    caches = Caches.redirect(root, context.job)
     before = caches.compiled()
     found = bench.each(
         lambda d, s: trials.first_call(d, s, caches)[1]["first_call"], _shapes(listed)
@@ -46,7 +46,7 @@ def fill(context: Context, listed: Listed) -> dict[str, Any]:
 def prove(context: Context, listed: Listed) -> dict[str, Any]:
     """With the caches that this environment names, each shape is right and compiles nothing."""
     bench = Bench(context)
-    caches = Caches.moved_to(bench.folder("unset"), context.job, unset_only=True)
+    caches = Caches.redirect(bench.folder("unset"), context.job, unset_only=True)
 
     def call(device: Device, shape: Shape) -> float:
         figures = trials.first_call(device, shape, caches)[1]
