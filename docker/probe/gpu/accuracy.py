@@ -1,37 +1,53 @@
-"""An output against its reference, row by row, so that no bad row hides among good ones."""
+"""Compare an output with its reference row by row, so that no bad row hides among good ones."""
 
 from typing import Any
 
 import torch
 
-_ELEMENT = 10  # times a row's limit, against that row's typical size
+# One element may be wrong by this many times the limit, relative to its row's typical element.
+_ELEMENT_FACTOR = 10
 
 
 def worst_error(found: Any, expected: Any, limit: float) -> float:
-    """The largest relative error of a row. Raises if a row or an element passes its limit."""
+    """Return the largest relative error of a row. Raise if a row or an element passes its limit.
+
+    A row is the last dimension. Elements that are NaN in `expected` are not compared.
+    """
     if found.shape != expected.shape:
         raise AssertionError(f"the shape is {list(found.shape)}, not {list(expected.shape)}")
     found, expected = (each.float().reshape(-1, each.shape[-1]) for each in (found, expected))
-    counts = ~expected.isnan()
-    if not counts.any():
+    compared = ~expected.isnan()
+    if not compared.any():
         raise AssertionError("the reference has no value to compare")
-    if (unset := counts & ~found.isfinite()).any():
-        row, column = unset.nonzero()[0].tolist()
-        many = f"{int(unset.sum())} elements are"
-        raise AssertionError(f"{many} unwritten or not finite, the first at [{row}, {column}]")
-    wanted = torch.where(counts, expected, 0)
-    wrong = torch.where(counts, found, 0) - wanted
-    size = wanted.norm(dim=1).clamp_min(1e-30)
-    errors = wrong.norm(dim=1) / size
-    if (worst := float(errors.max())) > limit:
-        many = f"{int((errors > limit).sum())} of {len(errors)} rows differ from the reference"
+
+    unwritten = compared & ~found.isfinite()
+    if unwritten.any():
+        row, column = unwritten.nonzero()[0].tolist()
         raise AssertionError(
-            f"{many}; row {int(errors.argmax())} by {worst:.1e}, where the limit is {limit:.0e}"
+            f"{int(unwritten.sum())} elements are unwritten or not finite, "
+            f"the first at [{row}, {column}]"
         )
-    typical = size / counts.sum(dim=1).clamp_min(1).sqrt()
-    excess = wrong.abs() / (_ELEMENT * limit * typical[:, None] + limit * wanted.abs())
+
+    reference = torch.where(compared, expected, 0)
+    difference = torch.where(compared, found, 0) - reference
+    row_norms = reference.norm(dim=1).clamp_min(1e-30)
+    row_errors = difference.norm(dim=1) / row_norms
+    worst = float(row_errors.max())
+    if worst > limit:
+        raise AssertionError(
+            f"{int((row_errors > limit).sum())} of {len(row_errors)} rows differ from the "
+            f"reference; row {int(row_errors.argmax())} by {worst:.1e}, where the limit is "
+            f"{limit:.0e}"
+        )
+
+    # One wrong element hardly changes the error of a long row.
+    row_rms = row_norms / compared.sum(dim=1).clamp_min(1).sqrt()
+    tolerance = _ELEMENT_FACTOR * limit * row_rms[:, None] + limit * reference.abs()
+    excess = difference.abs() / tolerance
     if float(excess.max()) > 1:
         row, column = divmod(int(excess.argmax()), found.shape[1])
-        values = f"{found[row, column]:.5g}, and the reference has {expected[row, column]:.5g}"
-        raise AssertionError(f"element [{row}, {column}] is {values}")
+        raise AssertionError(
+            f"element [{row}, {column}] is {found[row, column]:.5g}, "
+            f"and the reference has {expected[row, column]:.5g}"
+        )
     return worst

@@ -1,7 +1,7 @@
-"""The supervisor's side of kernels-gpu, which imports neither torch nor the library."""
+"""The supervisor's side of `kernels-gpu`, which imports neither torch nor the library."""
 
 import contextlib
-import importlib
+import pkgutil
 import re
 from pathlib import Path
 from typing import Any
@@ -9,41 +9,53 @@ from typing import Any
 from probe.causes import NEEDS_GPU
 from probe.checks import recipe_cases
 from probe.child import Context
+from probe.gpu.kernels import UnknownShape
 from probe.image_facts import kernel_cache_layer
 from probe.job import Case
 from probe.runner import Runner
 
-_NO_MEMORY = re.compile(r"OutOfMemoryError|(CUDA|HIP) (error: )?out of memory|ALLOC_FAILED")
-_ADVICE = re.compile(r" (Search for `|(CUDA|HIP) kernel errors might be).*")  # torch adds these
+_OUT_OF_MEMORY = re.compile(r"OutOfMemoryError|(CUDA|HIP) (error: )?out of memory|ALLOC_FAILED")
+# torch ends its errors with general advice, which says nothing about the case.
+_TORCH_ADVICE = re.compile(r" (Search for `|(CUDA|HIP) kernel errors might be).*")
 
 
 def check(runner: Runner) -> list[Case]:
+    """Test the image's precompiled kernels, the recipe's plain cases, and then its kernels.
+
+    The job can ask for less. With `fill` it only compiles those shapes, and with `warm` it only
+    tests that those need no compiling. With `only` it tests just those kernels.
+    """
     job, layer = runner.job, kernel_cache_layer()
     if "fill" in job:
-        return _part(runner, "precompile:fill", job["fill"])
-    found = []
-    if listed := job.get("warm") or _promised(runner, layer):
-        found += _part(runner, "precompile:prove", listed)
+        return _run_part(runner, "probe.gpu.precompile:fill", job["fill"])
+    cases = []
+    if precompiled := job.get("warm") or _layer_shapes(runner, layer):
+        cases += _run_part(runner, "probe.gpu.precompile:verify", precompiled)
     if job.get("warm"):
-        return found
-    _set_aside(runner, layer.get("in_package", ()))
+        return cases
+    _remove_precompiled_modules(runner, layer.get("in_package", ()))
     if not job.get("only"):
-        found += recipe_cases.run_all(runner, "kernels_gpu")
-    if any(function.decorator_list for function in recipe_cases.functions("kernels_gpu")):
-        found += _part(runner, "suite:run")
-    return found
+        cases += recipe_cases.run_all(runner, "kernels_gpu")
+    declares_kernels = any(each.decorator_list for each in recipe_cases.functions("kernels_gpu"))
+    if declares_kernels:
+        cases += _run_part(runner, "probe.gpu.suite:run")
+    return cases
 
 
-def _promised(runner: Runner, layer: dict[str, Any]) -> list[Any]:
-    """Kernels are specialised for a model of GPU, so another model may need others."""
+def _layer_shapes(runner: Runner, layer: dict[str, Any]) -> list[Any]:
+    """Return the shapes that the image's kernel cache should hold for this GPU."""
+    # Kernels are specialised for a model of GPU, so another model may need others.
     if layer.get("gpus") and runner.job["gpu"]["name"] not in layer["gpus"]:
         runner.notes.add(f"the warm layer was compiled for {', '.join(layer['gpus'])}: not tried")
         return []
     return list(layer.get("shapes", ()))
 
 
-def _set_aside(runner: Runner, paths: list[str]) -> None:
-    """A cache inside the package cannot be moved, but a container's copy can be emptied."""
+def _remove_precompiled_modules(runner: Runner, paths: list[str]) -> None:
+    """Delete the layer's files from caches inside the package, so that the tests compile anew.
+
+    Such a cache cannot be redirected, but a container's copy of it can be emptied.
+    """
     for path in map(Path, paths):
         if runner.job["disposable"]:
             with contextlib.suppress(OSError):
@@ -52,30 +64,29 @@ def _set_aside(runner: Runner, paths: list[str]) -> None:
             runner.notes.add("the tests used the warm layer's modules, which could not be removed")
 
 
-def _part(runner: Runner, target: str, *arguments: Any) -> list[Case]:
+def _run_part(runner: Runner, target: str, *arguments: Any) -> list[Case]:
+    """Call a function in one child process, which runs many trials, and return their cases."""
     limit = runner.job["timeout"] * 30
-    whole = runner.run("kernels", "probe.gpu.check:call", target, arguments, timeout=limit)
-    if whole["status"] != "passed":
-        return [whole]
-    runner.mistake = whole["value"].get("mistake", "")
-    runner.data.update(whole["value"].get("data", {}))
-    found: list[Case] = whole["value"]["cases"]
-    for case in found:
-        case["reason"] = _ADVICE.sub("", case["reason"])
-        if case["status"] == "failed" and _NO_MEMORY.search(case["reason"]):
+    part = runner.run("kernels", f"{__name__}:call_part", target, arguments, timeout=limit)
+    if part["status"] != "passed":
+        return [part]
+    runner.mistake = part["value"].get("mistake", "")
+    runner.data.update(part["value"].get("data", {}))
+    cases: list[Case] = part["value"]["cases"]
+    for case in cases:
+        case["reason"] = _TORCH_ADVICE.sub("", case["reason"])
+        if case["status"] == "failed" and _OUT_OF_MEMORY.search(case["reason"]):
             runner.fault = f"the GPU ran out of memory during {case['name']}; is it in use?"
-    return found
+    return cases
 
 
-def call(context: Context, target: str, arguments: list[Any]) -> dict[str, Any]:
-    from probe.gpu.kernels import UnknownShape
-    from probe.gpu.pool import Unusable
+def call_part(context: Context, target: str, arguments: list[Any]) -> dict[str, Any]:
+    """In the child process, call `target` and return its `cases`, with its `data` or `mistake`."""
+    from probe.gpu.pool import UnusableGpu  # this imports torch
 
-    module, _, function = target.partition(":")
     try:
-        work = getattr(importlib.import_module(f"probe.gpu.{module}"), function)
-        return dict(work(context, *arguments))
-    except Unusable as error:
+        return dict(pkgutil.resolve_name(target)(context, *arguments))
+    except UnusableGpu as error:
         case = {"name": "kernels", "status": "skipped", "reason": str(error), "cause": NEEDS_GPU}
         return {"cases": [case]}
     except UnknownShape as error:

@@ -1,4 +1,4 @@
-"""The GPU, through torch, whose `cuda` is also how a ROCm build reaches AMD's."""
+"""Use the GPU through torch, whose ROCm builds call AMD's GPUs `cuda` too."""
 
 import zlib
 from collections.abc import Callable
@@ -9,32 +9,40 @@ import torch
 from probe.gpu.buffers import Input, Output
 from probe.gpu.layouts import Layout
 
-_SAMPLES = 40
+_SAMPLES = 40  # timed replays, after as many that warm up
+_FLUSH_BYTES = 512 << 20  # more than any GPU's last cache holds
 
 
 class Device:
-    """What a recipe is given. docs/libraries.md describes the members that a recipe may use."""
+    """The first argument of a recipe's kernel function.
 
-    name = "cuda"
+    Recipes may rely on `name`, `arch`, `major`, `input` and `output`. The rest is for the tests.
+    """
+
+    name = "cuda"  # as torch's `device=` takes it
 
     def __init__(self) -> None:
         self.buffers: list[Input | Output] = []  # those of the current trial
 
     @property
     def major(self) -> int:
+        """The major version of the compute capability, such as 9 for Hopper."""
         return int(torch.cuda.get_device_capability()[0])
 
     @property
     def arch(self) -> str:
-        facts = torch.cuda.get_device_properties(0)
+        """The GPU's arch, such as `sm_90` or `gfx942`."""
+        properties = torch.cuda.get_device_properties(0)
         if torch.version.hip:
-            return str(facts.gcnArchName.partition(":")[0])
-        return f"sm_{facts.major}{facts.minor}"
+            return str(properties.gcnArchName.partition(":")[0])
+        return f"sm_{properties.major}{properties.minor}"
 
     def describe(self) -> dict[str, Any]:
+        """Return the GPU's arch, and its free memory in bytes."""
         return {"arch": self.arch, "free": torch.cuda.mem_get_info()[0]}
 
     def seed(self, text: str) -> None:
+        """Start a trial: seed torch from `text`, and forget the last trial's buffers."""
         torch.manual_seed(zlib.crc32(text.encode()))
         torch.set_float32_matmul_precision("highest")  # a reference must not use TF32
         torch.set_grad_enabled(False)
@@ -55,31 +63,40 @@ class Device:
         return buffer.tensor
 
     def wait(self) -> None:
+        """Wait until the GPU has finished all its work."""
         torch.cuda.synchronize()
 
     def capture(self, run: Callable[[], Any]) -> tuple[Callable[[], None], Any]:
-        """A function that replays `run`, and the output that it writes."""
+        """Capture `run` in a graph. Return a function that replays it, and the output tensor."""
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             output = run()
         return graph.replay, output
 
     def launched(self, run: Callable[[], Any]) -> list[str]:
-        """The names of the kernels that ran on the device."""
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as seen:
+        """Call `run`, and return the names of the kernels that ran on the GPU."""
+        activities = [torch.profiler.ProfilerActivity.CUDA]
+        with torch.profiler.profile(activities=activities) as profile:
             run()
             self.wait()
         on_device = torch.autograd.DeviceType.CUDA
-        return [event.name for event in seen.events() if event.device_type == on_device]
+        return [event.name for event in profile.events() if event.device_type == on_device]
 
     def microseconds(self, replay: Callable[[], None]) -> list[float]:
-        """Each replay starts on a cold cache. Clearing it also hides the launch's latency."""
-        flush = torch.empty(512 << 20, dtype=torch.uint8, device=self.name)
-        marks = [[torch.cuda.Event(enable_timing=True) for _ in "se"] for _ in range(2 * _SAMPLES)]
-        for start, end in marks:
+        """Return how long each of several replays took.
+
+        Each starts on a cold cache. While the GPU clears it, the replay is queued, so the time of
+        the launch is not counted.
+        """
+        flush = torch.empty(_FLUSH_BYTES, dtype=torch.uint8, device=self.name)
+        events = [
+            (torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True))
+            for _ in range(2 * _SAMPLES)
+        ]
+        for start, end in events:
             flush.zero_()
             start.record()
             replay()
             end.record()
         self.wait()
-        return [start.elapsed_time(end) * 1e3 for start, end in marks[_SAMPLES:]]
+        return [start.elapsed_time(end) * 1e3 for start, end in events[_SAMPLES:]]

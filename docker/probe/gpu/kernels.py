@@ -8,7 +8,11 @@ from typing import Any
 from probe.child import recipe_module
 from probe.gpu.layouts import Layout
 
-Sizes = dict[str, int]
+Sizes = dict[str, int]  # such as {"m": 77, "n": 4096}; `m` is the token count
+
+
+class UnknownShape(Exception):
+    """The user asked for a kernel or a size that the recipe does not have."""
 
 
 @dataclass(frozen=True)
@@ -17,47 +21,55 @@ class Trial:
 
     run: Callable[[], Any]  # calls the library, and returns the output tensor
     expected: Any  # NaN where the kernel promises nothing
-    flops: float = 0
-    bytes: float = 0
+    flops: float = 0  # the work of one call, for its rate in TFLOP/s
+    bytes: float = 0  # for its rate in GB/s, if it has no flops
 
 
 @dataclass(frozen=True)
 class Kernel:
+    """A function of a recipe that `kernel` has decorated, with the decorator's arguments."""
+
     make: Callable[..., Trial]
     own: str
     limit: float
     tokens: Sequence[int]
     timed: Sequence[int]
-    layouts: Sequence[Layout] = ()  # tested beside the contiguous one
+    layouts: Sequence[Layout] = ()
 
     @property
     def name(self) -> str:
+        """The function's name, by which users choose the kernel."""
         return self.make.__name__
 
     def at(self, sizes: Sizes) -> "Shape":
-        parameters = list(inspect.signature(self.make).parameters.values())[1:]
+        """Return the shape with these sizes, and the function's defaults for the others."""
+        parameters = list(inspect.signature(self.make).parameters.values())[1:]  # less the device
         if self.layouts:
             parameters = [each for each in parameters if each.name != "layout"]
         names = [each.name for each in parameters]
         if unknown := [name for name in sizes if name not in names]:
             raise UnknownShape(f"{self.name} has no size {unknown[0]}; it has {', '.join(names)}")
-        full = {each.name: sizes.get(each.name, each.default) for each in parameters}
-        if lacking := [name for name, size in full.items() if not isinstance(size, int)]:
-            raise UnknownShape(f"{self.name} needs a value for {lacking[0]}")
-        return Shape(self, full)
+        complete = {each.name: sizes.get(each.name, each.default) for each in parameters}
+        if missing := [name for name, size in complete.items() if not isinstance(size, int)]:
+            raise UnknownShape(f"{self.name} needs a value for {missing[0]}")
+        return Shape(self, complete)
 
 
 @dataclass(frozen=True)
 class Shape:
+    """A kernel with a value for each of its sizes."""
+
     kernel: Kernel
     sizes: Sizes
 
     @property
     def label(self) -> str:
+        """The sizes, such as `m=77 n=4096`."""
         return " ".join(f"{name}={size}" for name, size in self.sizes.items())
 
     @property
     def name(self) -> str:
+        """The name of this shape's case, such as `gemm m=77 n=4096`."""
         return f"{self.kernel.name} {self.label}"
 
     def trial(self, device: Any, layout: Layout = Layout.CONTIGUOUS) -> Trial:
@@ -68,10 +80,6 @@ class Shape:
         return self.kernel.make(device, **self.sizes)
 
 
-class UnknownShape(Exception):
-    """The user asked for a kernel or a size that the recipe does not have."""
-
-
 def kernel(
     *,
     own: str,
@@ -80,28 +88,44 @@ def kernel(
     timed: Sequence[int] = (77, 4096),
     layouts: Sequence[Layout] = (),
 ) -> Callable[[Callable[..., Trial]], Kernel]:
-    """Declare a function that makes a `Trial`. With `layouts`, it must take a `layout`."""
-    return lambda make: Kernel(make, own, limit, tokens, timed, layouts)
+    """Declare a function that takes a device and sizes, and makes a `Trial`.
+
+    Args:
+        own: A pattern that the name of one launched kernel must hold.
+        limit: The largest relative error that a row of the output may have.
+        tokens: The values of `m` to test at.
+        timed: The values of `m` to time at. They are tested too.
+        layouts: Those to test after the contiguous one. The function must then take `layout`.
+    """
+    return lambda make: Kernel(
+        make=make, own=own, limit=limit, tokens=tokens, timed=timed, layouts=layouts
+    )
 
 
 def find(name: str) -> Kernel:
-    known = _all()
-    if name not in known:
-        raise UnknownShape(f"there is no kernel {name}; there is {', '.join(known) or 'none'}")
-    return known[name]
+    """Return the recipe's kernel of this name."""
+    declared = _declared()
+    if name not in declared:
+        raise UnknownShape(f"there is no kernel {name}; there is {', '.join(declared) or 'none'}")
+    return declared[name]
 
 
-def _all() -> dict[str, Kernel]:
-    defined = vars(recipe_module("kernels_gpu")).values()
-    return {each.name: each for each in defined if isinstance(each, Kernel)}
+def select_shapes(only: Sequence[tuple[str, Sizes]], *, timed: bool = False) -> list[Shape]:
+    """Return the shapes to test, or with `timed` those to time.
 
-
-def chosen(only: Sequence[tuple[str, Sizes]], *, timed: bool = False) -> list[Shape]:
-    """Every kernel at its own token counts, or `only` these, with some sizes of their own."""
+    `only` lists kernels by name, each with sizes in place of its defaults; if it is empty, every
+    kernel is taken. Where no `m` is given, the kernel's own token counts are used.
+    """
     shapes = {}
-    for name, sizes in only or [(name, {}) for name in _all()]:
-        each = find(name)
-        for count in each.timed if timed else sorted({*each.tokens, *each.timed}):
-            shape = each.at({"m": count, **sizes})
+    for name, sizes in only or [(name, {}) for name in _declared()]:
+        found = find(name)
+        token_counts = found.timed if timed else sorted({*found.tokens, *found.timed})
+        for tokens in token_counts:
+            shape = found.at({"m": tokens, **sizes})
             shapes[shape.name] = shape
     return list(shapes.values())
+
+
+def _declared() -> dict[str, Kernel]:
+    defined = vars(recipe_module("kernels_gpu")).values()
+    return {each.name: each for each in defined if isinstance(each, Kernel)}

@@ -1,6 +1,8 @@
-"""Compile listed shapes ahead of time, and prove that a cache which should hold them does."""
+"""Compile listed shapes ahead of time, and test that a cache which should hold them does."""
 
 import shutil
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from probe.caches import Caches
@@ -8,50 +10,61 @@ from probe.child import Context
 from probe.gpu import kernels, trials
 from probe.gpu.device import Device
 from probe.gpu.kernels import Shape, Sizes
-from probe.gpu.pool import Bench
+from probe.gpu.pool import TrialPool
 from probe.job import Case
 
-Listed = list[tuple[str, Sizes]]
+Listed = list[tuple[str, Sizes]]  # kernels by name, each with the sizes of one shape
+
+
+def fill(context: Context, listed: Listed) -> dict[str, Any]:
+    """Call each shape once. The data's `folder` then has a subfolder for each of the caches."""
+    root = context.scratch / "filled"
+    caches = Caches.redirect(root, context.job)
+    before = caches.compiled()
+
+    def call(device: Device, shape: Shape) -> float:
+        return trials.first_call(device, shape, caches).seconds
+
+    results = TrialPool(context).map(call, _shapes(listed))
+    for name, folder in caches.folders.items():
+        (root / name).mkdir(parents=True, exist_ok=True)
+        if not folder.is_relative_to(root):  # a cache inside the package
+            _copy_files(caches.compiled() - before, folder, root / name)
+    data = {"cold_seconds": _seconds(results), "folder": str(root)}
+    return {"cases": _cases("fill", results), "data": data}
+
+
+def verify(context: Context, listed: Listed) -> dict[str, Any]:
+    """Test that with this environment's caches, each shape is right and compiles nothing."""
+    caches = Caches.redirect(context.scratch / "unset", context.job, unset_only=True)
+
+    def call(device: Device, shape: Shape) -> float:
+        first = trials.first_call(device, shape, caches)
+        if first.compiled:
+            raise AssertionError(f"the cache lacks it: {first.compiled} kernels were compiled")
+        return first.seconds
+
+    results = TrialPool(context).map(call, _shapes(listed), alone=True)
+    return {"cases": _cases("warm", results), "data": {"warm_seconds": _seconds(results)}}
 
 
 def _shapes(listed: Listed) -> list[Shape]:
     return [kernels.find(name).at(sizes) for name, sizes in listed]
 
 
-def _result(found: dict[str, Case], prefix: str, key: str) -> dict[str, Any]:
-    seconds = {n: round(c["value"], 5) for n, c in found.items() if c["status"] == "passed"}
-    cases = [{**case, "name": f"{prefix} {name}"} for name, case in found.items()]
-    return {"cases": cases, "data": {key: seconds}}
+def _cases(prefix: str, results: dict[str, Case]) -> list[Case]:
+    return [{**result, "name": f"{prefix} {name}"} for name, result in results.items()]
 
 
-def fill(context: Context, listed: Listed) -> dict[str, Any]:
-    """Leaves a folder for each cache in `data["folder"]`."""
-    bench, root = Bench(context), context.scratch / "filled"
-    caches = Caches.redirect(root, context.job)
-    before = caches.compiled()
-    found = bench.each(
-        lambda d, s: trials.first_call(d, s, caches)[1]["first_call"], _shapes(listed)
-    )
-    for name, folder in caches.folders.items():
-        (root / name).mkdir(parents=True, exist_ok=True)
-        if not folder.is_relative_to(root):
-            for path in (p for p in caches.compiled() - before if p.is_relative_to(folder)):
-                (copy := root / name / path.relative_to(folder)).parent.mkdir(exist_ok=True)
-                shutil.copyfile(path, copy)
-    result = _result(found, "fill", "cold_seconds")
-    result["data"]["folder"] = str(root)
-    return result
+def _seconds(results: dict[str, Case]) -> dict[str, float]:
+    """Return how long the first call took, for each shape that passed."""
+    return {name: round(r["value"], 5) for name, r in results.items() if r["status"] == "passed"}
 
 
-def prove(context: Context, listed: Listed) -> dict[str, Any]:
-    """With the caches that this environment names, each shape is right and compiles nothing."""
-    bench = Bench(context)
-    caches = Caches.redirect(bench.folder("unset"), context.job, unset_only=True)
-
-    def call(device: Device, shape: Shape) -> float:
-        figures = trials.first_call(device, shape, caches)[1]
-        if figures["new"]:
-            raise AssertionError(f"the cache lacks it: {figures['new']} kernels were compiled")
-        return float(figures["first_call"])
-
-    return _result(bench.each(call, _shapes(listed), alone=True), "warm", "warm_seconds")
+def _copy_files(paths: Iterable[Path], source: Path, target: Path) -> None:
+    """Copy those of the paths that are below `source` to the same places below `target`."""
+    for path in paths:
+        if path.is_relative_to(source):
+            copy = target / path.relative_to(source)
+            copy.parent.mkdir(exist_ok=True)
+            shutil.copyfile(path, copy)
