@@ -1,4 +1,4 @@
-"""Real kernels, through both of AITER's compilers: hipcc and Triton."""
+"""Compile real kernels through both of AITER's compilers, hipcc and Triton."""
 
 import importlib
 import inspect
@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 from unittest import SkipTest
 
-from .kernels import by_name, find
+from .kernels import find, pick_arguments
 
-_ROWS = dict.fromkeys(("input_row_stride", "output_row_stride", "n_rows", "n_cols"), "i32")
+_ROW_ARGUMENTS = dict.fromkeys(("input_row_stride", "output_row_stride", "n_rows", "n_cols"), "i32")
 
 
 def check_paged_attention(context: Any) -> Path:
-    # Its cache ignores the arch, so each case starts with an empty one.
+    """Compile paged attention with the JIT that AITER has for its C++ templates."""
+    # This JIT's cache ignores the arch, so each case starts with an empty one.
     cache = context.scratch / "cache"
     os.environ["AITER_ROOT_DIR"] = str(cache)
     importlib.import_module("aiter")  # puts csrc on sys.path
@@ -25,14 +26,17 @@ def check_paged_attention(context: Any) -> Path:
         if not (error.name or "").startswith("csrc"):
             raise
         raise SkipTest("this commit has no csrc.cpp_itfs.pa") from None
-    _quicken_flag_probes(context.scratch / "bin")
+    _speed_up_flag_probes(context.scratch / "bin")
     module.compile(8, 128, 1, "_Float16", "_Float16", "auto", "_Float16", 16, "false")
     (library,) = cache.glob("build/*/lib.so")
     return Path(library)
 
 
-def _quicken_flag_probes(folder: Path) -> None:
-    """AITER tries some 20 flags on an empty file, and HIP's headers are nine tenths of each try."""
+def _speed_up_flag_probes(folder: Path) -> None:
+    """Put a wrapper of hipcc on PATH that leaves out HIP's headers for an empty file.
+
+    AITER tries some 20 flags on an empty file, and those headers take nine tenths of each try.
+    """
     if hipcc := shutil.which("hipcc"):
         folder.mkdir()
         (folder / "hipcc").write_text(
@@ -44,30 +48,37 @@ def _quicken_flag_probes(folder: Path) -> None:
 
 
 def check_softmax(context: Any) -> bytes:
+    """Compile the softmax kernel with Triton."""
     pointers = dict.fromkeys(("output_ptr", "input_ptr"), "*fp16")
     constants = {"BLOCK_SIZE": 1024, "NUM_STAGES": 2}
-    return _triton(find("_softmax_kernel_online"), {**pointers, **_ROWS, **constants})
+    return _compile_triton(
+        find("_softmax_kernel_online"), {**pointers, **_ROW_ARGUMENTS, **constants}
+    )
 
 
 def check_rms_norm(context: Any) -> bytes:
+    """Compile the RMS norm kernel with Triton."""
     pointers = dict.fromkeys(("input_ptr", "output_ptr", "g_ptr"), "*bf16")
     constants = {"BLOCK_SIZE": 4096, "USE_BLOCKED": False, "NUM_PRGMS": 304}
-    known = {**pointers, **_ROWS, **constants, "rsigma_ptr": "*fp32", "epsilon": "fp32"}
-    return _triton(find("_rms_norm_kernel"), known)
+    known = {**pointers, **_ROW_ARGUMENTS, **constants, "rsigma_ptr": "*fp32", "epsilon": "fp32"}
+    return _compile_triton(find("_rms_norm_kernel"), known)
 
 
-def _triton(kernel: Any, known: dict[str, Any]) -> bytes:
-    """In `known`, text is a run-time argument's type, and anything else a constant."""
+def _compile_triton(kernel: Any, known: dict[str, Any]) -> bytes:
+    """Compile a Triton kernel, and return its code object.
+
+    `known` has an entry for each parameter: text is the type of a run-time argument, and anything
+    else is the value of a constant.
+    """
     import triton
     from triton.compiler import ASTSource
 
-    arguments = by_name(kernel, known)
+    arguments = pick_arguments(kernel, known)
     constants = {name: value for name, value in arguments.items() if not isinstance(value, str)}
     signature = {k: "constexpr" if k in constants else v for k, v in arguments.items()}
     # Vendors build Triton between releases, so its version does not say which form it takes.
     if "constexprs" not in inspect.signature(ASTSource).parameters:
         signature = {name: kind for name, kind in signature.items() if name not in constants}
     target = triton.runtime.driver.active.get_current_target()
-    return bytes(
-        triton.compile(ASTSource(kernel, signature, constants), target=target).asm["hsaco"]
-    )
+    compiled = triton.compile(ASTSource(kernel, signature, constants), target=target)
+    return bytes(compiled.asm["hsaco"])

@@ -18,10 +18,14 @@ from .triton_kernels import names, reach, samples
 
 _SECONDS = 300  # for one function's kernels
 _COMPUTE_UNITS = {"gfx950": 256}
+_DEFAULT_COMPUTE_UNITS = 304  # an MI300X's
 
 
 class CompilingDriver(Driver):
-    """Triton asks for the device and the stream before it compiles, and then uses neither."""
+    """A stand-in driver that is enough to compile.
+
+    Triton asks for the device and the stream before it compiles, and then uses neither.
+    """
 
     def get_current_device(self) -> int:
         return 0
@@ -31,20 +35,22 @@ class CompilingDriver(Driver):
 
 
 def check_triton_kernels(context: Any) -> None:
+    """Fail for each Triton kernel that the engines reach and that does not compile."""
     importlib.import_module("aiter")
-    found = reach.follow(context.used)
+    reached = reach.follow(context.used)
     for kernel in names.scan(context.arch):
-        if kernel.cannot_compile and kernel.name in found.jitted:
+        if kernel.cannot_compile and kernel.name in reached.jitted:
             context.fail(kernel.name, kernel.complaint)
     arguments = samples.for_arch(context.arch)
     functions = {
         f"{each.__module__}.{each.__name__}": each
-        for each in found.functions
+        for each in reached.functions
         if each.__name__ in arguments and ".triton." in each.__module__
     }
 
     def call(name: str) -> list[str]:
-        return _compile(context.arch, functions[name], arguments[functions[name].__name__])
+        function = functions[name]
+        return _compile(context.arch, function, arguments[function.__name__])
 
     compiled: set[str] = set()
     for name, result in fork_each(context, call, sorted(functions), _SECONDS).items():
@@ -53,7 +59,7 @@ def check_triton_kernels(context: Any) -> None:
         elif result["status"] == "skipped":
             context.note(f"no signature could be had from {name}: {result['reason']}")
         compiled.update(result.get("value", ()))
-    count, total = len(compiled), len(found.kernels | compiled)
+    count, total = len(compiled), len(reached.kernels | compiled)
     context.share("Triton kernels that engines reach and that compiled", count, total)
     context.note(
         f"{count} of the {total} Triton kernels that engines reach compiled for {context.arch}"
@@ -61,7 +67,10 @@ def check_triton_kernels(context: Any) -> None:
 
 
 def _compile(arch: str, function: Callable[..., Any], arguments: dict[str, Any]) -> list[str]:
-    """Call a function, and return the kernels that it would launch. This process is spent then."""
+    """Call a function so that its kernels are compiled and not launched, and return their names.
+
+    This patches Triton and torch for good, so it is called in a fork.
+    """
     compiled: list[str] = []
     errors: list[tuple[str, Exception]] = []
     launch = JITFunction.run
@@ -79,6 +88,7 @@ def _compile(arch: str, function: Callable[..., Any], arguments: dict[str, Any])
         return result
 
     def first_candidate(tuner: Any, *given: Any, **named: Any) -> Any:
+        """Take an autotuner's first configuration, since none can be timed."""
         return tuner.fn.run(*given, **named, **tuner.configs[0].all_kwargs())
 
     JITFunction.run, Autotuner.run = compile_only, first_candidate
@@ -89,20 +99,26 @@ def _compile(arch: str, function: Callable[..., Any], arguments: dict[str, Any])
         # Only the compiler's own errors are the library's. Any other may be our sample's.
         if not errors and not compiled:
             raise SkipTest(describe(error)) from error
-    for name, failure in errors:
+    if errors:
+        name, failure = errors[0]
         raise AssertionError(f"{name} does not compile: {_last_cause(failure)}")
     return compiled
 
 
 def _last_cause(error: BaseException) -> str:
-    """Triton wraps an error once for each nested call, and starts each message with source code."""
+    """Return the innermost message of a compiler's error.
+
+    Triton wraps an error once for each nested call, and starts each message with source code.
+    """
     while error.__cause__:
         error = error.__cause__
     return getattr(error, "error_message", None) or describe(error)
 
 
 def _pretend_a_gpu(arch: str) -> None:
+    """Answer what Triton and AITER's launchers ask about the GPU."""
     activate(CompilingDriver(arch))
-    device = SimpleNamespace(multi_processor_count=_COMPUTE_UNITS.get(arch, 304), gcnArchName=arch)
+    units = _COMPUTE_UNITS.get(arch, _DEFAULT_COMPUTE_UNITS)
+    device = SimpleNamespace(multi_processor_count=units, gcnArchName=arch)
     torch.cuda.current_device = lambda: 0
     torch.cuda.get_device_properties = lambda *_: device

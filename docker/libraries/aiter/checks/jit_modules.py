@@ -1,4 +1,4 @@
-"""AITER's C++ modules: those that its JIT would compile, and those that are compiled already."""
+"""Audit AITER's C++ modules: those that its JIT would compile, and those that are prebuilt."""
 
 import importlib
 import importlib.util
@@ -36,7 +36,10 @@ def _definitions() -> dict[str, dict[str, Any]]:
 
 
 def _composable_kernel(core: Any) -> Path:
-    """Return where it is installed. In 2025 `CK_DIR` was a copy that the JIT makes for itself."""
+    """Return the folder that composable_kernel is installed in.
+
+    In 2025 `CK_DIR` was a copy that the JIT makes for itself.
+    """
     return Path(getattr(core, "CK_3RDPARTY_DIR", core.CK_DIR))
 
 
@@ -59,7 +62,10 @@ def _named_paths(build: dict[str, Any]) -> list[str]:
 
 
 def check_sources(context: Any) -> None:
-    """The JIT only warns of a missing source, and the module then fails at its first use."""
+    """Fail for each module that names a file which the image lacks.
+
+    The JIT only warns of a missing source, and the module then fails at its first use.
+    """
     core = _core()
     installed = _composable_kernel(core)
     shared = [f"{core.AITER_CSRC_DIR}/include"]
@@ -78,25 +84,30 @@ def check_sources(context: Any) -> None:
 
 
 def _compiled() -> list[Path]:
+    """Return the files of the modules that are compiled already."""
     folder = os.environ.get("AITER_JIT_DIR") or Path(_core().__file__).parent
     return sorted(Path(folder).glob("*.so"))
 
 
 def _is_compiled(name: str, stems: set[str]) -> bool:
+    """Return whether a module is among `stems`, the compiled files' names less their suffix."""
     # This one is only ever built in variants, whose names go on with their data types.
     has_variants = name == "module_moe_ck2stages"
     return name in stems or (has_variants and any(each.startswith(name) for each in stems))
 
 
 def _is_in_a_full_prebuild(name: str, build: dict[str, Any]) -> bool:
-    """Return whether every era's setup.py builds it at this level. Attention's share varies."""
+    """Return whether every commit's setup.py builds a module under `prebuild: true`.
+
+    Which attention modules it builds varies, so they are not counted on.
+    """
     if os.environ.get("PREBUILD_KERNELS") == "3":
         return name.startswith("module_fmha_v3")
     return not re.search(r"mha|_bwd", name) and bool(build.get("is_python_module", True))
 
 
 def check_prebuilt(context: Any) -> None:
-    """Count the modules that are compiled, and hold them to what the pin's `prebuild` asked."""
+    """Count the prebuilt modules, and fail for each that the pin asked for and the image lacks."""
     modules = {n: build for n, build in _definitions().items() if not _is_optional(n, build)}
     files = _compiled()
     stems = {path.stem for path in files}
@@ -111,29 +122,32 @@ def check_prebuilt(context: Any) -> None:
     context.note(f"{count} of {len(modules)} JIT modules are prebuilt{rest}")
 
     facts = json.loads((FACTS / "build.json").read_text()) if context.job["ours"] else {}
-    asked = facts.get("prebuild") or []
+    asked = facts.get("prebuild") or []  # True, or the names of modules
     for name in full if asked is True else asked:
         if not _is_compiled(name, stems):
             context.fail(name, f"`prebuild` asks for {name}, and the image does not hold it")
 
 
 def check_pybind11(context: Any) -> None:
-    """Modules share their types only if they were compiled for the same pybind11 internals."""
-    held = {}
+    """Fail if a prebuilt module has other pybind11 internals than the JIT would compile.
+
+    Modules share their types only if those are the same.
+    """
+    prebuilt = {}
     for path in _compiled():
         # The whole file is searched, since the code model decides which section holds strings.
         found = re.search(rb"__pybind11_internals_v(\d+)", Elf.open(path).data)
         if found:  # modules that ctypes loads have none
-            held[path.name] = int(found[1])
-    versions = {_internals_version(folder): folder for folder in _pybind11_headers()}
-    if held and not versions:
+            prebuilt[path.name] = int(found[1])
+    headers = {_internals_version(folder): folder for folder in _pybind11_headers()}
+    if prebuilt and not headers:
         context.fail("pybind11", "pybind11 is not installed, and the JIT compiles with its headers")
         return
-    others = {name: version for name, version in held.items() if version not in versions}
-    if others:
-        name, version = next(iter(others.items()))
-        more = f" (and {len(others) - 1} more)" if len(others) > 1 else ""
-        wanted, folder = next(iter(versions.items()))
+    mismatched = {name: version for name, version in prebuilt.items() if version not in headers}
+    if mismatched:
+        name, version = next(iter(mismatched.items()))
+        more = f" (and {len(mismatched) - 1} more)" if len(mismatched) > 1 else ""
+        wanted, folder = next(iter(headers.items()))
         context.fail(
             "pybind11",
             f"{name}{more} holds pybind11 internals v{version}, but the JIT compiles v{wanted} "
@@ -152,7 +166,10 @@ def _pybind11_headers() -> list[Path]:
 
 
 def _internals_version(include: Path) -> int:
-    """Ask the preprocessor, since the number depends on the Python that is compiled for."""
+    """Return the version of pybind11's internals in an include folder.
+
+    The preprocessor is asked, since the number depends on the Python that is compiled for.
+    """
     command = [os.environ.get("CXX", "c++"), "-std=c++17", "-E", "-dM", "-xc++", "-"]
     command += [f"-I{include}", f"-I{sysconfig.get_path('include')}"]
     source = "#include <pybind11/detail/internals.h>"

@@ -1,4 +1,4 @@
-"""AITER's Triton kernels, wherever this commit keeps them."""
+"""Find AITER's Triton kernels, wherever this commit keeps them."""
 
 import importlib
 from typing import Any
@@ -19,13 +19,17 @@ _PLACES = {
 
 
 def find(name: str) -> Any:
-    """Skip the case if the commit lacks it. A module that is there and broken fails the case."""
+    """Return a kernel or a function by its name, or skip the case if this commit lacks it.
+
+    A module that is there and does not load fails the case.
+    """
     for place in _PLACES[name]:
         module = f"{_ROOT}.{place}"
         try:
             found = getattr(importlib.import_module(module), name, None)
         except ModuleNotFoundError as error:
-            if not f"{module}.".startswith(f"{error.name}."):
+            is_absent = f"{module}.".startswith(f"{error.name}.")  # it, or a package above it
+            if not is_absent:
                 raise
         else:
             if found is not None:
@@ -33,8 +37,8 @@ def find(name: str) -> Any:
     raise SkipTest(f"this commit has no {name} in {_ROOT}")
 
 
-def by_name(kernel: Any, known: dict[str, Any]) -> dict[str, Any]:
-    """A kernel's arguments, picked by name, since commits add and drop parameters."""
+def pick_arguments(kernel: Any, known: dict[str, Any]) -> dict[str, Any]:
+    """Return the entries of `known` that the kernel takes. Commits add and drop parameters."""
     if unknown := [name for name in kernel.arg_names if name not in known]:
         raise SkipTest(f"the recipe has no value for this commit's {', '.join(unknown)}")
     return {name: known[name] for name in kernel.arg_names}

@@ -1,4 +1,4 @@
-"""AITER's Triton kernels in Triton's interpreter, against float64.
+"""Run AITER's Triton kernels in Triton's interpreter, and compare them with float64.
 
 Every element is held to a relative limit a little above float32's rounding, so that one wrong row
 or a scale that is off by a hundredth of a percent fails. Odd sizes exercise the masks.
@@ -10,16 +10,18 @@ from unittest import SkipTest
 
 import torch
 
-from .kernels import by_name, find
+from .kernels import find, pick_arguments
 
 _LIMIT = 2e-5
 
 
 def _compare(label: str, found: Any, expected: Any) -> None:
+    """Raise if an element's relative error passes the limit. A NaN always does."""
     if found.shape != expected.shape:
         raise AssertionError(f"{label}: the shape is {list(found.shape)}")
     error = ((found.double() - expected).abs() / expected.abs().clamp_min(1e-30)).nan_to_num(1e9)
-    if (worst := error.max().item()) > _LIMIT:
+    worst = error.max().item()
+    if worst > _LIMIT:
         row, column = divmod(int(error.argmax()), expected.shape[1])
         raise AssertionError(
             f"{label} differs from torch at [{row}, {column}]: {found[row, column]:.7g}, expected "
@@ -28,6 +30,7 @@ def _compare(label: str, found: Any, expected: Any) -> None:
 
 
 def check_softmax(context: Any) -> None:
+    """Compare softmax with torch's, on rows that take one block and several."""
     softmax = find("softmax")
     torch.manual_seed(0)
     # The last is wider than one block, which is where the running maximum matters.
@@ -37,6 +40,7 @@ def check_softmax(context: Any) -> None:
 
 
 def check_rms_norm(context: Any) -> None:
+    """Compare the RMS norm kernel with torch, in its plain and its blocked form."""
     kernel = find("_rms_norm_kernel")  # the public function asks the GPU for its size
     torch.manual_seed(0)
     for rows, columns, block in ((5, 1000, 1024), (3, 2049, 512)):
@@ -57,12 +61,13 @@ def check_rms_norm(context: Any) -> None:
             "USE_BLOCKED": columns > block,
             "NUM_PRGMS": 2,
         }
-        kernel[(2,)](**by_name(kernel, known))
+        kernel[(2,)](**pick_arguments(kernel, known))
         scale = (x.double().square().mean(-1, keepdim=True) + 1e-5).rsqrt()
         _compare(f"rms_norm of {rows}x{columns}", y, x.double() * scale * weight.double())
 
 
 def check_gemm_a8w8(context: Any) -> None:
+    """Compare the int8 GEMM with torch, at sizes that are no multiples of its blocks."""
     gemm = find("gemm_a8w8")
     if "config" not in inspect.signature(gemm).parameters:
         raise SkipTest("this commit's gemm_a8w8 takes its tuning from the GPU")

@@ -7,6 +7,7 @@ So a tensor gets gaps here only where AITER reads that stride and vLLM passes su
 """
 
 import itertools
+import math
 from typing import Any
 from unittest import SkipTest
 
@@ -19,17 +20,19 @@ from .gpu import problems
 # AITER's kernels are assembly, Composable Kernel, HIP or Triton, and share no name. So this is any
 # kernel but torch's own, rocBLAS's and the runtime's copies.
 _OWN = r"^(?!.*(at::native|at6native|Cijk_|rocclr|rocprim|Memcpy|Memset))"
-_PAGE, _PARTITION = 16, 256
+_PAGE, _PARTITION = 16, 256  # in tokens; paged attention works on one partition at a time
 _SLICES = (Layout.ROW_SLICES, Layout.COLUMN_SLICES)
 
 
 def _require(module: Any, name: str) -> None:
+    """Skip the case if this commit's module lacks the name."""
     if not hasattr(module, name):
         raise SkipTest(f"this commit has no {module.__name__}.{name}")
 
 
 @kernel(own=_OWN, layouts=_SLICES)
 def rms_norm(device: Any, layout: Layout, m: int, n: int = 7168) -> Trial:
+    """An RMS norm of `m` rows of width `n`."""
     import aiter
 
     x, weight = problems.normal(device, m, n), problems.normal(device, n)
@@ -42,9 +45,10 @@ def rms_norm(device: Any, layout: Layout, m: int, n: int = 7168) -> Trial:
 
 @kernel(own=_OWN, layouts=(Layout.ROW_SLICES,))
 def fp8_gemm(device: Any, layout: Layout, m: int, n: int = 7168, k: int = 7168) -> Trial:
+    """An FP8 GEMM of `m` by `k` and `n` by `k`, with a scale for each row of both."""
     import aiter
 
-    # By the GPU, and not by AITER's own choice, which follows GPU_ARCHS.
+    # The FP8 type follows the GPU, and not AITER's own choice, which follows GPU_ARCHS.
     fp8 = torch.float8_e4m3fnuz if device.arch == "gfx942" else torch.float8_e4m3fn
     a, b = (problems.normal(device, rows, k, scale=8).to(fp8) for rows in (m, n))
     a_scale, b_scale = (torch.rand(rows, 1, device=device.name) + 0.5 for rows in (m, n))
@@ -69,6 +73,7 @@ def fused_moe(
     experts: int = 8,
     top: int = 2,
 ) -> Trial:
+    """A mixture of experts, in which each of `m` tokens goes to `top` of them."""
     import aiter.fused_moe
     from aiter.ops.shuffle import shuffle_weight
 
@@ -103,7 +108,7 @@ def fused_moe(
 def flash_attention(
     device: Any, layout: Layout, m: int, heads: int = 32, kv_heads: int = 8, width: int = 128
 ) -> Trial:
-    """Two sequences in one batch, the longer of `m` tokens."""
+    """Causal attention over two sequences in one batch, the longer of `m` tokens."""
     import aiter
 
     lengths = [m, m // 3 + 1]
@@ -152,24 +157,28 @@ def paged_attention(
     kv_heads: int = 8,
     width: int = 128,
 ) -> Trial:
-    """One query for each of `batch` contexts, of which the longest has `m` tokens."""
+    """Attention for one query in each of `batch` contexts, the longest of `m` tokens."""
     import aiter
 
     _require(aiter, "paged_attention_v1")
     lengths = [max(1, m * (batch - index) // batch) for index in range(batch)]
-    pages = batch * -(-m // _PAGE)
+    pages = batch * math.ceil(m / _PAGE)
     table = torch.randperm(pages, device=device.name).view(batch, -1).int()
-    q, out = problems.normal(device, batch, heads, width), device.output(batch, heads, width)
-    k, v = (problems.normal(device, pages, _PAGE, kv_heads, width) for _ in "kv")
+    q = problems.normal(device, batch, heads, width)
+    out = device.output(batch, heads, width)
+    k = problems.normal(device, pages, _PAGE, kv_heads, width)
+    v = problems.normal(device, pages, _PAGE, kv_heads, width)
     # For each partition of each head: its partial output, its sum and its maximum.
-    size = batch * heads * -(-m // _PARTITION) * (2 * width + 8)
+    size = batch * heads * math.ceil(m / _PARTITION) * (2 * width + 8)
     workspace = torch.empty(size, dtype=torch.uint8, device=device.name)
-    bounds, ends = (problems.integers(device, each) for each in (list(range(batch + 1)), lengths))
-    one, scale = device.input("kv_scale", torch.ones(1, device=device.name)), width**-0.5
-    rows = [
-        problems.attention(q[i, None], *(each[table[i]].flatten(0, 1)[:length] for each in (k, v)))
-        for i, length in enumerate(lengths)
-    ]
+    bounds = problems.integers(device, list(range(batch + 1)))
+    ends = problems.integers(device, lengths)
+    kv_scale = device.input("kv_scale", torch.ones(1, device=device.name))
+    scale = width**-0.5
+    rows = []
+    for index, length in enumerate(lengths):
+        keys, values = (each[table[index]].flatten(0, 1)[:length] for each in (k, v))
+        rows.append(problems.attention(q[index, None], keys, values))
 
     if layout is Layout.COLUMN_SLICES:
         # vLLM keeps each head's key and value side by side in one cache.
@@ -185,7 +194,7 @@ def paged_attention(
     def run() -> Any:
         aiter.paged_attention_v1(
             out, workspace, q, k, v, scale, table, bounds, ends, m,
-            None, "auto", "NHD", 0.0, one, one,
+            None, "auto", "NHD", 0.0, kv_scale, kv_scale,
         )  # fmt: skip
         return out
 

@@ -1,4 +1,4 @@
-"""Before each case: AITER's Triton modules ask the driver for the GPU while they are imported."""
+"""What runs before each case that loads AITER with no GPU."""
 
 from typing import Any
 
@@ -6,5 +6,6 @@ from ..triton_driver import Driver, activate
 
 
 def prepare(context: Any) -> None:
+    """Install a stand-in for Triton's driver, which AITER asks for the GPU as it loads."""
     if activate(Driver(context.arch)):
         context.note("used a stand-in for Triton's driver")

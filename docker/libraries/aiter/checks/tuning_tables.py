@@ -1,4 +1,4 @@
-"""The tables that choose a kernel for each shape. AITER reads most of them only at a first call."""
+"""Load the tables that choose a kernel for each shape, as AITER does at a first call."""
 
 import importlib
 import json
@@ -11,9 +11,23 @@ from probe.causes import describe
 
 
 def check(context: Any) -> None:
+    """Fail for each table that does not load, and count those that do."""
+    loaders = _loaders(context.arch)
+    failed = 0
+    for name, load in loaders.items():
+        try:
+            load()
+        except Exception as error:
+            failed += 1
+            context.fail(name, f"{name} does not load: {describe(error)}")
+    context.share("tuning tables that load", len(loaders) - failed, len(loaders))
+
+
+def _loaders(arch: str) -> dict[str, Callable[[], object]]:
+    """Return a function that loads each table, by the table's path or the name of its setting."""
     core: Any = importlib.import_module("aiter.jit.core")
     package = Path(core.__file__).parents[1]
-    assembly = Path(core.AITER_CSRC_DIR).with_name("hsa") / context.arch
+    assembly = Path(core.AITER_CSRC_DIR).with_name("hsa") / arch
     loaders: dict[str, Callable[[], object]] = {}
     for path in sorted([*package.glob("configs/**/*.csv"), *assembly.rglob("*.csv")]):
         if "untuned" not in path.name:  # those are the tuner's input
@@ -25,14 +39,7 @@ def check(context: Any) -> None:
     for name in dir(holder):
         if name.startswith("AITER_CONFIG_") and name.endswith("_FILE"):
             loaders[name] = partial(_find_table, holder, name, may_lack=holder is not core)
-    failed = 0
-    for name, load in loaders.items():
-        try:
-            load()
-        except Exception as error:
-            failed += 1
-            context.fail(name, f"{name} does not load: {describe(error)}")
-    context.share("tuning tables that load", len(loaders) - failed, len(loaders))
+    return loaders
 
 
 def _shapes_file(table: Path) -> Path:
@@ -41,12 +48,14 @@ def _shapes_file(table: Path) -> Path:
 
 
 def _find_table(holder: Any, name: str, *, may_lack: bool) -> None:
+    """Raise if one of AITER's settings names a table that the image should have, and lacks."""
     table = Path(getattr(holder, name))
     if not (table.exists() or may_lack) and _shapes_file(table).exists():
         raise AssertionError(f"the image lacks {table}")
 
 
 def _load_csv(path: Path) -> None:
+    """Raise unless pandas reads the table with a header, its key's columns and numeric sizes."""
     pandas = importlib.import_module("pandas")
     table = pandas.read_csv(path, comment="#")
     if len(table.columns) < 2:

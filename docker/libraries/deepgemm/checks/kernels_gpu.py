@@ -1,4 +1,4 @@
-"""The DeepGEMM kernels that engines lean on, under each era's names, at DeepSeek-V3's sizes.
+"""The DeepGEMM kernels that engines lean on, under all their names, at DeepSeek-V3's sizes.
 
 vLLM and SGLang pass the scales of activations column-major, most often TMA-aligned, and those of
 weights contiguous. DeepGEMM reads the row stride of a two-dimensional operand or output, and
@@ -24,8 +24,15 @@ def _library() -> Any:
     return importlib.import_module("deep_gemm")
 
 
+def _round_up(number: int, multiple: int) -> int:
+    return number + -number % multiple
+
+
 def _find(device: Any, header: str, *names: str) -> Any:
-    """The first of `names` that this commit has, if it has that kernel for this GPU."""
+    """Return the first of `names` that this commit has.
+
+    Skips the case if it has none, or no header that matches the glob `header` for this GPU.
+    """
     found = next(filter(None, (getattr(_library(), name, None) for name in names)), None)
     if found is None:
         raise SkipTest(f"this commit has no {names[0]}")
@@ -63,6 +70,7 @@ def _pass_weights(device: Any, b: problems.Scaled, layout: Layout) -> problems.S
 # Only here can the token count be odd, which is when column-major and TMA-aligned scales differ.
 @kernel(own=_GEMM, layouts=(*_SLICES, Layout.TMA_ALIGNED, Layout.COLUMN_MAJOR))
 def fp8_gemm(device: Any, layout: Layout, m: int, n: int = 7168, k: int = 7168) -> Trial:
+    """An FP8 GEMM of `m` by `k` activations and `n` by `k` weights."""
     gemm = _find(device, "fp8*gemm", "fp8_gemm_nt", "gemm_fp8_fp8_bf16_nt")
     a, b = problems.activations(device, m, k), problems.weights(device, n, k)
     expected = problems.product(a, b)
@@ -80,11 +88,12 @@ def fp8_gemm(device: Any, layout: Layout, m: int, n: int = 7168, k: int = 7168) 
 def grouped_contiguous(
     device: Any, layout: Layout, m: int, n: int = 4096, k: int = 7168, groups: int = 4
 ) -> Trial:
+    """A grouped FP8 GEMM as in prefill: the groups' rows follow each other, padded."""
     names = ("m_grouped_fp8_gemm_nt_contiguous", "m_grouped_gemm_fp8_fp8_bf16_nt_contiguous")
     gemm = _find(device, "fp8*gemm", *names)
     alignment = getattr(_library(), "get_mk_alignment_for_contiguous_layout", lambda: 128)()
-    counts = problems.uneven(m, groups)
-    rows = problems.contiguous(device, counts, alignment)
+    counts = problems.uneven_counts(m, groups)
+    rows = problems.row_groups(device, counts, alignment)
     a, b = problems.activations(device, len(rows), k), problems.weights(device, groups, n, k)
     expected = problems.grouped_product(a, b, rows)
     a, b = _pass_activations(device, a, layout), _pass_weights(device, b, layout.dense)
@@ -107,15 +116,17 @@ def grouped_contiguous(
 def grouped_masked(
     device: Any, layout: Layout, m: int, n: int = 4096, k: int = 7168, groups: int = 4
 ) -> Trial:
+    """A grouped FP8 GEMM as in decoding: each group fills a part of a buffer of one size."""
     names = ("m_grouped_fp8_gemm_nt_masked", "fp8_m_grouped_gemm_nt_masked")
     gemm = _find(device, "fp8*gemm", *names, "m_grouped_gemm_fp8_fp8_bf16_nt_masked")
-    counts, room = problems.uneven(m, groups), m + -m % 256
+    counts = problems.uneven_counts(m, groups)
+    capacity = _round_up(m, 256)
     masks = torch.tensor(counts, dtype=torch.int32, device=device.name)
-    a, b = problems.activations(device, groups, room, k), problems.weights(device, groups, n, k)
+    a, b = problems.activations(device, groups, capacity, k), problems.weights(device, groups, n, k)
     expected = problems.masked_product(a, b, counts)
     a, b = _pass_activations(device, a, layout), _pass_weights(device, b, layout.dense)
     masks = device.input("masked_m", masks, layout.dense)
-    out = device.output(groups, room, n)
+    out = device.output(groups, capacity, n)
 
     def run() -> Any:
         gemm(a, b, out, masks, m)
@@ -126,6 +137,7 @@ def grouped_masked(
 
 @kernel(own=r"deep_gemm.*bf16_gemm", layouts=_SLICES)
 def bf16_gemm(device: Any, layout: Layout, m: int, n: int = 7168, k: int = 7168) -> Trial:
+    """A BF16 GEMM of `m` by `k` and `n` by `k`."""
     gemm = _find(device, "bf16_gemm", "bf16_gemm_nt")
     if hasattr(_library(), "use_deterministic_algorithms"):
         _library().use_deterministic_algorithms(True)  # or it hands the work to cuBLASLt
@@ -142,20 +154,20 @@ def bf16_gemm(device: Any, layout: Layout, m: int, n: int = 7168, k: int = 7168)
 
 
 def _find_logits(device: Any, name: str) -> tuple[Any, bool]:
-    """The function, and whether it is the later one, whose queries may carry scales."""
+    """Return a logits function, and whether it is the later one whose queries may have scales."""
     found = _find(device, "mqa_logits", f"fp8_{name}", f"fp8_fp4_{name}")
-    is_later = not getattr(_library(), f"fp8_{name}", None)
-    if is_later and device.major > 9:
+    takes_query_scales = not getattr(_library(), f"fp8_{name}", None)
+    if takes_query_scales and device.major > 9:
         raise SkipTest("this commit wants MX inputs on this GPU, which the recipe does not make")
-    return found, is_later
+    return found, takes_query_scales
 
 
 @kernel(own=r"deep_gemm.*mqa_logits", layouts=(Layout.ROW_SLICES,))
 def mqa_logits(
     device: Any, layout: Layout, m: int, keys: int = 8192, heads: int = 64, width: int = 128
 ) -> Trial:
-    """`m` queries at the end of a context, each seeing the keys up to its own."""
-    score, is_later = _find_logits(device, "mqa_logits")
+    """The logits of `m` queries at the end of a context, each seeing the keys up to its own."""
+    score, takes_query_scales = _find_logits(device, "mqa_logits")
     keys = max(keys, m)
     q, weights = problems.fp8(device, m, heads, width), torch.rand(m, heads, device=device.name)
     kv = problems.fp8(device, keys, width), problems.scales(device, keys)
@@ -168,7 +180,7 @@ def mqa_logits(
     starts, ends = device.input("starts", starts, layout), device.input("ends", ends, layout)
 
     def run() -> Any:
-        if is_later:
+        if takes_query_scales:
             return score((q, None), kv, weights, starts, ends, max_seqlen_k=keys)
         return score(q, kv, weights, starts, ends, False)
 
@@ -180,12 +192,13 @@ def mqa_logits(
 def paged_mqa_logits(
     device: Any, layout: Layout, m: int, batch: int = 64, heads: int = 64, width: int = 128
 ) -> Trial:
-    """One query for each of `batch` contexts, of which the longest has `m` keys."""
-    score, is_later = _find_logits(device, "paged_mqa_logits")
-    room, page = m + -m % problems.PAGE, problems.PAGE
+    """The logits of one query in each of `batch` contexts, the longest of `m` keys."""
+    score, takes_query_scales = _find_logits(device, "paged_mqa_logits")
+    page = problems.PAGE
+    capacity = _round_up(m, page)
     q = problems.fp8(device, batch, 1, heads, width)
     weights = torch.rand(batch, heads, device=device.name)
-    kv = problems.fp8(device, batch, room, width), problems.scales(device, batch, room)
+    kv = problems.fp8(device, batch, capacity, width), problems.scales(device, batch, capacity)
     cache, table = problems.paged(kv)
     ends = torch.linspace(m, 1, batch, device=device.name).round().int()
     rows = [
@@ -194,7 +207,8 @@ def paged_mqa_logits(
     ]
     # The first release took one length for each context, and later ones one for each query.
     headers = (path.read_text() for path in package().glob("include/deep_gemm/*/*paged_mqa*"))
-    lengths = ends[:, None] if is_later or any("ContextLens2D" in h for h in headers) else ends
+    is_per_query = takes_query_scales or any("ContextLens2D" in header for header in headers)
+    lengths = ends[:, None] if is_per_query else ends
 
     # vLLM pads the pages of some caches, and a table may be part of a wider one.
     cache, table = device.input("kv_cache", cache, layout), device.input("table", table, layout)
@@ -203,8 +217,8 @@ def paged_mqa_logits(
 
     def run() -> Any:
         plan = _library().get_paged_mqa_logits_metadata(lengths, page, _library().get_num_sms())
-        if is_later:
-            return score((q, None), cache, weights, lengths, table, plan, room)
-        return score(q, cache, weights, lengths, table, plan, room, False)
+        if takes_query_scales:
+            return score((q, None), cache, weights, lengths, table, plan, capacity)
+        return score(q, cache, weights, lengths, table, plan, capacity, False)
 
     return Trial(run, torch.cat(rows), bytes=int(ends.sum()) * (width + 8) + q.numel())

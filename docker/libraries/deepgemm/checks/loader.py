@@ -1,4 +1,4 @@
-"""What DeepGEMM does with a cubin before it needs a GPU: find the kernel's name in it.
+"""Find the kernel's name in a cubin, as DeepGEMM's loader does before it needs a GPU.
 
 Until 2026 it ran `cuobjdump -symbols` and asserted that one function is listed. At first it
 counted every STT_FUNC, so a device function that was not inlined broke it; later it counted only
@@ -15,11 +15,12 @@ _IGNORED = ("vprintf", "__instantiate_kernel", "__internal", "__assertfail")
 
 
 def check_loadable(cubin: Path) -> None:
+    """Raise if this commit's loader could not find the kernel's name in the cubin."""
     loader = next(
         (text for text in host_code() if b"-symbols" in text and b"STT_FUNC" in text), None
     )
     if loader is None:
-        return  # it asks the driver
+        return  # this commit asks the driver for the name
     cuobjdump = cuda_home() / "bin" / "cuobjdump"
     if not cuobjdump.exists():
         raise AssertionError(
@@ -28,8 +29,8 @@ def check_loadable(cubin: Path) -> None:
         )
     command = [str(cuobjdump), "-symbols", str(cubin)]
     listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    # Eight bytes of it: a compiler may keep the ninth in another instruction.
-    names = kernel_names(listing.splitlines(), entries_only=b"STO_ENTR" in loader)
+    # Only eight bytes of STO_ENTRY are sought: a compiler may put the ninth in another instruction.
+    names = _kernel_names(listing.splitlines(), entries_only=b"STO_ENTR" in loader)
     if len(names) != 1:
         raise AssertionError(
             f"the cubin has {len(names)} function symbols, so this DeepGEMM's loader would fail "
@@ -37,7 +38,8 @@ def check_loadable(cubin: Path) -> None:
         )
 
 
-def kernel_names(listing: Iterable[str], *, entries_only: bool) -> list[str]:
+def _kernel_names(listing: Iterable[str], *, entries_only: bool) -> list[str]:
+    """Return the functions in cuobjdump's listing that the loader would count."""
     return [
         line.split()[-1]
         for line in listing

@@ -1,9 +1,11 @@
-"""Before each case: builds of mid-2025 link libcuda, which only a host with a driver has."""
+"""What runs before each case that loads DeepGEMM with no GPU."""
 
 import contextlib
 import ctypes
 from typing import Any
 from unittest import SkipTest
+
+from probe.elf import Elf
 
 from .toolkit import cuda_home, extensions
 
@@ -11,8 +13,10 @@ _DRIVER = "libcuda.so.1"
 
 
 def prepare(context: Any) -> None:
-    from probe.elf import Elf
+    """Load a stand-in for libcuda, if this build links it and the image has none.
 
+    Builds of mid-2025 link it, and only a host with a driver has it.
+    """
     if not any(_DRIVER in Elf.open(path).needed() for path in extensions()):
         return
     with contextlib.suppress(OSError):
@@ -20,7 +24,8 @@ def prepare(context: Any) -> None:
         return
     # The compatibility package is a real driver library, so it is tried before the stub.
     for place in (f"compat/{_DRIVER}", "lib64/stubs/libcuda.so", "lib/stubs/libcuda.so"):
-        if (path := cuda_home() / place).exists():
+        path = cuda_home() / place
+        if path.exists():
             ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
             context.note(f"used {path} as a stand-in for {_DRIVER}")
             return

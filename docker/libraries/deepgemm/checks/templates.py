@@ -1,4 +1,4 @@
-"""The source that DeepGEMM's JIT would write for its FP8 GEMM.
+"""Write the source that DeepGEMM's JIT would generate for its FP8 GEMM.
 
 The kernel's template has changed with most releases, so its parameters are read from the header
 and filled by name.
@@ -19,6 +19,7 @@ _KERNELS = {
         ("impls/sm100_fp8_gemm_1d1d.cuh", "sm100_fp8_gemm_1d1d_impl"),
     ],
 }
+# Template arguments, by a pattern for the names that the parameter has had.
 _VALUES = {
     r"kMajor\w+": "cute::UMMA::Major::K",
     r"SHAPE_M|kNumLastStages|BLOCK_N_PADDING": "0",
@@ -37,13 +38,16 @@ _VALUES = {
 }
 
 
-def source(include: Path, arch: str, own: dict[str, str]) -> str:
-    """`own` holds the values that make this case, by parameter name."""
+def source(include: Path, arch: str, overrides: dict[str, str]) -> str:
+    """Return a CUDA file that instantiates this commit's FP8 GEMM for an arch.
+
+    `overrides` holds the template arguments that set this case apart, by the parameter's name.
+    """
     headers = include / "deep_gemm"
-    major = int(arch[3:].rstrip("af")) // 10
+    major = int(arch.removeprefix("sm_").rstrip("af")) // 10
     for header, kernel in _KERNELS.get(major, ()):
         if (headers / header).exists():
-            values = {**_VALUES, **own, "epilogue_type_t": _identity(headers)}
+            values = {**_VALUES, **overrides, "epilogue_type_t": _identity_epilogue(headers)}
             arguments = _arguments((headers / header).read_text(), kernel, values)
             return (
                 f"#include <deep_gemm/{header}>\n"
@@ -55,12 +59,14 @@ def source(include: Path, arch: str, own: dict[str, str]) -> str:
     raise SkipTest(f"the recipe knows no FP8 GEMM of this commit for {arch}")
 
 
-def _identity(headers: Path) -> str:
+def _identity_epilogue(headers: Path) -> str:
+    """Return the name of the epilogue that changes nothing, which moved into a namespace."""
     moved = (headers / "epilogue" / "transform.cuh").exists()
     return "epilogue::transform::EpilogueIdentity" if moved else "EpilogueIdentity"
 
 
 def _arguments(header: str, kernel: str, values: dict[str, str]) -> list[str]:
+    """Return an argument for each parameter of a kernel's template: ours, or else its default."""
     code = re.sub(r"//.*", "", header)
     match = re.search(rf"template\s*<([^{{}};]*?)>\s*[^<>{{}};]*?\b{kernel}\s*\(", code)
     if not match:
@@ -70,7 +76,8 @@ def _arguments(header: str, kernel: str, values: dict[str, str]) -> list[str]:
         declaration, _, default = parameter.partition("=")
         name = declaration.split()[-1]
         known = (value for pattern, value in values.items() if re.fullmatch(pattern, name))
-        if not (value := next(known, default.strip())):
+        value = next(known, default.strip())
+        if not value:
             raise SkipTest(f"the recipe has no value for the parameter {name} of {kernel}")
         arguments.append(value)
     return arguments

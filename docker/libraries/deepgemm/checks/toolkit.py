@@ -1,4 +1,4 @@
-"""The CUDA toolkit and DeepGEMM's own files, found as DeepGEMM finds them."""
+"""Find the CUDA toolkit and DeepGEMM's own files, as DeepGEMM does."""
 
 import os
 import shutil
@@ -8,6 +8,7 @@ from probe import library
 
 
 def cuda_home() -> Path:
+    """Return the folder of the toolkit that the JIT would use."""
     if named := os.environ.get("CUDA_HOME") or os.environ.get("CUDA_PATH"):
         return Path(named)
     nvcc = shutil.which("nvcc")
@@ -15,13 +16,18 @@ def cuda_home() -> Path:
 
 
 def package() -> Path:
+    """Return the folder of the `deep_gemm` package."""
     return library.locations("deep_gemm")[0]
 
 
 def extensions() -> list[Path]:
+    """Return DeepGEMM's shared objects, which some commits keep outside the package."""
     return library.shared_objects(["deep_gemm", "deep_gemm_cpp"])
 
 
 def host_code() -> list[bytes]:
-    """The files that hold its JIT. Versions do not say what that does, but their text does."""
+    """Return the content of each file that holds the JIT.
+
+    A version number does not say how the JIT behaves, but the strings in these files do.
+    """
     return [path.read_bytes() for path in (*extensions(), *package().glob("jit/runtime.py"))]

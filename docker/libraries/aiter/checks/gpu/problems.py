@@ -1,4 +1,4 @@
-"""What plain torch makes of the inputs of AITER's kernels."""
+"""Inputs for AITER's kernels, and their references in plain torch."""
 
 from typing import Any
 
@@ -6,20 +6,27 @@ import torch
 
 
 def normal(device: Any, *shape: int, scale: float = 1.0) -> Any:
+    """Return normally distributed BF16 values."""
     return (torch.randn(shape, device=device.name) * scale).bfloat16()
 
 
 def integers(device: Any, values: list[int]) -> Any:
+    """Return the values as an int32 tensor."""
     return torch.tensor(values, dtype=torch.int32, device=device.name)
 
 
 def rms_norm(x: Any, weight: Any, epsilon: float) -> Any:
+    """Return the reference for an RMS norm of each row."""
     x = x.float()
     return x * (x.square().mean(-1, keepdim=True) + epsilon).rsqrt() * weight.float()
 
 
 def moe(x: Any, up: Any, down: Any, shares: Any, chosen: Any) -> Any:
-    """`up` holds each expert's gate, then its up projection."""
+    """Return the reference for a mixture of experts with SiLU gates.
+
+    `up` holds each expert's gate, then its up projection. `chosen` has each token's experts, and
+    `shares` their weights.
+    """
     total = torch.zeros_like(x, dtype=torch.float32)
     for expert in range(len(up)):
         tokens, slots = (chosen == expert).nonzero(as_tuple=True)
@@ -30,13 +37,17 @@ def moe(x: Any, up: Any, down: Any, shares: Any, chosen: Any) -> Any:
 
 
 def attention(q: Any, k: Any, v: Any) -> Any:
-    """Causal, for the last queries of one sequence. All are [token, head, width]."""
+    """Return the reference for causal attention, for the last queries of one sequence.
+
+    All tensors are [token, head, width]. Several query heads may share one head of `k` and `v`.
+    """
     queries, heads, width = q.shape
     positions = torch.arange(len(k), device=q.device)
-    ahead = positions > positions[len(k) - queries :, None]
+    is_future = positions > positions[len(k) - queries :, None]
     out = torch.empty_like(q, dtype=torch.float32)
     for head in range(heads):
-        shared = head // (heads // k.shape[1])
-        scores = q[:, head].float() @ k[:, shared].float().T * width**-0.5
-        out[:, head] = scores.masked_fill(ahead, -torch.inf).softmax(-1) @ v[:, shared].float()
+        kv_head = head // (heads // k.shape[1])
+        scores = q[:, head].float() @ k[:, kv_head].float().T * width**-0.5
+        weights = scores.masked_fill(is_future, -torch.inf).softmax(-1)
+        out[:, head] = weights @ v[:, kv_head].float()
     return out

@@ -23,28 +23,32 @@ _GUARD = re.compile(r"(?i)version|triton|hasattr|gfx|arch|cdna|rdna")
 
 
 @dataclass(frozen=True)
-class Kernel:
+class ScannedKernel:
+    """A jitted function, with what the installed Triton lacks for it."""
+
     name: str  # with its module
-    place: str
-    lacking: tuple[str, ...]
+    place: str  # file:line
+    lacking: tuple[str, ...]  # dotted names, or `name(keyword=)`
     cannot_compile: bool  # False if nothing is lacking, or the author seems to avoid what is
 
     @property
     def complaint(self) -> str:
+        """The reason of the kernel's failed case."""
         version = importlib.import_module("triton").__version__
         return f"{self.place}: Triton {version} has no {', '.join(self.lacking)}"
 
 
 @dataclass(frozen=True)
-class Source:
-    """One file, with the dotted name in Triton that each of its imports may stand for."""
+class SourceFile:
+    """A parsed file, with what each of its imports may stand for in Triton."""
 
     tree: ast.Module
     imports: dict[str, list[str]]
     optional: set[str]  # the imports under a `try` or an `if`
 
     @classmethod
-    def read(cls, path: Path) -> "Source":
+    def read(cls, path: Path) -> "SourceFile":
+        """Parse a file, and collect its imports of Triton."""
         tree = ast.parse(path.read_bytes(), path)
         imports: dict[str, list[str]] = {}
         optional = set()
@@ -65,14 +69,17 @@ class Source:
     def kernels(self) -> Iterator[tuple[ast.FunctionDef, bool]]:
         """Yield each jitted function, and whether it is written in Gluon."""
         for node in ast.walk(self.tree):
-            for decorator in node.decorator_list if isinstance(node, ast.FunctionDef) else ():
+            if not isinstance(node, ast.FunctionDef):
+                continue
+            for decorator in node.decorator_list:
                 called = decorator.func if isinstance(decorator, ast.Call) else decorator
                 jits = [name for name in self.meanings(called) if name.endswith(".jit")]
-                if jits and isinstance(node, ast.FunctionDef):
+                if jits:
                     yield node, "gluon" in jits[0]
 
 
 def _imported(node: ast.AST) -> Iterator[tuple[str, str]]:
+    """Yield each name that an import statement binds, with the dotted name that it stands for."""
     if isinstance(node, ast.Import):
         for alias in node.names:
             top = alias.name.partition(".")[0]
@@ -100,6 +107,7 @@ def _look_up(dotted: str) -> Any:
 
 
 def _takes(function: Any, keyword: str) -> bool:
+    """Return whether a function accepts a keyword. One with no signature is taken to."""
     try:
         signature = inspect.signature(getattr(function, "fn", function))
     except (TypeError, ValueError):
@@ -108,7 +116,7 @@ def _takes(function: Any, keyword: str) -> bool:
     return has_any or keyword in signature.parameters
 
 
-def _lacking(source: Source, node: ast.AST, shadowed: set[str]) -> Iterator[tuple[str, bool]]:
+def _lacking(source: SourceFile, node: ast.AST, shadowed: set[str]) -> Iterator[tuple[str, bool]]:
     """Yield each thing below `node` that Triton lacks, and whether the author guards its use."""
     named = node.func if isinstance(node, ast.Call) else node
     meanings = source.meanings(named) if isinstance(named, ast.expr) else []
@@ -123,20 +131,21 @@ def _lacking(source: Source, node: ast.AST, shadowed: set[str]) -> Iterator[tupl
         else:
             if not present:
                 yield meanings[0], is_guarded
-            return
+            return  # its children are only the shorter parts of the same dotted name
     is_guard = isinstance(node, ast.If | ast.IfExp) and bool(_GUARD.search(ast.unparse(node.test)))
     for child in ast.iter_child_nodes(node):
         for name, is_guarded in _lacking(source, child, shadowed):
             yield name, is_guarded or is_guard
 
 
-def _own_names(kernel: ast.FunctionDef) -> set[str]:
+def _local_names(kernel: ast.FunctionDef) -> set[str]:
+    """Return a kernel's parameters and local variables, which hide imports of the same name."""
     nodes = list(ast.walk(kernel))
     assigned = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
     return assigned | {node.arg for node in nodes if isinstance(node, ast.arg)}
 
 
-def scan(arch: str) -> list[Kernel]:
+def scan(arch: str) -> list[ScannedKernel]:
     """Return every jitted function of the package, with what the installed Triton lacks for it."""
     package = library.locations("aiter")[0]
     kernels = []
@@ -144,14 +153,14 @@ def scan(arch: str) -> list[Kernel]:
         file = path.relative_to(package.parent)
         if file.is_relative_to("aiter/jit/build") or b"triton" not in path.read_bytes():
             continue
-        source = Source.read(path)
+        source = SourceFile.read(path)
         module = ".".join(file.with_suffix("").parts).removesuffix(".__init__")
         archs = re.findall(r"gfx[0-9a-f]{3,4}", str(file))
         for node, is_gluon in source.kernels():
-            lacking = list(_lacking(source, node, _own_names(node)))
+            lacking = list(_lacking(source, node, _local_names(node)))
             # AITER picks a Gluon kernel only on the Triton and the GPU that it was written for.
             is_chosen = not is_gluon and (not archs or arch in archs)
-            kernel = Kernel(
+            kernel = ScannedKernel(
                 name=f"{module}.{node.name}",
                 place=f"{file}:{node.lineno}",
                 lacking=tuple(dict.fromkeys(name for name, _ in lacking)),

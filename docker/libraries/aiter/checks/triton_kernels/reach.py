@@ -16,7 +16,8 @@ from triton.runtime import KernelInterface
 
 from probe import library
 
-# By the file's name alone, since commits move them between folders.
+# The Triton modules that vLLM and SGLang import, by the file's name alone, since commits move them
+# between folders.
 _ENGINES_MODULES = """
     activation batched_gemm_a16wfp4 batched_gemm_afp4wfp4_pre_quant batched_gemm_bf16
     batched_gemm_a8w8_a_per_token_group_prequant_w_per_batched_tensor_quant fp8_mqa_logits
@@ -29,29 +30,34 @@ _ENGINES_MODULES = """
 
 @dataclass
 class Reach:
+    """The code of AITER that some names lead to."""
+
     functions: list[FunctionType] = field(default_factory=list)
     kernels: set[str] = field(default_factory=set)  # those that Python code launches
     jitted: set[str] = field(default_factory=set)  # those, and the functions that they call
 
 
 def _function_of(kernel: Any) -> FunctionType:
+    """Return the Python function that a kernel was made from."""
     while not isinstance(kernel, FunctionType):  # an autotuner or heuristics may be around the JIT
         kernel = kernel.fn
     return kernel
 
 
 def kernel_name(kernel: Any) -> str:
+    """Return a kernel's name, with its module."""
     function = _function_of(kernel)
     return f"{function.__module__}.{function.__name__}"
 
 
 def _add_jitted(kernel: Any, names: set[str]) -> None:
+    """Add to `names` a kernel of AITER's, and the jitted functions that it calls."""
     function = _function_of(kernel)
     if kernel_name(kernel) not in names and _is_aiters(function.__module__):
         names.add(kernel_name(kernel))
-        for thing in _mentioned(function):
-            if isinstance(thing, KernelInterface):
-                _add_jitted(thing, names)
+        for value in _mentioned(function):
+            if isinstance(value, KernelInterface):
+                _add_jitted(value, names)
 
 
 def entry_points() -> list[str]:
@@ -67,7 +73,10 @@ def entry_points() -> list[str]:
 
 
 def follow(symbols: Sequence[str]) -> Reach:
-    """Follow every name that a function's code mentions, whichever branch a model would take."""
+    """Return what these dotted names lead to.
+
+    Every name that a function's code mentions is followed, whichever branch a model would take.
+    """
     waiting = []
     for symbol in symbols:
         # What is missing or does not load is reported by `contract` and by `imports`.
@@ -75,24 +84,24 @@ def follow(symbols: Sequence[str]) -> Reach:
             waiting.append(pkgutil.resolve_name(symbol))
     reach, seen = Reach(), {}
     while waiting:
-        thing = waiting.pop()
-        if id(thing) in seen:
+        value = waiting.pop()
+        if id(value) in seen:
             continue
-        seen[id(thing)] = thing  # kept, so that its id is not used again
-        if isinstance(thing, KernelInterface):
-            reach.kernels.add(kernel_name(thing))
-            _add_jitted(thing, reach.jitted)
-        elif isinstance(thing, FunctionType):
+        seen[id(value)] = value  # kept, so that its id is not used again
+        if isinstance(value, KernelInterface):
+            reach.kernels.add(kernel_name(value))
+            _add_jitted(value, reach.jitted)
+        elif isinstance(value, FunctionType):
             # A decorator's wrapper holds the function that it wraps.
-            waiting += _closure(thing)
-            if _is_aiters(thing.__globals__.get("__name__", "")):
-                reach.functions.append(thing)
-                waiting += _mentioned(thing)
-        elif inspect.isclass(thing) and _is_aiters(thing.__module__):
-            waiting += [*vars(thing).values(), *thing.__bases__]
-        elif not isinstance(thing, ModuleType):
-            waiting.append(inspect.getattr_static(thing, "__wrapped__", None))
-            waiting.append(thing.__func__ if isinstance(thing, staticmethod) else None)
+            waiting += _closure(value)
+            if _is_aiters(value.__globals__.get("__name__", "")):
+                reach.functions.append(value)
+                waiting += _mentioned(value)
+        elif inspect.isclass(value) and _is_aiters(value.__module__):
+            waiting += [*vars(value).values(), *value.__bases__]
+        elif not isinstance(value, ModuleType):
+            waiting.append(inspect.getattr_static(value, "__wrapped__", None))
+            waiting.append(value.__func__ if isinstance(value, staticmethod) else None)
     return reach
 
 
@@ -101,12 +110,14 @@ def _is_aiters(module: str) -> bool:
 
 
 def _closure(function: FunctionType) -> Iterator[Any]:
+    """Yield the values that a function has captured."""
     for cell in function.__closure__ or ():
         with contextlib.suppress(ValueError):  # an empty cell
             yield cell.cell_contents
 
 
 def _with_nested(code: CodeType) -> Iterator[CodeType]:
+    """Yield a code object, and those of the functions and comprehensions inside it."""
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -120,19 +131,20 @@ def _mentioned(function: FunctionType) -> list[Any]:
     for code in codes:
         for instruction in dis.get_instructions(code):
             if instruction.opname == "IMPORT_NAME":
-                _import_beside(function, instruction.argval)
+                _load_late_import(function, instruction.argval)
     package = function.__globals__.get("__package__")
     imported = [sys.modules.get(each) for name in names for each in (name, f"{package}.{name}")]
     found = [*imported, *(function.__globals__.get(name) for name in names)]
     searched = set()
-    for thing in found:  # the list grows, to follow `aiter.ops.triton.gemm`
-        if isinstance(thing, ModuleType) and _is_aiters(thing.__name__) and thing not in searched:
-            searched.add(thing)
-            found.extend(vars(thing).get(name) for name in names)
+    for value in found:  # the list grows, to follow `aiter.ops.triton.gemm`
+        if isinstance(value, ModuleType) and _is_aiters(value.__name__) and value not in searched:
+            searched.add(value)
+            found.extend(vars(value).get(name) for name in names)
     return found
 
 
-def _import_beside(function: FunctionType, name: str) -> None:
+def _load_late_import(function: FunctionType, name: str) -> None:
     """Load a module of AITER that a function imports when it is called."""
     with contextlib.suppress(Exception):
-        import_module(name if _is_aiters(name) else f".{name}", function.__globals__["__package__"])
+        module = name if _is_aiters(name) else f".{name}"
+        import_module(module, function.__globals__["__package__"])

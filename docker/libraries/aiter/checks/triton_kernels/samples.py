@@ -1,9 +1,10 @@
 """Sample arguments for the Triton functions that vLLM and SGLang call, by each function's name.
 
-A kernel's signature depends on its arguments' types and on AITER's tuning for their sizes, so it is
-had by calling the function that launches it. No kernel runs, so the tensors' values do not matter.
+A kernel's signature depends on its arguments' types and on AITER's tuning for their sizes, so the
+function that launches it is called. No kernel runs, so the tensors' values do not matter.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -30,6 +31,7 @@ def _indices(*shape: int, dtype: Any = torch.int32) -> Any:
 
 
 def for_arch(arch: str) -> dict[str, Arguments]:
+    """Return the keyword arguments for each function that has a sample on this arch."""
     fp8 = torch.float8_e4m3fnuz if arch == "gfx942" else torch.float8_e4m3fn
     samples = _gemms(fp8) | _norms(fp8) | _attention(fp8) | _rotations()
     return samples | (_four_bit(fp8) if arch == "gfx950" else {})
@@ -38,7 +40,7 @@ def for_arch(arch: str) -> dict[str, Arguments]:
 def _gemms(fp8: Any) -> dict[str, Arguments]:
     plain = {"x": _tensor(M, K), "w": _tensor(N, K)}
     narrow = {"x": _tensor(M, K, dtype=fp8), "w": _tensor(N, K, dtype=fp8)}
-    blocks = {"x_scale": _floats(M, K // 128), "w_scale": _floats(-(-N // 128), K // 128)}
+    blocks = {"x_scale": _floats(M, K // 128), "w_scale": _floats(math.ceil(N / 128), K // 128)}
     return {
         "gemm_a16w16": plain,
         "gemm_a16w16_atomic": plain | {"dtype": torch.float32},
@@ -82,15 +84,25 @@ def _attention(fp8: Any) -> dict[str, Arguments]:
         "flash_attn_varlen_func": shared | {"k": kv, "v": kv, "cu_seqlens_k": bounds},
         "unified_attention": {
             **shared,
-            **{"k": cache, "v": cache, "out": q, "block_table": _indices(1, PAGES)},
-            **{"seqused_k": bounds[1:], "softmax_scale": WIDTH**-0.5},
-            **{"window_size": (-1, -1), "softcap": 0.0},
-            **{"q_descale": None, "k_descale": None, "v_descale": None},
+            "k": cache,
+            "v": cache,
+            "out": q,
+            "block_table": _indices(1, PAGES),
+            "seqused_k": bounds[1:],
+            "softmax_scale": WIDTH**-0.5,
+            "window_size": (-1, -1),
+            "softcap": 0.0,
+            "q_descale": None,
+            "k_descale": None,
+            "v_descale": None,
         },
         "fp8_mqa_logits": {
-            **{"Q": _tensor(M, 64, WIDTH, dtype=fp8), "KV": _tensor(M, WIDTH, dtype=fp8)},
-            **{"kv_scales": _floats(M), "weights": _floats(M, 64)},
-            **{"cu_starts": _indices(M), "cu_ends": _indices(M)},
+            "Q": _tensor(M, 64, WIDTH, dtype=fp8),
+            "KV": _tensor(M, WIDTH, dtype=fp8),
+            "kv_scales": _floats(M),
+            "weights": _floats(M, 64),
+            "cu_starts": _indices(M),
+            "cu_ends": _indices(M),
         },
     }
 
@@ -106,25 +118,41 @@ def _rotations() -> dict[str, Arguments]:
         "rope_cached_thd_positions_2c_fwd": rope,
         "rope_cached_thd_positions_2c_fwd_inplace": rope,
         "fused_qk_rope_reshape_and_cache": {
-            **{"q": q, "k": kv, "v": kv, "key_cache": cache, "value_cache": cache},
-            **{"v_scale": _floats(1), "flash_layout": True, **cached, **angles},
+            "q": q,
+            "k": kv,
+            "v": kv,
+            "key_cache": cache,
+            "value_cache": cache,
+            "v_scale": _floats(1),
+            "flash_layout": True,
+            **cached,
+            **angles,
         },
         "fused_qk_rope_cat_and_cache_mla": {
-            **{"q_nope": _tensor(M, 16, 512), "q_pe": _tensor(M, 16, WIDTH)},
-            **{"k_nope": _tensor(M, 1, 512), "k_pe": _tensor(M, 1, WIDTH)},
-            **{"kv_cache": _tensor(1024, 1, 512 + WIDTH), **cached, **angles},
+            "q_nope": _tensor(M, 16, 512),
+            "q_pe": _tensor(M, 16, WIDTH),
+            "k_nope": _tensor(M, 1, 512),
+            "k_pe": _tensor(M, 1, WIDTH),
+            "kv_cache": _tensor(1024, 1, 512 + WIDTH),
+            **cached,
+            **angles,
         },
     }
 
 
 def _four_bit(fp8: Any) -> dict[str, Arguments]:
-    """Two values share a byte, and 32 share a scale. gfx942 has no such instructions."""
+    """Return the samples in 4-bit floats, for which gfx942 has no instructions.
+
+    Two values share a byte, and 32 share a scale.
+    """
     weights = {"w": _bytes(N, K // 2), "w_scales": _bytes(N, K // 32)}
     return {
         "gemm_afp4wfp4": {"x": _bytes(M, K // 2), "x_scales": _bytes(M, K // 32), **weights},
         "gemm_afp4wfp4_pre_quant": {"x": _tensor(M, K), **weights},
         "gemm_a8wfp4": {
-            **{"x": _tensor(M, K, dtype=fp8), "x_scales": _floats(M, 1), "y": _tensor(M, N)},
+            "x": _tensor(M, K, dtype=fp8),
+            "x_scales": _floats(M, 1),
+            "y": _tensor(M, N),
             **weights,
         },
         "fused_rms_mxfp4_quant": {"x1": _tensor(M, K), "x1_weight": _tensor(K), "x1_epsilon": 1e-6},
