@@ -12,23 +12,29 @@ from kmatrix.probe_client import protocol
 
 def fill(
     folder: Path,
-    site: protocol.Environment,
+    environment: protocol.Environment,
     library: PortableRecipe,
     shapes: Sequence[Shape],
     gpu: Gpu,
     log: Log,
     vendored: str | None = None,
 ) -> dict[str, float]:
-    """`folder` gets a subfolder for each cache. Returns the seconds of each shape's first call."""
+    """Compile the shapes, and copy each of the library's caches to a subfolder of `folder`.
+
+    Returns how many seconds each shape's first call took. `vendored` is the folder of an engine's
+    copy of the library, to use in place of the installed one.
+    """
     if not library.spec["caches"] or cases_file("kernels-gpu") not in library.files:
         needs = f"`caches` and {cases_file('kernels-gpu')}"
         raise InputError(f"the recipe {library.name} cannot compile shapes: it needs {needs}")
     job = library.job("kernels-gpu", [gpu.target]) | {"fill": shapes, "vendored": vendored}
-    with protocol.started(site, job, library.folder, log, gpu) as running:
-        answer = running.answer()
-        for case in (each for each in answer["cases"] if each["status"] != "passed"):
+    with protocol.started(environment, job, library.folder, log, gpu) as probe:
+        answer = probe.answer()
+        for case in answer["cases"]:
+            if case["status"] == "passed":
+                continue
             if case.get("cause") == "needs a GPU":
                 raise UnreachableError(case["reason"])
             raise BuildError(f"{case['name']}: {case['reason']}", log=log.path)
-        running.channel.fetch(answer["data"]["folder"], folder)
+        probe.channel.fetch(answer["data"]["folder"], folder)
     return dict(answer["data"]["cold_seconds"])

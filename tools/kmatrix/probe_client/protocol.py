@@ -1,4 +1,8 @@
-"""Send docker/probe to a site, a container or a Python of this host's, and read its answers."""
+"""Send the probe and a job to a container or a local Python, and read the probe's answers.
+
+The probe is docker/probe. It prints each answer as a marked line of JSON, and exits when its input
+closes.
+"""
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,70 +16,105 @@ from kmatrix.host.gpus import Gpu
 from kmatrix.host.log import Log
 from kmatrix.resources import DOCKER, list_files
 
-_MARKER = b"KMATRIX-RESULT "
-Wanted = Callable[[str, str], bool]  # given a path, and a file's name from that path's last part
+_RESULT_MARKER = b"KMATRIX-RESULT "
+# Chooses the files to copy. It gets the path that is being copied, and a file's name starting with
+# that path's last part: ("/site/vllm", "vllm/envs.py").
+Wanted = Callable[[str, str], bool]
 
 
 @dataclass(frozen=True)
 class Launch:
+    """Everything that an `Environment` needs to start the probe."""
+
     flags: Sequence[str]  # Python's
     arguments: Sequence[str]  # the probe's
-    files: Mapping[str, bytes]
+    files: Mapping[str, bytes]  # by relative path; the probe is the folder `probe`
     timeout: float
     gpu: Gpu | None
 
 
 class Channel(Protocol):
-    """A running probe. It ends when its input closes, so also when we are killed."""
+    """The input and output of a running probe, which also ends if kmatrix is killed."""
 
-    def send(self, line: bytes) -> None: ...
+    def send(self, line: bytes) -> None:
+        """Write a line to its input."""
 
     def read(self) -> bytes | None:
-        """The next line of its output; None at the end, or TimeoutError."""
+        """Return the next line of its output, or None at the end. Raises TimeoutError."""
 
     def fetch(self, folder: str, target: Path) -> None:
-        """Copy the plain files below one of its folders."""
+        """Copy the plain files below one of its folders to `target`."""
 
 
 class Environment(Protocol):
+    """A place where the probe can run: an image, or a Python of this host."""
+
     @property
     def probe_settings(self) -> dict[str, Any]:
-        """What the probe needs to know of this site. No record's key holds it."""
+        """The entries that it adds to every job. They are not part of any record's key."""
 
     def gpus(self) -> list[Gpu]:
-        """Those that it can be given. UnreachableError if that cannot be known."""
+        """Return the GPUs that the probe can be given. Raises UnreachableError if not known."""
 
-    def start(self, launch: Launch, log: Log) -> AbstractContextManager[Channel]: ...
+    def start(self, launch: Launch, log: Log) -> AbstractContextManager[Channel]:
+        """Run the probe for the length of a `with` block, with its standard error in `log`."""
 
-    def copy_out(self, paths: Sequence[str], target: Path, wanted: Wanted) -> None: ...
+    def copy_out(self, paths: Sequence[str], target: Path, wanted: Wanted) -> None:
+        """Copy the wanted files of each path into `target`, below that path's last part."""
 
 
 @dataclass(frozen=True)
 class Probe:
+    """A running probe."""
+
     channel: Channel
     log: Log
 
     def answer(self) -> dict[str, Any]:
-        """If it gives none, the reason is a BuildError."""
+        """Wait for the probe's next answer, and return it.
+
+        Raises BuildError if none comes, MachineError if it reports a fault of the machine, and
+        InputError if it reports a mistake of the user's.
+        """
         try:
-            line = self.channel.read()
-            while line is not None and not line.startswith(_MARKER):
-                line = self.channel.read()
-            answer = dict(json.loads((line or b"").removeprefix(_MARKER)))
-        except (TimeoutError, ValueError, TypeError) as error:
-            last = self.log.path.read_text("utf-8").strip().rpartition("\n")[2]
-            cause = error if isinstance(error, TimeoutError) else last or "it printed nothing"
-            raise BuildError(f"the probe gave no result: {cause}", log=self.log.path) from error
+            answer = dict(json.loads(self._read_marked_line()))
+        except TimeoutError as error:
+            raise self._no_result(str(error)) from error
+        except (ValueError, TypeError) as error:
+            last_line = self.log.path.read_text("utf-8").strip().rpartition("\n")[2]
+            raise self._no_result(last_line or "it printed nothing") from error
         if fault := answer.get("fault"):
             raise MachineError(str(fault), hint=f"see {self.log.path}")
         if mistake := answer.get("mistake"):
             raise InputError(str(mistake))
         return answer
 
+    def _read_marked_line(self) -> bytes:
+        """Return the next marked line without its marker, or b"" if the output ends first."""
+        for line in iter(self.channel.read, None):
+            if line.startswith(_RESULT_MARKER):
+                return line.removeprefix(_RESULT_MARKER)
+        return b""
+
+    def _no_result(self, cause: str) -> BuildError:
+        return BuildError(f"the probe gave no result: {cause}", log=self.log.path)
+
+
+def ask(
+    environment: Environment,
+    job: dict[str, Any],
+    recipe: Path | None,
+    log: Log,
+    gpu: Gpu | None = None,
+) -> dict[str, Any]:
+    """Run one job, and return the probe's answer."""
+    with started(environment, job, recipe, log, gpu) as probe:
+        return probe.answer()
+
 
 @contextmanager
 def started(
-    site: Environment,
+    environment: Environment,
     job: dict[str, Any],
     recipe: Path | None,
     log: Log,
@@ -83,22 +122,36 @@ def started(
     *,
     rounds: bool = False,
 ) -> Iterator[Probe]:
-    shipped = {f"probe/{name}": path for name, path in list_files(DOCKER / "probe").items()}
-    shipped |= {f"recipe/{n}": path for n, path in (list_files(recipe) if recipe else {}).items()}
-    files = {name: path.read_bytes() for name, path in shipped.items()}
-    # An NVIDIA container is given one GPU. Anywhere else all are in sight, and a variable chooses.
-    chosen = gpu and (gpu.platform == "rocm" or not site.probe_settings["disposable"])
-    given = gpu and asdict(gpu) | {"variable": gpu.variable if chosen else None}
-    files["job.json"] = json.dumps(site.probe_settings | job | {"gpu": given}).encode()
-    # -I and -S: the supervisor must start even where a .pth file or PYTHONPATH is broken.
-    flags, arguments = (["-B"], ["--benchmark"]) if rounds else (["-I", "-S", "-B"], [])
-    limit = job["timeout"] * 100  # each case has its own; this one is for the supervisor
-    with site.start(Launch(flags, arguments, files, limit, gpu), log) as channel:
+    """Run the probe on a job and a recipe's folder, for the length of a `with` block.
+
+    With `rounds` it runs no check. It answers once the kernels are compiled, and then with a round
+    of timings for each line that it is sent.
+    """
+    settings = environment.probe_settings
+    files = _read_folder(DOCKER / "probe", "probe")
+    if recipe:
+        files |= _read_folder(recipe, "recipe")
+    gpu_entry = _describe_gpu(gpu, in_container=settings["disposable"]) if gpu else None
+    files["job.json"] = json.dumps(settings | job | {"gpu": gpu_entry}).encode()
+    launch = Launch(
+        # -I and -S let the supervisor start even where a .pth file or PYTHONPATH is broken. Timing
+        # has no supervisor, and imports torch itself.
+        flags=["-B"] if rounds else ["-I", "-S", "-B"],
+        arguments=["--benchmark"] if rounds else [],
+        files=files,
+        timeout=job["timeout"] * 100,  # each case has its own limit; this is for the whole probe
+        gpu=gpu,
+    )
+    with environment.start(launch, log) as channel:
         yield Probe(channel, log)
 
 
-def ask(
-    site: Environment, job: dict[str, Any], recipe: Path | None, log: Log, gpu: Gpu | None = None
-) -> dict[str, Any]:
-    with started(site, job, recipe, log, gpu) as probe:
-        return probe.answer()
+def _read_folder(folder: Path, prefix: str) -> dict[str, bytes]:
+    return {f"{prefix}/{name}": path.read_bytes() for name, path in list_files(folder).items()}
+
+
+def _describe_gpu(gpu: Gpu, *, in_container: bool) -> dict[str, Any]:
+    """Return the job's `gpu` entry, with the variable that selects the GPU if one is needed."""
+    # An NVIDIA container is given one GPU. Anywhere else all are visible.
+    sees_all = gpu.platform == "rocm" or not in_container
+    return asdict(gpu) | {"variable": gpu.variable if sees_all else None}

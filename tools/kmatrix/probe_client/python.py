@@ -1,4 +1,4 @@
-"""A Python of this host's as a site for the probe, for pods and clusters with no Docker."""
+"""Run the probe in a Python of this host, for pods and clusters with no Docker."""
 
 import contextlib
 import os
@@ -7,7 +7,7 @@ import signal
 import subprocess
 import tempfile
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
@@ -19,70 +19,88 @@ from kmatrix.host.machine import cores
 from kmatrix.probe_client.protocol import Launch, Wanted
 from kmatrix.store import Store
 
+_STOP_SECONDS = 10  # for the probe to exit by itself, before it is killed
+_LOG_SECONDS = 5  # for the last of its standard error to reach the log
+
 
 @dataclass(frozen=True)
-class _Child:
+class _ProcessChannel:
+    """A `Channel` to a probe that is a child of this process."""
+
     input: IO[bytes]
     output: IO[bytes]
-    relay: threading.Thread
+    log_thread: threading.Thread
     timeout: float
-    late: threading.Event = field(default_factory=threading.Event)
+    timed_out: threading.Event = field(default_factory=threading.Event)
 
     def send(self, line: bytes) -> None:
+        """Write a line to the probe's input."""
         with contextlib.suppress(BrokenPipeError):  # the next read says what happened
             self.input.write(line + b"\n")
             self.input.flush()
 
     def read(self) -> bytes | None:
+        """Return the next line of output, or None at the end. Raises TimeoutError."""
         if line := self.output.readline():
             return line
-        if self.late.is_set():
+        if self.timed_out.is_set():
             raise TimeoutError(f"no answer in {self.timeout:.0f} s")
-        self.relay.join(5)
+        self.log_thread.join(_LOG_SECONDS)
         return None
 
     def fetch(self, folder: str, target: Path) -> None:
+        """Copy the files below a folder of the probe's to `target`."""
         _copy(Path(folder), target, lambda *_: True)
 
 
 @dataclass(frozen=True)
 class Python:
+    """An `Environment` that is an interpreter on this host, with whatever it has installed."""
+
     program: str
     store: Store
 
     @property
     def probe_settings(self) -> dict[str, Any]:
+        """The entries that this adds to every job."""
         return {"jobs": cores(), "workdir": str(Path.cwd()), "ours": False, "disposable": False}
 
     def gpus(self) -> list[gpus.Gpu]:
+        """Return this host's GPUs."""
         return gpus.detect()
 
     @contextlib.contextmanager
-    def start(self, launch: Launch, log: Log) -> Iterator[_Child]:
+    def start(self, launch: Launch, log: Log) -> Iterator[_ProcessChannel]:
+        """Run the probe from a temporary folder, for the length of a `with` block."""
         # In the store, since a cache of compiled kernels may not fit a pod's /tmp, or run from it.
         with self.store.scratch() as folder:
-            for name, content in launch.files.items():
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                (folder / name).write_bytes(content)
-                (folder / name).chmod(0o755)
+            _write_files(folder, launch.files)
             command = [self.program, *launch.flags, str(folder / "probe"), *launch.arguments]
-            with self._running(command, tempfile.mkdtemp(dir=folder)) as child:
+            with self._process(command, tempfile.mkdtemp(dir=folder)) as child:
                 assert child.stdin and child.stdout and child.stderr
-                relay = threading.Thread(target=_relay, args=[child.stderr, log], daemon=True)
-                relay.start()
-                channel = _Child(child.stdin, child.stdout, relay, launch.timeout)
-                timer = threading.Timer(launch.timeout, _give_up, [channel, child])
+                log_thread = threading.Thread(
+                    target=_copy_to_log, args=[child.stderr, log], daemon=True
+                )
+                log_thread.start()
+                channel = _ProcessChannel(
+                    input=child.stdin,
+                    output=child.stdout,
+                    log_thread=log_thread,
+                    timeout=launch.timeout,
+                )
+                timer = threading.Timer(launch.timeout, _time_out, [channel, child])
                 timer.daemon = True
                 timer.start()
                 try:
                     yield channel
                 finally:
                     timer.cancel()
-                    _end(child)
-                    relay.join(5)
+                    _stop(child)
+                    log_thread.join(_LOG_SECONDS)
 
     @contextlib.contextmanager
-    def _running(self, command: list[str], scratch: str) -> Iterator["subprocess.Popen[bytes]"]:
+    def _process(self, command: list[str], scratch: str) -> Iterator["subprocess.Popen[bytes]"]:
+        """Start the probe in a process group of its own, which is stopped if the run is."""
         env = os.environ | {"TMPDIR": scratch}
         if paths := env.get("PYTHONPATH"):  # cases start in folders of their own
             env["PYTHONPATH"] = ":".join(str(Path(each).absolute()) for each in paths.split(":"))
@@ -93,15 +111,25 @@ class Python:
             )
         except OSError as error:
             raise MachineError(f"cannot run {self.program}: {error.strerror}") from error
-        with process.stoppable(lambda: _end(child)):
+        with process.stoppable(lambda: _stop(child)):
             yield child
 
     def copy_out(self, paths: Sequence[str], target: Path, wanted: Wanted) -> None:
+        """Copy the wanted files of each path into `target`, below that path's last part."""
         for path in map(Path, paths):
             _copy(path, target / path.name, wanted)
 
 
+def _write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    for name, content in files.items():
+        path = folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+        path.chmod(0o755)  # a recipe's stand-ins are programs
+
+
 def _copy(source: Path, target: Path, wanted: Wanted) -> None:
+    """Copy a file, or the wanted files below a folder."""
     for file in source.rglob("*") if source.is_dir() else [source]:
         name = file.relative_to(source)
         if file.is_file() and wanted(str(source), str(source.name / name)):
@@ -109,23 +137,23 @@ def _copy(source: Path, target: Path, wanted: Wanted) -> None:
             shutil.copyfile(file, target / name)
 
 
-def _relay(errors: IO[bytes], log: Log) -> None:
+def _copy_to_log(stream: IO[bytes], log: Log) -> None:
     with contextlib.suppress(ValueError):  # the log was closed: a stray process kept the pipe
-        for line in errors:
+        for line in stream:
             log.write(line.decode(errors="replace").rstrip("\n"))
 
 
-def _give_up(channel: _Child, child: "subprocess.Popen[bytes]") -> None:
-    channel.late.set()
-    _end(child)
+def _time_out(channel: _ProcessChannel, child: "subprocess.Popen[bytes]") -> None:
+    channel.timed_out.set()
+    _stop(child)
 
 
-def _end(child: "subprocess.Popen[bytes]") -> None:
-    """Closing its input makes it stop its own children first."""
+def _stop(child: "subprocess.Popen[bytes]") -> None:
+    """Close the probe's input, so that it stops its cases and exits, and then kill its group."""
     assert child.stdin
     with contextlib.suppress(OSError, subprocess.TimeoutExpired):
         child.stdin.close()
-        child.wait(10)
+        child.wait(_STOP_SECONDS)
     with contextlib.suppress(ProcessLookupError):
         os.killpg(child.pid, signal.SIGKILL)
     child.wait()
