@@ -7,12 +7,13 @@ import sys
 from kmatrix.resources import DOCKER
 from tests.support.workspace import write_files
 
+# Like the real extension, `_C` fails when a second copy of it loads into one process.
 LIBRARY = {
     "__init__.py": "from . import _C",
     "_C.py": "import sys\nassert not hasattr(sys, 'registered')\nsys.registered = True",
     "late.py": "from . import _C",
 }
-BOTH = """
+IMPORT_EVERY_COPY = """
 import vllm.third_party.deep_gemm as theirs, deep_gemm, fork.third_party.deep_gemm._C as forks
 from vllm.third_party.deep_gemm.late import _C
 assert theirs is deep_gemm and _C is forks is deep_gemm._C
@@ -28,6 +29,6 @@ def test_every_engines_copy_becomes_the_installed_one(tmp_path):
     for engine in ("vllm", "fork"):
         write_files(tmp_path / engine, {"__init__.py": ""})
         write_files(tmp_path / engine / "third_party/deep_gemm", LIBRARY)
-    assert python("-c", BOTH) == 1
+    assert python("-c", IMPORT_EVERY_COPY) == 1
     assert python(DOCKER / "libraries/deepgemm/alias_copies.py") == 0
-    assert python("-c", BOTH) == 0
+    assert python("-c", IMPORT_EVERY_COPY) == 0

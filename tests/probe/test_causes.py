@@ -1,3 +1,5 @@
+"""The one-line reasons that the probe gives for a failed case."""
+
 import subprocess
 
 import pytest

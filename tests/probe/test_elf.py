@@ -1,3 +1,5 @@
+"""The probe's ELF reader, on shared objects that gcc builds around synthetic GPU code."""
+
 import struct
 import subprocess
 import zlib
@@ -12,11 +14,13 @@ BUNDLE = (
 
 
 def _compressed(bundle):
+    """Return a bundle as clang's --offload-compress writes it: version 3, with zlib."""
     packed = zlib.compress(bundle)
     return struct.pack("<4sHHQQ8x", b"CCOB", 3, 0, 32 + len(packed), len(bundle)) + packed
 
 
 def _fatbin(*entries):
+    """Return an NVIDIA fatbin. Each entry is a kind (1 for PTX, 2 for a cubin) and an arch."""
     body = b"".join(struct.pack("<H2xIQ12xI32x8x", kind, 64, 8, arch) for kind, arch in entries)
     return struct.pack("<IHHQ", 0xBA55ED50, 1, 16, len(body)) + body
 

@@ -37,8 +37,10 @@ def install(tmp_path_factory):
     cache = tmp_path_factory.mktemp("cache")
 
     def install(changes=None, **variables):
+        """Run the first import. Return its status, whether it compiled, and the modules left."""
         site = tmp_path_factory.mktemp("site")
-        write_files(site, files := PACKAGE | (changes or {}))
+        files = PACKAGE | (changes or {})
+        write_files(site, files)
         hashes = {name: hashlib.sha256(text.encode()).digest() for name, text in files.items()}
         rows = [f"{n},sha256={base64.urlsafe_b64encode(h).decode()},\n" for n, h in hashes.items()]
         write_files(site / "amd_aiter-1.dist-info", {"RECORD": "".join(rows)})

@@ -37,6 +37,7 @@ EXPECTED = {
 }
 
 
+# If another module of `ahead` kills the fork server, the two cases that use `slow` import it again.
 @pytest.mark.parametrize(
     ("other", "imports"), [("", 1), ("__import__('os').abort()", 3)], ids=["shared", "broken"]
 )

@@ -11,7 +11,7 @@ from probe.child import Context
 from probe.gpu import Trial, kernel
 from tests.support.workspace import ROOT
 
-# The leading parameters of each name that the manual documents, or that a released recipe imports.
+# The leading parameters of each name that the manual documents or a shipped recipe has imported.
 PARAMETERS = {
     "probe.library:locations": ["module"],
     "probe.library:files": ["modules", "pattern"],
@@ -21,6 +21,8 @@ PARAMETERS = {
     "probe.elf:Elf.open": ["path"],
     "probe.elf:Elf.needed": ["self"],
     "probe.elf:Elf.device_code": ["self"],
+    "probe.causes:describe": ["error"],
+    "probe.forks:fork_each": ["context", "work", "names", "limit"],
     "probe.gpu:Trial": ["run", "expected", "flops", "bytes"],
     "probe.gpu:kernel": ["own", "limit", "tokens", "timed", "layouts"],
     "probe.gpu:Layout.strides": ["self"],
