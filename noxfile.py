@@ -1,4 +1,4 @@
-"""Sessions. Each sets up an environment and calls the package; see the README."""
+"""The nox sessions. Each sets up an environment, then runs kmatrix, the tests or the linters."""
 
 import hashlib
 from pathlib import Path
@@ -11,7 +11,11 @@ nox.options.reuse_venv = "yes"
 
 
 def _install(session: nox.Session, *groups: str) -> None:
-    """Only when pyproject.toml has changed, so that a later run starts at once, and offline."""
+    """Install kmatrix and these dependency groups into the session's environment.
+
+    This happens only when pyproject.toml has changed, so that a later run starts at once, and works
+    offline.
+    """
     stamp = Path(session.virtualenv.location, "installed")
     wanted = hashlib.sha256(Path("pyproject.toml").read_bytes() + bytes(Path.cwd())).hexdigest()
     if not stamp.exists() or stamp.read_text() != wanted:
@@ -23,6 +27,13 @@ def _install(session: nox.Session, *groups: str) -> None:
 def _kmatrix(session: nox.Session, *arguments: str) -> None:
     _install(session)
     session.run("kmatrix", *arguments, *session.posargs)
+
+
+def _pytest(session: nox.Session, *arguments: str) -> None:
+    _install(session, "test")
+    # The tests start kmatrix hundreds of times, and CI may have switched off Python's own caching.
+    session.run("python", "-m", "compileall", "-q", "tools")
+    session.run("pytest", *arguments, *session.posargs)
 
 
 @nox.session(name="build-rocm")
@@ -56,17 +67,21 @@ def report(session: nox.Session) -> None:
 
 
 @nox.session
+def unit(session: nox.Session) -> None:
+    """Run the tests that need no Docker, network or browser. It takes about a minute."""
+    selection = "not (docker or network or browser or heavy)"
+    _pytest(session, "-m", selection, "--numprocesses=auto", "--maxprocesses=4")
+
+
+@nox.session
 def tests(session: nox.Session) -> None:
-    """The quick tests. `-- -m real` and `-- -m slow` run those on real releases."""
-    _install(session, "test")
-    # The tests start kmatrix hundreds of times, and CI may have switched off Python's own caching.
-    session.run("python", "-m", "compileall", "-q", "tools")
-    session.run("pytest", *session.posargs)
+    """Run the whole default suite. `-- -m real` and `-- -m slow` run those on real releases."""
+    _pytest(session)
 
 
 @nox.session
 def bench(session: nox.Session) -> None:
-    """Each speed target beside its baseline. Name parts after --, or it takes an hour."""
+    """Time each speed target beside its baseline. Name parts after --, or it takes an hour."""
     _install(session, "bench")
     session.run("python", "-m", "bench", *session.posargs)
 
@@ -82,7 +97,7 @@ def docs(session: nox.Session) -> None:
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """ruff, mypy and the import layers."""
+    """Run ruff, mypy and import-linter."""
     _install(session, "lint")
     session.run("ruff", "check", ".")
     session.run("ruff", "format", "--check", ".")

@@ -1,3 +1,5 @@
+"""The fixtures that tests of several packages share."""
+
 import pytest
 from hypothesis import settings
 
@@ -8,6 +10,7 @@ from tests.support.workspace import Workspace
 
 TEST_BASE = "kmatrix-test:base"
 
+# The same examples every time, so that a property test fails always or never.
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
 
@@ -24,20 +27,23 @@ def workspace(tmp_path):
 
 @pytest.fixture(scope="module")
 def index(tmp_path_factory):
+    """Serve a package index that asks for a password."""
     with servers.package_index(tmp_path_factory.mktemp("index")) as running:
         yield running
 
 
 @pytest.fixture(scope="module")
 def secure(tmp_path_factory):
+    """Serve a registry with TLS and a password."""
     with secure_registry(tmp_path_factory.mktemp("secure")) as registry:
         yield registry
 
 
 @pytest.fixture
 def git_host(tmp_path):
-    """A folder, and the URL that its repositories are served under."""
-    (folder := tmp_path / "served").mkdir()
+    """Serve git repositories. Yield their folder and the URL that it is served under."""
+    folder = tmp_path / "served"
+    folder.mkdir()
     with servers.git_server(folder) as url:
         yield folder, url
 
@@ -46,14 +52,14 @@ def git_host(tmp_path):
 def tidy_daemon():
     """Remove the tiny library's images afterwards. The Debian base stays, for the next run."""
     yield
-    ours = [t for t in docker.tags() if t.startswith(("kmatrix:tiny-", "kmatrix-test:"))]
+    ours = [tag for tag in docker.tags() if tag.startswith(("kmatrix:tiny-", "kmatrix-test:"))]
     if ours:
         docker.docker("rmi", *ours, check=False)
 
 
 @pytest.fixture(scope="session")
 def first_build(tmp_path_factory, tidy_daemon):
-    """A cell from nothing but package mirrors: a bootstrapped root, apt, and the tiny library."""
+    """Build a cell from package mirrors alone: a bootstrapped root, apt and the tiny library."""
     workspace = Workspace(tmp_path_factory.mktemp("first"))
     base = {
         "platform": "rocm",
@@ -70,10 +76,11 @@ def first_build(tmp_path_factory, tidy_daemon):
 
 @pytest.fixture(scope="session")
 def base(first_build):
-    """That cell's base, as a local image that tests can name without reaching any registry."""
-    labels = docker.inspect(first_build[1].cell["tags"][0])["Config"]["Labels"]
-    layers = docker.inspect(first_build[1].cell["tags"][0])["RootFS"]["Layers"][:-1]
-    assert labels["kmatrix.toolchain"] == "true"
+    """Tag that cell's base as a local image, which tests can name without reaching a registry."""
+    _workspace, ran = first_build
+    image = docker.inspect(ran.cell["tags"][0])
+    assert image["Config"]["Labels"]["kmatrix.toolchain"] == "true"
+    layers = image["RootFS"]["Layers"][:-1]  # the last one is the library's
     system = next(
         tag
         for tag in docker.tags()

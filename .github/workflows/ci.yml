@@ -25,7 +25,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        session: [lint, tests]
+        session: [lint, docs, tests]
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     permissions:
@@ -34,6 +34,7 @@ jobs:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:
           persist-credentials: false
+          fetch-depth: 0 # tests/e2e/test_upgrade.py runs an old commit's code
       - name: Install micromamba, with which the tests fetch actionlint and other tools
         if: matrix.session == 'tests'
         run: |
@@ -48,6 +49,7 @@ jobs:
           echo "KMATRIX_DEBIAN_MIRROR=$mirror" >> "$GITHUB_ENV"
       - env:
           SESSION: ${{ matrix.session }}
+          PYTEST_ADDOPTS: --expected-skips=hosted # any other skip fails the job
         run: env -u KMATRIX_REPOSITORY ./nox -s "$SESSION"
 
   plan:

@@ -51,7 +51,8 @@ def test_pins(case, kmatrix, git_host):
         case.write(workspace.folder, "earlier")
         upstream = Repo(workspace.folder / "upstream")
         upstream.commit(tag="v0.1.12")
-        base = {"platform": "rocm", "image": "debian:trixie-slim", "archs": "gfx942"}
+        # An image that is named by digest is locked without asking a daemon or a registry.
+        base = {"platform": "rocm", "image": f"base@sha256:{'0' * 64}", "archs": "gfx942"}
         workspace.matrix({"a": {"git": f"{url}/{form}/upstream", "ref": "v0.1.12"}}, {"b": base})
         assert kmatrix(workspace.folder, "lock")[0] == 0
         case.write(workspace.folder, form)
@@ -75,6 +76,7 @@ def toolkit(tmp_path_factory):
 
 
 @INSTALLED.each
+@pytest.mark.network  # the toolkit comes from conda-forge
 def test_installed(case, request, tmp_path):
     tools = {
         "TOOLKIT": request.getfixturevalue("toolkit") if case.library == "deepgemm" else "",

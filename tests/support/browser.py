@@ -1,4 +1,4 @@
-"""A real browser: Debian's Chromium, unpacked once and driven by playwright."""
+"""Drive a real browser: Debian's Chromium, unpacked once and controlled by Playwright."""
 
 import contextlib
 import os
@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from kmatrix.host import apt
+from tests.support import needs
 from tests.support.servers import debian_programs
 
 _SHELL = "chromium-headless-shell"
@@ -18,8 +19,8 @@ _FONT_SETTINGS = """<fontconfig>
 </fontconfig>"""
 
 
-def _missing_needs(package, depth=4):
-    """apt patterns for the libraries that it needs and this host lacks, level by level."""
+def _missing_libraries(package, depth=4):
+    """Yield apt patterns for the libraries that a package needs and this host lacks, by depth."""
     pattern = f"?exact-name({package})"
     for _ in range(depth):
         pattern = f"?and(?reverse-depends({pattern}),?name(^lib),?not(?installed))"
@@ -28,9 +29,12 @@ def _missing_needs(package, depth=4):
 
 @contextlib.contextmanager
 def chromium():
-    if not (suite := apt.host_suite()):
+    """Start a headless Chromium with fixed fonts, and yield Playwright's handle on it."""
+    needs.BROWSER.require()
+    suite = apt.host_suite()
+    if not suite:
         pytest.skip("the browser comes from Debian, and this host does not run it")
-    packages = (_SHELL, "chromium-common", *_FONTS, *_missing_needs(_SHELL))
+    packages = (_SHELL, "chromium-common", *_FONTS, *_missing_libraries(_SHELL))
     root = debian_programs("chromium", suite, *packages)
     (root / "fonts.conf").write_text(_FONT_SETTINGS.format(root=root))
     libraries = {str(path.parent) for path in root.glob("usr/lib/*-linux-*/**/*.so*")}
@@ -47,13 +51,22 @@ def chromium():
 
 @contextlib.contextmanager
 def visiting(browser, address, **options):
-    """A page in a new profile. It must log no error, and load nothing but the pages themselves."""
+    """Open a page in a new profile. It must log no error, and load nothing but our own pages."""
     faults = []
+
+    def on_console(message):
+        if message.type == "error":
+            faults.append(message.text)
+
+    def on_request(request):
+        if not request.is_navigation_request():
+            faults.append(request.url)
+
     with browser.new_context(offline=True, **options) as context:
         page = context.new_page()
         page.on("pageerror", lambda error: faults.append(error.message))
-        page.on("console", lambda said: said.type == "error" and faults.append(said.text))
-        page.on("request", lambda sent: sent.is_navigation_request() or faults.append(sent.url))
+        page.on("console", on_console)
+        page.on("request", on_request)
         page.goto(address if isinstance(address, str) else address.as_uri())
         yield page
     assert not faults

@@ -1,4 +1,4 @@
-"""Other people's tools, from conda-forge, to read what we wrote."""
+"""Install other people's tools from conda-forge, so that tests can read our output with them."""
 
 import shutil
 import subprocess
@@ -6,11 +6,14 @@ import subprocess
 import pytest
 
 from kmatrix.store import Store
+from tests.support import needs
 
 
 def program(name, package=None, *others, on_path=True):
-    """Its path: the one on PATH, or else one that is installed once and kept between runs."""
-    if on_path and (found := shutil.which(name)):
+    """Return a program's path: the one on PATH, or one that is installed once and then kept."""
+    needs.NETWORK.require()
+    found = shutil.which(name)
+    if on_path and found:
         return found
     store = Store.default()
     prefix = store.folder("tools") / f"conda-{package or name}".replace("=", "-")

@@ -1,4 +1,4 @@
-"""Docker daemons of the tests' own: Debian sid's, each with an empty disk."""
+"""Start Docker daemons that belong to the tests: Debian sid's, each with an empty disk."""
 
 import contextlib
 import json
@@ -10,23 +10,27 @@ from pathlib import Path
 import pytest
 
 from kmatrix.host import apt
+from tests.support import needs
 from tests.support.servers import PORTS, debian_programs, running, wait_until
 
 
 @contextlib.contextmanager
 def current_docker(folder, *, containerd=True):
-    """Yields the variables that select it. Started again on one folder, it has the same images.
+    """Start a daemon in a folder, and yield the environment variables that select it.
 
-    It has a network namespace of its own, since a daemon with no bridge deletes docker0. pasta
-    gives it the way to the mirrors, and relay.py to this host's loopback on `PORTS`.
+    Started again in the same folder, it has the same images. It has a network namespace of its own,
+    since a daemon with no bridge deletes docker0. pasta connects that to the mirrors, and relay.py
+    to this host's loopback on `PORTS`.
     """
+    needs.DOCKER.require()
     if os.geteuid() != 0 or not Path("/dev/net/tun").exists():
         pytest.skip("a second Docker daemon needs root and /dev/net/tun")
     root = debian_programs(
         "docker", "sid", "docker.io", "containerd", "docker-cli", "docker-buildx"
     )
     (folder / "config").mkdir(exist_ok=True)
-    if not (settings := folder / "config" / "config.json").exists():
+    settings = folder / "config" / "config.json"
+    if not settings.exists():
         plugins = [f"{root}/usr/libexec/docker/cli-plugins"]
         settings.write_text(json.dumps({"cliPluginsExtraDirs": plugins}))
     features = {"features": {"containerd-snapshotter": containerd}}
@@ -42,22 +46,22 @@ def current_docker(folder, *, containerd=True):
     command += [f"--config-file={folder}/daemon.json"]
     full = os.environ | env
 
-    def answers():
+    def is_up():
         assert daemon.poll() is None, (folder / "dockerd.log").read_text()
-        return not subprocess.run(
-            ["docker", "info"], env=full, capture_output=True, check=False
-        ).returncode
+        info = subprocess.run(["docker", "info"], env=full, capture_output=True, check=False)
+        return info.returncode == 0
 
     with running(command, folder / "dockerd.log", env=full) as daemon:
-        wait_until(answers, "the second daemon")
+        wait_until(is_up, "the second daemon")
         with _connected(daemon.pid, folder):
             yield env
 
 
 @contextlib.contextmanager
 def _connected(pid, folder):
+    """Connect a process's network namespace to the mirrors and to this host's test servers."""
     pasta = debian_programs("passt", apt.host_suite() or "stable", "passt") / "usr/bin/pasta"
-    # By descriptor: pasta drops the right to open another process's namespace.
+    # Passed as a descriptor, because pasta drops the right to open another process's namespace.
     with Path(f"/proc/{pid}/ns/net").open("rb") as namespace:
         command = [pasta, "--foreground", "--config-net", "--runas=0", "--no-map-gw", "-4"]
         command += ["--netns", f"/proc/self/fd/{namespace.fileno()}", "--no-netns-quit"]
@@ -75,6 +79,7 @@ def _connected(pid, folder):
                 PORTS[0],
                 PORTS[-1],
             ]
-            with running(relay, log := folder / "relay.log"):
+            log = folder / "relay.log"
+            with running(relay, log):
                 wait_until(lambda: "listening" in log.read_text(), "the relay")
                 yield

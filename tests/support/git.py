@@ -1,4 +1,4 @@
-"""Real repositories, made with the git command."""
+"""Make real repositories with the git command."""
 
 import subprocess
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ _SETTINGS = ("user.name=kmatrix tests", "user.email=tests@example.invalid", "com
 
 @dataclass
 class Repo:
+    """A new git repository whose branch is `main`."""
+
     path: Path
 
     def __post_init__(self):
@@ -19,7 +21,8 @@ class Repo:
         self.git("config", "uploadpack.allowFilter", "true")
 
     def git(self, *arguments, stdin=None):
-        settings = [word for each in _SETTINGS for word in ("-c", each)]
+        """Run git here, and return its output."""
+        settings = [word for setting in _SETTINGS for word in ("-c", setting)]
         done = subprocess.run(
             ["git", *settings, *arguments],
             cwd=self.path,
@@ -32,6 +35,7 @@ class Repo:
         return done.stdout.strip()
 
     def commit(self, files=None, tag=None):
+        """Commit these files, given as for `write_files`, and return the commit's SHA."""
         write_files(self.path, files or {})
         self.git("add", "--all", "--force")
         self.git("commit", "--quiet", "--allow-empty", "--message", "change")

@@ -1,4 +1,4 @@
-"""A host that says that it has NVIDIA GPUs, and the tiny library as a CUDA one."""
+"""Make a host claim that it has NVIDIA GPUs, and turn the tiny library into a CUDA one."""
 
 import os
 
@@ -20,17 +20,20 @@ B200 = "10.0, 580.1, NVIDIA B200"
 
 
 def as_cuda(workspace):
+    """Replace the workspace's recipe for the tiny library with a CUDA one."""
     changes = {"recipe.yaml": RECIPE, "checks/compile.py": None, "checks/kernels_cpu.py": None}
     write_files(workspace.folder / "docker" / "libraries" / "tiny", changes)
     return workspace
 
 
 def program(folder, name, script):
+    """Write an executable shell script into a folder."""
     write_files(folder, {name: f"#!/bin/sh\n{script}\n"})
     (folder / name).chmod(0o755)
 
 
 def pretend(workspace, *gpus):
+    """Put an nvidia-smi that lists these GPUs first on the workspace's PATH."""
     folder = workspace.folder / "bin"
     rows = "\n".join(f"{index}, {gpu}" for index, gpu in enumerate(gpus))
     program(folder, "nvidia-smi", f"echo '{rows}'")

@@ -1,4 +1,4 @@
-"""Long git histories, written in one go with `git fast-import`."""
+"""Write long git histories in one go, with `git fast-import`."""
 
 import random
 import subprocess
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kmatrix.store import Store
+from tests.support import needs
 from tests.support.git import Repo
 from tests.support.sources import open_source
 
@@ -14,20 +15,22 @@ ENUMS = "csrc/include/aiter_enum.h"
 
 
 class Script:
-    """Commits are numbered from 1 as they are added. A file that is None is removed."""
+    """The input of `git fast-import`. Commits are numbered from 1 as they are added."""
 
     def __init__(self):
         self._parts = []
         self.count = 0
 
     def commit(self, files, subject="change", *, branch="main", parent=None, merge=None):
+        """Add a commit and return its number. A file whose content is None is removed."""
         self.count += 1
         head = f"commit refs/heads/{branch}\nmark :{self.count}\n"
         head += f"committer tests <tests@example.invalid> {1_700_000_000 + self.count} +0000\n"
         self._parts += [head.encode(), _data(subject)]
-        self._parts += [
-            f"{k} :{v}\n".encode() for k, v in (("from", parent), ("merge", merge)) if v
-        ]
+        if parent:
+            self._parts.append(f"from :{parent}\n".encode())
+        if merge:
+            self._parts.append(f"merge :{merge}\n".encode())
         for name, content in files.items():
             if content is None:
                 self._parts.append(f"D {name}\n".encode())
@@ -36,7 +39,7 @@ class Script:
         return self.count
 
     def write(self, repo):
-        """Each commit's SHA, by its number."""
+        """Import the commits into a repository, and return each one's SHA by its number."""
         marks = repo.path / ".git" / "marks"
         command = ["git", "-c", "core.compression=1", "fast-import", "--quiet"]
         command.append(f"--export-marks={marks}")
@@ -50,7 +53,10 @@ def _data(content):
 
 
 def linear(folder, first, changes, count):
-    """`count` commits after a first one, as a list. `changes` gives the files of some, by index."""
+    """Make a repository with a first commit and `count` more. Return it and the SHAs in order.
+
+    `first` has the first commit's files, and `changes` those of some others, by index.
+    """
     script = Script()
     script.commit(first, "start")
     for index in range(1, count + 1):
@@ -60,6 +66,7 @@ def linear(folder, first, changes, count):
 
 
 def files_of(folder):
+    """Return the bytes of every file in a folder, by relative path."""
     found = (path for path in sorted(folder.rglob("*")) if "__pycache__" not in path.parts)
     return {
         path.relative_to(folder).as_posix(): path.read_bytes() for path in found if path.is_file()
@@ -68,17 +75,20 @@ def files_of(folder):
 
 @dataclass
 class AiterHistory:
+    """A repository made by `aiter_history`, and the commit that a bisection must find."""
+
     path: Path
     line: list  # the first parents, from the good end to the bad
     culprit: str
 
 
 def aiter_history(folder, *, culprit=317, count=500, seed=0):
-    """Real AITER, then commits that edit it at random. One shifts `QuantType`.
+    """Make a repository of real AITER and random edits to it, of which one shifts `QuantType`.
 
-    Every tenth is a merge of three more. About one in twenty leaves the package unparsable,
-    the middle ones among them, and one in twenty-five edits the enum's header and does no harm.
+    Every tenth commit merges three more. About one in twenty leaves the package unparsable, the
+    middle ones among them, and one in twenty-five edits the enum's header and does no harm.
     """
+    needs.NETWORK.require()
     release = open_source(AITER, Store.default()).path
     tree = {f"aiter/{name}": data for name, data in files_of(release / "aiter").items()}
     for part in ("csrc", "gradlib", "hsa"):
@@ -104,14 +114,16 @@ def aiter_history(folder, *, culprit=317, count=500, seed=0):
         files, side = edits(), None
         if at % 10 == 0:
             for _ in range(3):
-                files |= (own := edits())
+                own = edits()
+                files |= own
                 side = script.commit(own, branch=f"topic{at}", parent=side or line[-1])
         if at == culprit:
             tree[ENUMS] = tree[ENUMS].replace(b"per_Token,", b"per_Token,\n    per_1x16,")
         elif at % 25 == 7:
             tree[ENUMS] += b"// a remark\n"
         init = "aiter/__init__.py"
-        files |= {ENUMS: tree[ENUMS], init: b"import (\n" * (at in broken) + tree[init]}
+        syntax_error = b"import (\n" if at in broken else b""
+        files |= {ENUMS: tree[ENUMS], init: syntax_error + tree[init]}
         subject = "Add a quantization type" if at == culprit else f"Change {at}"
         line.append(script.commit(files, subject, parent=line[-1], merge=side))
     shas = script.write(Repo(folder))

@@ -1,4 +1,4 @@
-"""A small library with a history, an engine that uses it, and a matrix that pins it."""
+"""The files of a small library, of changes to it, and of an engine that uses it."""
 
 import contextlib
 import io
@@ -44,13 +44,16 @@ BASE = {"platform": "rocm", "image": "kmatrix-test:absent", "archs": ["gfx942"]}
 
 
 def with_engine(workspace):
-    """It calls a name that no commit has, so it never passes a plain check."""
+    """Write the engine into a workspace, and return the matrix's `engines` section for it.
+
+    It calls a name that no commit has, so it never passes a plain check.
+    """
     write_files(workspace.folder, {"eng/engine/__init__.py": ENGINE})
     return {"eng": {"path": "eng"}}
 
 
 def here(workspace, *arguments):
-    """As `Workspace.run`, in this process and with no daemon in reach."""
+    """Run kmatrix as `Workspace.run` does, but in this process and with no daemon in reach."""
     out, err = io.StringIO(), io.StringIO()
     env = {"DOCKER_HOST": f"unix://{workspace.folder.parent}/none.sock", **workspace.env}
     with (

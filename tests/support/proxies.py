@@ -1,4 +1,4 @@
-"""A relay before a real registry, which cuts, refuses or rewrites requests as hosted ones do."""
+"""A proxy for a real registry, which cuts, refuses or rewrites requests as hosted ones do."""
 
 import contextlib
 import http.client
@@ -42,7 +42,7 @@ class Exchange:
 
 @dataclass
 class Proxy:
-    """`rule(exchange)` returns (status, headers, body), or None to hang up."""
+    """A running proxy. Its `rule(exchange)` returns (status, headers, body), or None to hang up."""
 
     port: int = field(default_factory=free_port)
     rule: object = Exchange.forward
@@ -53,16 +53,17 @@ class Proxy:
         return f"127.0.0.1:{self.port}"
 
     def sizes(self, method):
-        """The size of the body of each request with this method so far."""
-        return [len(each.body) for each in self.seen if each.method == method]
+        """Return the size of the body of each request with this method so far."""
+        return [len(request.body) for request in self.seen if request.method == method]
 
 
 def cutting_above(size):
-    """A rule that stands for a time limit on a slow line: a longer request is cut at `size`."""
+    """Return a rule that cuts any request at `size` bytes, as a time limit on a slow line does."""
     return lambda exchange: exchange.cut(size) if len(exchange.body) > size else exchange.forward()
 
 
 def _read_body(request):
+    """Return a request's body, whether or not it comes in chunks."""
     if request.headers["Transfer-Encoding"] != "chunked":
         return request.rfile.read(int(request.headers["Content-Length"] or 0))
     pieces = []
@@ -75,7 +76,10 @@ def _read_body(request):
 
 @contextlib.contextmanager
 def proxy(registry_port):
-    """The registry must speak plain HTTP. Its URLs lead back here, since `Host` is passed on."""
+    """Run a proxy for a registry that speaks plain HTTP, and yield its `Proxy`.
+
+    The registry's URLs lead back to the proxy, since `Host` is passed on.
+    """
     made = Proxy()
 
     class Handler(http.server.BaseHTTPRequestHandler):

@@ -1,4 +1,4 @@
-"""Hand-made exports, and what must hold of a repository at every moment."""
+"""Make exports without building, and check what must always hold of a published repository."""
 
 import gzip
 import io
@@ -17,7 +17,7 @@ from tests.support import conda
 
 
 def opened(name, env):
-    """With the login and the CA of `env`, which are read at the first request."""
+    """Open a repository with the login and the CA of `env`, which its first request reads."""
     with mock.patch.dict(os.environ, env):
         repo = Repository.open(name, push=True)
         repo.head("catalogue")
@@ -25,14 +25,17 @@ def opened(name, env):
 
 
 def first_file(repo, tag):
+    """Return the bytes of the first layer under a tag."""
     return repo.blob(repo.manifest(tag).layers[0])
 
 
 def write_catalogue(repo, cards):
+    """Replace a repository's catalogue with one of these cards."""
     repo.put_artifact(catalogue.artifact(cards, {}), "catalogue")
 
 
 def tool(name, *arguments, env, cwd=None):
+    """Run another project's tool, such as skopeo or cosign, and return its output."""
     command = [conda.program(name), *map(str, arguments)]
     done = subprocess.run(
         command, env=os.environ | env, cwd=cwd, text=True, capture_output=True, check=False
@@ -42,11 +45,12 @@ def tool(name, *arguments, env, cwd=None):
 
 
 def writes(registry, since):
+    """Return the registry's requests, from index `since` on, that would change it."""
     return [each for each in registry.requests()[since:] if each[0] not in ("GET", "HEAD")]
 
 
 def blob_bytes(registry, since):
-    """What was downloaded, by the registry's own log and storage."""
+    """Return how many bytes of blobs were downloaded, by the registry's own log and storage."""
     asked = registry.requests()[since:]
     got = {p.rpartition(":")[2] for m, p, s in asked if (m, s) == ("GET", 200) and "/blobs/" in p}
     blobs = registry.folder / "docker/registry/v2/blobs/sha256"
@@ -54,7 +58,10 @@ def blob_bytes(registry, since):
 
 
 def every_tag_is_whole(repo):
-    """Each tag has all its blobs, and each that a user would pull has passing records."""
+    """Assert that each tag has all its blobs, and each that users pull has passing records.
+
+    Return every tag's digest.
+    """
     manifests = {tag: repo.manifest(tag) for tag in repo.tags()}
     records = [json.loads(first_file(repo, tag)) for tag in manifests if tag.startswith("record-")]
     for tag, manifest in manifests.items():
@@ -75,7 +82,7 @@ def every_tag_is_whole(repo):
 
 @dataclass
 class Built:
-    """What `build --export` writes, by hand: this holds format 1 of exports and of cards."""
+    """A made-up cell as `build --export` writes it, spelled out in format 1 of exports and cards."""
 
     pin: str
     day: int = 1
@@ -103,6 +110,7 @@ class Built:
         return digest_of(self.config)
 
     def record(self, check, cases, environment=None):
+        """Return the JSON of a record of this image."""
         return {
             "format": 1,
             "image": self.image,
@@ -118,6 +126,7 @@ class Built:
         }
 
     def on_gpu(self, status="passed", driver="580"):
+        """Return the JSON of a record of kernels that ran on an H100."""
         case = {"name": "gemm", "status": status, "arch": "sm_90a"}
         return self.record("kernels-gpu", [case], {"gpu": "H100", "driver": driver})
 
@@ -134,6 +143,7 @@ class Built:
         yield self.record("contract", cases, {"engines": sorted(self.engines)})
 
     def card(self):
+        """Return the JSON of this cell's card."""
         asked = {
             r["check"]: {
                 "code": "code",
@@ -156,6 +166,7 @@ class Built:
         }
 
     def export(self, folder: Path, *more_records):
+        """Write the export into a folder, and return the folder."""
         (folder / "blobs").mkdir(parents=True, exist_ok=True)
         base = _config(self.layers[:1], {})
         packed = {digest_of(layer): gzip.compress(layer, mtime=0) for layer in self.layers}
@@ -175,6 +186,7 @@ class Built:
 
 
 def _layer(text):
+    """Return a tar archive whose bytes depend only on the text."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         archive.addfile(tarfile.TarInfo(digest(text)))
@@ -182,6 +194,7 @@ def _layer(text):
 
 
 def _config(layers, settings):
+    """Return the bytes of an image's config."""
     rootfs = {"type": "layers", "diff_ids": list(map(digest_of, layers))}
     value = {"architecture": "amd64", "os": "linux", "config": settings, "rootfs": rootfs}
     return json.dumps(value).encode()

@@ -1,11 +1,10 @@
-"""A real registry on loopback, with TLS and a password. Every test daemon reaches it."""
+"""Run a real registry on loopback, with TLS and a password. Every test daemon can reach it."""
 
 import base64
 import contextlib
 import json
 import os
 import re
-import shutil
 import ssl
 import tempfile
 from dataclasses import dataclass, field
@@ -16,12 +15,13 @@ import requests
 import trustme
 import yaml
 
-from kmatrix.host import apt
-from tests.support.servers import debian_programs, free_port, running, wait_until
+from tests.support.servers import free_port, registry_program, running, wait_until
 
 
 @dataclass
 class Registry:
+    """A registry that can be stopped and started again, with the same port and content."""
+
     folder: Path
     port: int = field(default_factory=free_port)
     user: str = "publisher"
@@ -42,7 +42,7 @@ class Registry:
         return base64.b64encode(f"{self.user}:{self.password}".encode()).decode()
 
     def login(self, env=None):
-        """`env`, with a copy of its Docker settings that has the login, and with the CA trusted."""
+        """Return `env` with the CA trusted, and a copy of its Docker settings that is logged in."""
         env = dict(env or {})
         theirs = (os.environ | env).get("DOCKER_CONFIG")
         folder = Path(tempfile.mkdtemp(prefix="login", dir=self.folder))
@@ -64,14 +64,10 @@ class Registry:
         }
 
     def start(self):
-        program = shutil.which("docker-registry") or (
-            debian_programs("registry", apt.host_suite() or "stable", "docker-registry")
-            / "usr/bin/docker-registry"
-        )
         self._earlier = self._log()
         # It reads any REGISTRY_* variable as a setting.
-        env = {name: each for name, each in os.environ.items() if not name.startswith("REGISTRY_")}
-        command = [program, "serve", self.folder / "config.yml"]
+        env = {k: v for k, v in os.environ.items() if not k.startswith("REGISTRY_")}
+        command = [registry_program(), "serve", self.folder / "config.yml"]
         log = self.folder / "registry.log"
         child = self._running.enter_context(running(command, log, env=env))
 
@@ -85,7 +81,7 @@ class Registry:
         self._running.close()
 
     def requests(self):
-        """(method, path, status) of each request so far. One is logged as its answer ends."""
+        """Return (method, path, status) of each request. One is logged when its response ends."""
         found = re.findall(r'(?m)^\S+ - .* "([A-Z]+) (\S+) HTTP/[\d.]+" (\d+) ', self._log())
         return [(method, path, int(status)) for method, path, status in found]
 
@@ -96,21 +92,27 @@ class Registry:
 
 @contextlib.contextmanager
 def secure_registry(folder, *, tls=True, auth=None):
-    """`auth` replaces the password check: {} for none, or the settings of another kind."""
+    """Start a registry in a folder, and yield its `Registry`.
+
+    `auth` replaces the password check: {} for none, or the settings of another kind.
+    """
     registry = Registry(folder)
     folder.mkdir(parents=True, exist_ok=True)
     authority = trustme.CA()
     authority.cert_pem.write_to_path(registry.ca)
     certificate = authority.issue_cert("127.0.0.1", "localhost")
-    certificate.private_key_and_cert_chain_pem.write_to_path(pem := str(folder / "server.pem"))
+    pem = str(folder / "server.pem")
+    certificate.private_key_and_cert_chain_pem.write_to_path(pem)
     hashed = bcrypt.hashpw(registry.password.encode(), bcrypt.gensalt(4)).decode()
     (folder / "htpasswd").write_text(f"{registry.user}:{hashed}\n")
     by_password = {"htpasswd": {"realm": "tests", "path": str(folder / "htpasswd")}}
     storage = {"filesystem": {"rootdirectory": str(folder)}, "delete": {"enabled": True}}
     http = {"addr": registry.address, "secret": "the same after a restart"}
-    http |= {"tls": {"certificate": pem, "key": pem}} if tls else {}
+    if tls:
+        http["tls"] = {"certificate": pem, "key": pem}
     config = {"version": 0.1, "storage": storage, "http": http}
-    config |= {} if auth == {} else {"auth": auth or by_password}
+    if auth != {}:
+        config["auth"] = auth or by_password
     (folder / "config.yml").write_text(yaml.safe_dump(config))
     try:
         registry.start()

@@ -1,6 +1,7 @@
-"""`relay.py PID FIRST LAST`: loopback ports of that process's network namespace lead to ours.
+"""Forward a range of loopback ports from another process's network namespace to ours.
 
-pasta can do this too, but bookworm's stalls for ever at the end of a large download.
+Usage: relay.py PID FIRST LAST. pasta can do this too, but bookworm's stalls for ever at the end of
+a large download.
 """
 
 import asyncio
@@ -14,11 +15,13 @@ _CLONE_NEWNET = 0x40000000
 
 
 def _enter(namespace):
+    """Move this thread into the network namespace of an open file."""
     if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), _CLONE_NEWNET):
         raise OSError(ctypes.get_errno(), "setns")
 
 
 async def _copy(reader, writer):
+    """Pass bytes on until the reader ends, and pass on its end or its failure too."""
     try:
         while chunk := await reader.read(1 << 20):
             writer.write(chunk)
@@ -29,6 +32,7 @@ async def _copy(reader, writer):
 
 
 async def _relay(reader, writer):
+    """Connect a client to the same address in our namespace."""
     with contextlib.closing(writer), contextlib.suppress(OSError):
         answers, server = await asyncio.open_connection(*writer.get_extra_info("sockname"))
         with contextlib.closing(server):
@@ -36,6 +40,7 @@ async def _relay(reader, writer):
 
 
 async def _main(pid, first, last):
+    """Listen in their namespace, then return to ours: a socket stays where it was made."""
     ours, theirs = (Path(f"/proc/{each}/ns/net").open("rb") for each in ("self", pid))  # noqa: SIM115
     _enter(theirs)
     listeners = [socket.create_server(("127.0.0.1", port)) for port in range(first, last + 1)]

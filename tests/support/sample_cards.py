@@ -1,4 +1,4 @@
-"""Published cards, written by hand for GPUs and vendors' images that the tests cannot have."""
+"""Make up published cards, for GPUs and vendors' images that the tests cannot have."""
 
 from kmatrix.records import Case, Record
 from kmatrix.records.summary import CellSummary, CheckKey, EngineSummary
@@ -13,7 +13,12 @@ OLD_VLLM = EngineSummary("vllm-0.9", "vllm", "0.9.2", "vllm==0.9.2")
 def card(
     cell, archs, *, cuda="", version="1.0", ran=(), fails=(), fits=None, holds="", image="", **more
 ):
-    """`ran` has (GPU, arch) pairs, `fails` the archs that fail, and `fits` engine -> whether."""
+    """Return the summary of a published cell.
+
+    `ran` lists the (GPU, arch) pairs that its kernels passed on, and `fails` the archs that do not
+    compile. `fits` says for each engine whether the contract holds. `holds` is the version of a
+    vLLM inside the image.
+    """
     image, archs, fits = image or f"sha256:{digest(cell)}", tuple(archs.split()), fits or {}
 
     def record(check, cases, environment=None, **data):
@@ -26,7 +31,8 @@ def card(
         for e, ok in fits.items()
         if not ok
     ]
-    contract += [Case("vllm in the image", "passed")] * bool(holds)
+    if holds:
+        contract.append(Case("vllm in the image", "passed"))
     records = [
         record("identity", [Case("build", "passed")], packages={"vllm": holds} if holds else {}),
         record("compile", compiled),
@@ -52,7 +58,7 @@ def card(
 
 
 def remote(make=card):
-    """What a publisher with both platforms might have."""
+    """Return the cards that a publisher for both platforms might have."""
     return [
         make("cu128", "sm_90a", cuda="12.8.93", version="1.0", fits={OLD_VLLM: True, VLLM: False}),
         make("cu130", "sm_90a", cuda="13.0.88", version="2.0", ran=[("NVIDIA H100", "sm_90a")]),

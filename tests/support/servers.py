@@ -1,4 +1,4 @@
-"""Real servers on loopback. Each stops when its `with` ends."""
+"""Run real servers on loopback. Each stops when its `with` ends."""
 
 import base64
 import contextlib
@@ -20,12 +20,14 @@ import pytest
 from kmatrix.host import apt
 from kmatrix.images import bootstrap
 from kmatrix.store import Store
+from tests.support import needs
 from tests.tiny.source.make_wheel import write_wheel
 
 PORTS = range(21000, 21500)  # what a second daemon reaches of this host's loopback
 
 
 def free_port():
+    """Return a free port of `PORTS`, chosen at random since other test runs share the range."""
     for port in random.SystemRandom().sample(PORTS, len(PORTS)):
         with socket.socket() as probe, contextlib.suppress(OSError):
             probe.bind(("127.0.0.1", port))
@@ -34,6 +36,7 @@ def free_port():
 
 
 def wait_until(is_ready, what, seconds=90):
+    """Call `is_ready` until it returns something true, and return that."""
     deadline = time.monotonic() + seconds
     while not (value := is_ready()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
@@ -48,6 +51,7 @@ def _listens(port):
 
 @contextlib.contextmanager
 def running(command, log, **options):
+    """Run a command with its output in the file `log`, and stop it afterwards."""
     with log.open("w") as file:
         child = subprocess.Popen(list(map(str, command)), stdout=file, stderr=file, **options)
     try:
@@ -61,14 +65,26 @@ def running(command, log, **options):
 
 
 def debian_programs(name, suite, *packages):
-    """A folder with these packages unpacked, kept between runs."""
-    if obstacle := bootstrap.obstacle():
+    """Return a folder with these Debian packages unpacked in it, which is kept between runs."""
+    needs.NETWORK.require()
+    obstacle = bootstrap.obstacle()
+    if obstacle:
         pytest.skip(f"{name} comes from Debian, and {obstacle}")
     return Store.default().ensure("tools", name, functools.partial(apt.unpack, packages, suite))
 
 
+def registry_program():
+    """Return the path of the reference registry's server: this host's, or else Debian's."""
+    installed = shutil.which("docker-registry")
+    if installed:
+        return installed
+    root = debian_programs("registry", apt.host_suite() or "stable", "docker-registry")
+    return root / "usr/bin/docker-registry"
+
+
 @contextlib.contextmanager
 def git_server(folder):
+    """Serve the repositories in a folder by git's own protocol, and yield the URL."""
     port = free_port()
     # Started directly: `git daemon` would leave this child behind when it is stopped.
     helpers = subprocess.check_output(["git", "--exec-path"], text=True).strip()
@@ -80,16 +96,13 @@ def git_server(folder):
 
 @contextlib.contextmanager
 def registry(folder):
-    program = shutil.which("docker-registry") or (
-        debian_programs("registry", apt.host_suite() or "stable", "docker-registry")
-        / "usr/bin/docker-registry"
-    )
+    """Run a registry with no TLS or password, and yield its HOST:PORT."""
     port = free_port()
     (folder / "config.yml").write_text(
         f"version: 0.1\nstorage: {{filesystem: {{rootdirectory: {folder}}}}}\n"
         f"http: {{addr: '127.0.0.1:{port}'}}\n"
     )
-    with running([program, "serve", folder / "config.yml"], folder / "registry.log"):
+    with running([registry_program(), "serve", folder / "config.yml"], folder / "registry.log"):
         wait_until(lambda: _listens(port), "the registry")
         yield f"127.0.0.1:{port}"
 
@@ -108,6 +121,7 @@ class Index:
         return f"http://someone:{self.password}@127.0.0.1:{self.port}"
 
     def add(self, path):
+        """Move a wheel or an sdist into the index, and return its new path."""
         project = self.folder / path.name.split("-")[0].replace("_", "-")
         project.mkdir(exist_ok=True)
         shutil.move(path, project / path.name)
@@ -120,6 +134,7 @@ class Index:
         return project / path.name
 
     def add_wheel(self, name, version, files=None, **more):
+        """Make a wheel of these text files, and add it to the index."""
         content = {f"{name}/__init__.py": ""} if files is None else files
         encoded = {member: text.encode() for member, text in content.items()}
         return self.add(write_wheel(self.folder, name, version, encoded, **more))
@@ -127,6 +142,7 @@ class Index:
 
 @contextlib.contextmanager
 def package_index(folder):
+    """Serve a folder as a package index, and yield its `Index`."""
     index = Index(folder)
     expected = "Basic " + base64.b64encode(f"someone:{index.password}".encode()).decode()
 
@@ -150,7 +166,7 @@ def package_index(folder):
 
 @contextlib.contextmanager
 def answering(answer):
-    """`answer(request)` gives (status, headers, body) for each GET. Yields HOST:PORT."""
+    """Serve each GET with the (status, headers, body) of `answer(request)`. Yield HOST:PORT."""
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
@@ -173,7 +189,7 @@ def answering(answer):
 
 
 class Gate:
-    """A way to a server that can hold a conversation at some words, as a stalled network does."""
+    """A TCP relay that can stop passing bytes on at chosen words, as a stalled network does."""
 
     def __init__(self):
         self.port = free_port()
@@ -182,7 +198,7 @@ class Gate:
         self.connections = 0
 
     def hold(self, words):
-        """All up to their end gets through, in either direction, and the rest waits."""
+        """Let everything up to the end of these words through, either way, and hold the rest."""
         self.reached, self._released = threading.Event(), threading.Event()
         self._words = words
 
@@ -191,24 +207,27 @@ class Gate:
         self._released.set()
 
     def copy(self, source, target):
+        """Pass one direction of a connection on, pausing at the words that are held."""
         try:
             while chunk := source.recv(1 << 20):
-                if (words := self._words) and words in chunk:
-                    released, (before, _, chunk) = self._released, chunk.partition(words)
+                words = self._words
+                if words and words in chunk:
+                    released = self._released  # a later `hold` replaces the attribute
+                    before, _, chunk = chunk.partition(words)
                     target.sendall(before + words)
                     self.reached.set()
                     released.wait()
                 target.sendall(chunk)
             target.shutdown(socket.SHUT_WR)
         except OSError:
-            for each in (source, target):
+            for end in (source, target):
                 with contextlib.suppress(OSError):
-                    each.shutdown(socket.SHUT_RDWR)
+                    end.shutdown(socket.SHUT_RDWR)
 
 
 @contextlib.contextmanager
 def gate(server):
-    """On loopback, before a port there or a socket's path."""
+    """Run a `Gate` on loopback, in front of a port there or of a Unix socket's path."""
     made, is_port = Gate(), isinstance(server, int)
 
     class Handler(socketserver.BaseRequestHandler):

@@ -1,4 +1,4 @@
-"""The shipped matrix, and its real AITER."""
+"""The shipped matrix, and a way to patch the real AITER release that it pins."""
 
 import difflib
 
@@ -12,7 +12,11 @@ RELEASE = "amd-aiter==0.1.7.post2.dev18"
 
 
 def patch(sdist, name, old=None, new=None):
-    """A patch that replaces text in a file. With no `old` it removes the file, or adds `new`."""
+    """Return a patch that replaces text in a file.
+
+    With no `old`, the patch makes `new` the whole file, or removes the file if there is no `new`
+    either.
+    """
     exists = (sdist / name).exists()
     before = (sdist / name).read_text() if exists else ""
     assert old is None or old in before

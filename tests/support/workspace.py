@@ -1,4 +1,4 @@
-"""A folder with a matrix and a store of its own, driven through the real command line."""
+"""Run the real command line in a folder with a matrix and a store of its own."""
 
 import json
 import os
@@ -17,6 +17,8 @@ TINY = ROOT / "tests" / "tiny"
 
 @dataclass
 class Ran:
+    """The exit status and output of one run of kmatrix."""
+
     status: int
     out: str
     err: str
@@ -27,25 +29,28 @@ class Ran:
 
     @property
     def cells(self):
+        """The cells in the JSON output, by id."""
         return {cell["id"]: cell for cell in self.json["cells"]}
 
     @property
     def cell(self):
+        """The only cell in the JSON output."""
         (only,) = self.json["cells"]
         return only
 
 
 def checks(cell):
+    """Return a cell's checks by name."""
     return {check["name"]: check for check in cell["checks"]}
 
 
 def failed(cell):
-    """Each failed check's reason, by name."""
+    """Return each failed check's reason, by the check's name."""
     return {name: c["reason"] for name, c in checks(cell).items() if c["status"] == "failed"}
 
 
 def write_files(folder, files):
-    """None removes a file, and text that starts with + is appended."""
+    """Write files into a folder. None removes a file, and text that starts with + is appended."""
     for name, text in files.items():
         path = folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -58,7 +63,7 @@ def write_files(folder, files):
 
 
 def tiny_source(folder, changes=None):
-    """A copy that no earlier run has built."""
+    """Copy the tiny library's source, with a random file so that no earlier run has built it."""
     shutil.copytree(TINY / "source", folder, ignore=shutil.ignore_patterns("__pycache__"))
     write_files(folder, {"tiny/unique.txt": uuid.uuid4().hex, **(changes or {})})
     return folder
@@ -66,6 +71,8 @@ def tiny_source(folder, changes=None):
 
 @dataclass
 class Workspace:
+    """A user's project folder, which starts with the tiny library's recipe."""
+
     folder: Path
     env: dict = field(default_factory=dict)
     python: tuple = (sys.executable,)
@@ -79,20 +86,24 @@ class Workspace:
         return json.loads((self.folder / "matrix.lock").read_text())
 
     def matrix(self, pins, bases, library="tiny", **more):
+        """Write matrix.yaml with one library. `more` adds top-level keys."""
         content = {"version": 1, "bases": bases, "libraries": {library: {"pins": pins}}, **more}
         (self.folder / "matrix.yaml").write_text(yaml.safe_dump(content, sort_keys=False))
 
     def source(self, name, changes=None):
+        """Add a copy of the tiny library with these changes, and return a pin of it."""
         tiny_source(self.folder / "sources" / name, changes)
         return {"path": f"sources/{name}"}
 
     def start(self, *arguments, **options):
+        """Start kmatrix, and return its process."""
         env = {k: v for k, v in os.environ.items() if k != "KMATRIX_PACKAGES_ONLY"}
         env |= {"PYTHONPATH": str(ROOT / "tools"), **self.env}
         command = [*self.python, "-m", "kmatrix", *map(str, arguments)]
         return subprocess.Popen(command, cwd=self.folder, env=env, text=True, **options)
 
     def run(self, *arguments):
+        """Run kmatrix to its end. Whatever its exit status, it must print no traceback."""
         with self.start(*arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as child:
             try:
                 out, err = child.communicate(timeout=3000)

@@ -1,4 +1,4 @@
-"""The part of GitHub's `${{ }}` language that our workflows use. Anything else is an error."""
+"""Evaluate the part of GitHub's `${{ }}` language that our workflows use, and refuse the rest."""
 
 import json
 import re
@@ -12,7 +12,10 @@ def is_true(value):
 
 
 def evaluate(text, context):
-    """Functions are entries of the context. Operands are thunks, so && and || stop early."""
+    """Return the value of an expression. Its functions are entries of the context.
+
+    The parser turns each operand into a function of no arguments, so that && and || stop early.
+    """
     tokens = _TOKEN.findall(text)
     assert "".join(tokens).replace(" ", "") == text.replace(" ", ""), text
 
@@ -55,6 +58,7 @@ def evaluate(text, context):
 
 
 def _binary(operator, left, right):
+    """Return a function that evaluates `left OPERATOR right`."""
     return {
         "&&": lambda: right() if is_true(left()) else left(),
         "||": lambda: left() if is_true(left()) else right(),
@@ -64,30 +68,38 @@ def _binary(operator, left, right):
 
 
 def _member(owner, key):
+    """Return a function that evaluates `owner.key` or `owner[key]`. A missing one is None."""
+
     def value():
         found = owner()
-        return (dict(enumerate(found)).get(int(key))) if key.isdigit() else (found or {}).get(key)
+        if key.isdigit():
+            return dict(enumerate(found)).get(int(key))
+        return (found or {}).get(key)
 
     return value
 
 
 def text_of(value):
-    return value if isinstance(value, str) else "" if value is None else json.dumps(value)
+    """Return a value as GitHub writes it into a string."""
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 def fill(value, context):
-    """A value that is one whole expression keeps its type."""
+    """Evaluate the expressions in a value. One that is a single expression keeps its type."""
     if isinstance(value, dict):
         return {key: fill(each, context) for key, each in value.items()}
     if not isinstance(value, str):
         return value
-    if value.count("${{") == 1 and (whole := _TEMPLATE.fullmatch(value)):
+    whole = _TEMPLATE.fullmatch(value)
+    if whole and value.count("${{") == 1:
         return evaluate(whole[1], context)
     return _TEMPLATE.sub(lambda match: text_of(evaluate(match[1], context)), value)
 
 
 def holds(condition, context, *, all_is_well):
-    """An `if`, which implies success() unless it asks for a status itself."""
+    """Return whether an `if` holds. It implies success(), unless it asks for a status itself."""
     text = _TEMPLATE.sub(r"\1", condition or "'true'")
     if "cancelled()" not in text and not all_is_well:
         return False

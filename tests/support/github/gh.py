@@ -1,4 +1,4 @@
-"""Stands in for `gh`. Issues, pull requests and every call are kept in the file $GH_STATE."""
+"""A stand-in for `gh`, which keeps issues, pull requests and its writes in the file $GH_STATE."""
 
 import argparse
 import json
@@ -8,6 +8,7 @@ from pathlib import Path
 
 
 def main(state):
+    """Carry out the command line on `state`."""
     parser = argparse.ArgumentParser(allow_abbrev=False)
     parser.add_argument("kind", choices=("auth", "issue", "pr"))
     parser.add_argument("verb", choices=("setup-git", "list", "create", "edit", "close"))
@@ -40,7 +41,8 @@ def main(state):
 if __name__ == "__main__":
     assert os.environ["GH_TOKEN"]
     file = Path(os.environ["GH_STATE"])
+    content = json.loads(file.read_text())
     try:
-        main(content := json.loads(file.read_text()))
+        main(content)
     finally:
         file.write_text(json.dumps(content))

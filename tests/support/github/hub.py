@@ -1,4 +1,4 @@
-"""What GitHub is to a job: the repository, and `gh` with its issues and pull requests."""
+"""Give a job what GitHub does: the repository, and `gh` with its issues and pull requests."""
 
 import json
 import os
@@ -14,6 +14,8 @@ from tests.support.workspace import ROOT
 
 @dataclass
 class Hub:
+    """A git repository, and a folder of programs for a job's PATH: gh, kmatrix and python3."""
+
     folder: Path
 
     def __post_init__(self):
@@ -31,6 +33,7 @@ class Hub:
             (self.folder / "bin" / name).chmod(0o755)
 
     def env(self, path=os.environ["PATH"]):
+        """Return the variables that put those programs in front of `path`."""
         return {"PATH": f"{self.folder / 'bin'}:{path}", "GH_STATE": str(self.folder / "gh.json")}
 
     def save(self, state):
@@ -41,8 +44,10 @@ class Hub:
         return json.loads((self.folder / "gh.json").read_text())
 
     def open(self):
+        """Return the open issues and pull requests."""
         return [thread for thread in self.state["threads"] if thread["state"] == "open"]
 
     def check_out(self, folder, branch="main", depth=1):
+        """Clone the repository, as actions/checkout does."""
         command = ["git", "clone", "--quiet", f"--depth={depth}", f"--branch={branch}"]
         subprocess.run([*command, self.repo.path.as_uri(), folder], check=True)

@@ -1,4 +1,4 @@
-"""Runs a workflow's own `run` steps, job by job, each with an empty folder, store and login.
+"""Run a workflow's own `run` steps, job by job, each with an empty folder, store and login.
 
 Other people's actions have stand-ins here, and kmatrix is on PATH instead of being installed.
 """
@@ -42,6 +42,8 @@ class Job:
 
 @dataclass
 class Workflow:
+    """One run of a file in .github/workflows, with a local registry in place of GitHub's."""
+
     file: str
     hub: Hub
     registry: Registry
@@ -53,16 +55,18 @@ class Workflow:
     needs: dict = field(default_factory=dict)
 
     def run(self, only=()):
+        """Run every job in the file's order, or only the named ones."""
         self.folder = Path(tempfile.mkdtemp(dir=self.hub.folder))
         text = (ROOT / ".github/workflows" / self.file).read_text()
         self.spec = yaml.safe_load(text.replace("ghcr.io", self.registry.address))
         assert self.spec["env"]["REGISTRY"] == self.registry.address
         for name, spec in self.spec["jobs"].items():
             if not only or name in only:
-                self.needs[name] = self._all_of(name, spec)
+                self.needs[name] = self._run_matrix(name, spec)
         return self
 
     def ran(self, name):
+        """Return the runs of the job with this name."""
         return [job for job in self.jobs if job.name == name]
 
     @property
@@ -73,11 +77,13 @@ class Workflow:
         return self.folder / "artifacts" / name
 
     def _ancestors(self, name):
+        """Return the jobs that a job names in `needs`, and all that it depends on."""
         needs = self.spec["jobs"][name].get("needs", [])
         direct = [needs] if isinstance(needs, str) else needs
         return direct, {*direct, *(n for each in direct for n in self._ancestors(each)[1])}
 
-    def _all_of(self, name, spec):
+    def _run_matrix(self, name, spec):
+        """Run a job for each entry of its matrix, and return what `needs.NAME` then holds."""
         direct, every = self._ancestors(name)
         github = {"repository": REPOSITORY, "token": self.registry.password, "event": self.event}
         github["event_name"] = "pull_request" if "pull_request" in self.event else "schedule"
@@ -90,11 +96,12 @@ class Workflow:
             fill(spec["strategy"]["matrix"], context)["include"] if "strategy" in spec else [{}]
         )
         assert 0 < len(entries) <= 256, "GitHub fails such a matrix"
-        outputs = [self._one(name, spec, context | {"matrix": entry}) for entry in entries]
+        outputs = [self._run_job(name, spec, context | {"matrix": entry}) for entry in entries]
         passed = all(job.ok for job in self.ran(name))
         return {"result": "success" if passed else "failure", "outputs": outputs[-1]}
 
-    def _one(self, name, spec, context):
+    def _run_job(self, name, spec, context):
+        """Run a job once, and return its outputs."""
         assert fill(spec["runs-on"], context)
         folder = self.folder / f"{len(self.jobs)}-{name}"
         for each in ("work", "temp", "docker"):
@@ -114,7 +121,8 @@ class Workflow:
             "GITHUB_STEP_SUMMARY": str(folder / "summary"),
         }
         env |= {key: text_of(value) for key, value in fill(self.spec["env"], context).items()}
-        self.jobs.append(job := Job(name, folder, env))
+        job = Job(name, folder, env)
+        self.jobs.append(job)
         context |= {"runner": {"temp": env["RUNNER_TEMP"], "environment": "self-hosted"}}
         before = len(self.registry.requests())
         outputs = self._steps(job, spec["steps"], context)
@@ -124,6 +132,7 @@ class Workflow:
         return fill(spec.get("outputs", {}), context | {"steps": outputs})
 
     def _steps(self, job, steps, context):
+        """Run the steps of a job or of an action, and return what `steps` then holds."""
         done = {}
         for step in steps:
             here = context | {"steps": done}
@@ -142,6 +151,7 @@ class Workflow:
         return done
 
     def _shell(self, job, step, context):
+        """Run a `run` step, and return whether it succeeded."""
         assert "${{" not in step["run"] and "sudo" not in step["run"]
         own = {key: text_of(value) for key, value in fill(step.get("env", {}), context).items()}
         done = subprocess.run(
@@ -159,6 +169,7 @@ class Workflow:
         return done.returncode == 0
 
     def _action(self, job, uses, given, context):
+        """Run a local action, or do what another project's action would."""
         name = uses.partition("@")[0]
         if name.startswith("./"):
             action = yaml.safe_load((job.folder / "work" / name / "action.yml").read_text())
@@ -181,7 +192,7 @@ class Workflow:
             assert name == "actions/setup-python", f"there is no stand-in for {name}"
 
     def _upload(self, folder, name):
-        """Modes, links, empty folders and hidden files are lost."""
+        """Store an artifact. As on GitHub, it loses modes, links, empty folders and dotfiles."""
         assert not self.artifact(name).exists(), f"two jobs upload {name}"
         for path in folder.rglob("*"):
             relative = Path(name, path.relative_to(folder))
@@ -192,4 +203,5 @@ class Workflow:
 
 
 def trial(workflow, name):
+    """Return the result of `kmatrix bump` that the job for one pin uploaded."""
     return json.loads(workflow.artifact(f"trial-{name}/result.json").read_text())
