@@ -1,0 +1,1 @@
+"""Benchmarks that hold kmatrix to its speed targets. `./nox -s bench` runs them."""

@@ -1,6 +1,4 @@
-"""Each of our speed targets beside its baseline, in one run.
-
-docs/project/benchmarks.md has the figures.
+"""Time each of our speed targets beside its baseline, in one run.
 
 Exits 1 if a target is missed. `quiet`, `aiter` and `deepgemm` need Docker, and take minutes.
 """
@@ -26,17 +24,20 @@ PARTS = {
 
 
 def main() -> int:
+    """Run the parts that the command line names, and return the exit status."""
     parser = argparse.ArgumentParser("nox -s bench --", description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}")
     parser.add_argument("--rounds", type=int, default=5, help="of what takes seconds")
     args = parser.parse_args()
-    if unknown := [name for name in args.parts if name not in PARTS]:
-        parser.error(f"there is no part {unknown[0]}")
+    for name in args.parts:
+        if name not in PARTS:
+            parser.error(f"there is no part {name}")
     if len(args.parts) != 1:
         # A process for each, since a child's peak memory starts at its parent's.
         command = [sys.executable, "-m", "bench", f"--rounds={args.rounds}"]
         return max(subprocess.call([*command, name]) for name in args.parts or PARTS)
-    (name,), missed = args.parts, False
+    (name,) = args.parts
+    missed = False
     print(f"{name}: {os.cpu_count()} cores, with a load of {os.getloadavg()[0]:.1f}", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         for row in PARTS[name](Path(scratch), max(args.rounds, 1)):

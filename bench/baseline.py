@@ -1,4 +1,4 @@
-"""The hand-written way: a Dockerfile with the pin as an ARG, and our checks by `docker run`."""
+"""The baseline: a plain Dockerfile with the pin as an ARG, and our checks by `docker run`."""
 
 import json
 import os
@@ -17,18 +17,22 @@ from kmatrix.verify.requests import CheckRequest, questions
 
 
 def docker(*arguments: str) -> str:
+    """Run docker, and return its output."""
     return timed([docker_command(), *arguments], Path()).text
 
 
 def remove_images(ours: str) -> None:
-    """Those of the baseline, and those of kmatrix that match a pattern."""
-    filters = [f"--filter=reference={each}" for each in (ours, "kmatrix-bench")]
-    if tags := docker("images", "--format={{.Repository}}:{{.Tag}}", *filters).split():
+    """Remove the baseline's images, and those of kmatrix that match the pattern `ours`."""
+    filters = [f"--filter=reference={pattern}" for pattern in (ours, "kmatrix-bench")]
+    tags = docker("images", "--format={{.Repository}}:{{.Tag}}", *filters).split()
+    if tags:
         docker("rmi", *tags)
 
 
 @dataclass(frozen=True)
 class ByHand:
+    """Builds and checks a cell's pins as a team without kmatrix would, on the same base."""
+
     cell: Cell
     base: str
     folder: Path  # each pin's files are in context/PIN
@@ -37,6 +41,7 @@ class ByHand:
         return f"kmatrix-bench:{self.cell.libraries[0].recipe.name}-{pin}"
 
     def build(self, pin: str) -> float:
+        """Build a pin's image, and return the seconds that it took."""
         file = (
             Path(__file__).with_name("by_hand") / f"{self.cell.libraries[0].recipe.name}.Dockerfile"
         )
@@ -46,12 +51,17 @@ class ByHand:
         return timed([*command, "context"], self.folder, env).seconds
 
     def check(self, pin: str) -> float:
-        """All that the probe does. What kmatrix does on the host is left out, in its favour."""
+        """Run the probe's checks, and return the seconds that they took.
+
+        What kmatrix does on the host is left out, in the baseline's favour.
+        """
         asked = [q for q in questions(self.cell, []).values() if isinstance(q, CheckRequest)]
         return sum(self._run(pin, q) for q in asked if q.check not in ("contract", "kernels-gpu"))
 
     def _run(self, pin: str, question: CheckRequest) -> float:
-        if not (mounted := self.folder / "mounted").exists():
+        """Run one check in a container, and return the seconds that it took."""
+        mounted = self.folder / "mounted"
+        if not mounted.exists():
             shutil.copytree(DOCKER / "probe", mounted / "probe")
             shutil.copytree(self.cell.libraries[0].recipe.folder, mounted / "recipe")
         job = question.job | {"jobs": os.cpu_count(), "workdir": "", "ours": False, "engines": []}
@@ -62,9 +72,9 @@ class ByHand:
         start, pipe = time.perf_counter(), subprocess.PIPE
         with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as run:
             assert run.stdin and run.stdout
-            answer = next(line for line in run.stdout if line.startswith(b"KMATRIX-RESULT "))
+            result = next(line for line in run.stdout if line.startswith(b"KMATRIX-RESULT "))
             run.stdin.close()
-        for case in json.loads(answer.partition(b" ")[2])["cases"]:
+        for case in json.loads(result.partition(b" ")[2])["cases"]:
             if case["status"] == "failed" and case.get("required", True):
                 sys.exit(f"the baseline fails {question.check}: {case}")
         return time.perf_counter() - start

@@ -1,4 +1,4 @@
-"""`kmatrix bisect --engine` over 500 commits of AITER, beside one first `kmatrix check`.
+"""Time `kmatrix bisect --engine` over 500 commits of AITER, beside one first `kmatrix check`.
 
 Each run starts from a store that holds the two downloads and nothing else, so the search pays for
 its clone and for reading the engine.
@@ -19,6 +19,7 @@ ENGINE = "vllm==0.9.2"
 
 
 def rows(scratch: Path, rounds: int) -> Iterator[Row]:
+    """Yield how many steps the search takes, and its time as a multiple of one check's."""
     open_source(ENGINE, Store.default())
     history = aiter_history(scratch / "aiter")
     (scratch / "matrix.yaml").write_text(

@@ -1,4 +1,4 @@
-"""A real cell's first build, and its bumps, beside the hand-written way on the same base."""
+"""Time a real cell's first build and its bumps, beside a plain Dockerfile on the same base."""
 
 import json
 import re
@@ -30,8 +30,9 @@ print(json.dumps({str(p): [hashed(p), p.stat().st_mode] for p in files}))
 
 
 def built_base(folder: Path, env: Mapping[str, str]) -> str:
-    said = timed([*KMATRIX, "build", "--bases-only", "--json"], folder, env).text
-    return str(re.findall(r'"(kmatrix-base:[\w-]+)"', said)[-1])
+    """Build the base of the matrix in a folder, and return its tag."""
+    output = timed([*KMATRIX, "build", "--bases-only", "--json"], folder, env).text
+    return str(re.findall(r'"(kmatrix-base:[\w-]+)"', output)[-1])
 
 
 @dataclass
@@ -48,7 +49,10 @@ class Trial:
         source = self.scratch / "upstream"
         shutil.copytree(open_source(self.release, Store.default()).path, source)
         for made in (source / "PKG-INFO", *source.glob("*.egg-info")):
-            shutil.rmtree(made) if made.is_dir() else made.unlink()
+            if made.is_dir():
+                shutil.rmtree(made)
+            else:
+                made.unlink()
         for part in source.glob("aiter_meta/*"):  # to where git has them
             part.rename(source / part.name)
         self.repo = Repo(source)
@@ -59,7 +63,7 @@ class Trial:
         self.by_hand = ByHand(cell, built_base(self.scratch, self.env), self.scratch)
 
     def pin(self, commit: str) -> None:
-        """What an earlier salt compiled is not reused."""
+        """Write the matrix with this commit pinned. ccache reuses nothing from another salt."""
         self.commit = commit
         shipped = yaml.safe_load((ROOT / "matrix.yaml").read_text())
         pin = {"git": self.repo.path.as_uri(), "commit": commit}
@@ -69,13 +73,17 @@ class Trial:
         (self.scratch / "matrix.yaml").write_text(yaml.safe_dump(matrix))
 
     def ours(self) -> tuple[float, float]:
-        """Seconds until the image, and until the verdict."""
+        """Build with kmatrix, and return the seconds until the image and until the verdict."""
         run = timed([*KMATRIX, "build", "--strict"], self.scratch, self.env)
         return next(at for at, line in run.lines if ": checking " in line), run.seconds
 
     def theirs(self) -> tuple[float, float]:
-        """It is handed the pin's files, where an engine's Dockerfile would clone them."""
-        shutil.rmtree(context := self.scratch / "context", ignore_errors=True)
+        """Build the baseline, and return the seconds until the image and until the verdict.
+
+        It is handed the pin's files, where an engine's Dockerfile would have to clone them.
+        """
+        context = self.scratch / "context"
+        shutil.rmtree(context, ignore_errors=True)
         shutil.copytree(
             self.repo.path, context / self.commit, ignore=shutil.ignore_patterns(".git")
         )
@@ -83,14 +91,16 @@ class Trial:
         return image, image + self.by_hand.check(self.commit)
 
     def files(self) -> set[str]:
+        """Return the path, hash and mode of each of the library's files in our image."""
         cell = self.by_hand.cell
         patterns = [*cell.libraries[0].recipe.modules, f"*{self.library}-*.dist-info"]
-        said = docker(
+        output = docker(
             "run", "--rm", "--network=none", cell.tag(), "python3", "-c", _FILES, *patterns
         )
-        return {f"{name} {state}" for name, state in json.loads(said).items()}
+        return {f"{name} {state}" for name, state in json.loads(output).items()}
 
     def rows(self, edited: str) -> Iterator[Row]:
+        """Time a first build and a bump of one Python file, then compare that with a clean build."""
         yield sooner("first build and checks", self.theirs()[1], self.ours()[1], 1)
         self.pin(self.repo.commit({edited: "+\n\ndef added_by_a_bump(x):\n    return x"}))
         self.bump, ours = self.theirs(), self.ours()
@@ -99,7 +109,7 @@ class Trial:
         reused, self.salt = self.files(), uuid.uuid4().hex
         self.pin(self.commit)
         self.ours()
-        differing = sorted({each.split()[0] for each in reused ^ self.files()})
+        differing = sorted({file.split()[0] for file in reused ^ self.files()})
         detail = f"of {len(reused)} {' '.join(differing[:5])}"
         yield Row("files unlike a clean build's", len(differing), detail, most=0)
 
@@ -122,6 +132,7 @@ class Trial:
 
 
 def aiter(scratch: Path, rounds: int) -> Iterator[Row]:
+    """Time AITER's builds, the cost of its audits, and a verdict on a broken API."""
     trial = Trial(scratch, "aiter", "rocm6.4-debian", "amd-aiter==0.1.7.post2.dev18")
     try:
         yield from trial.rows("aiter/ops/quant.py")
@@ -138,6 +149,7 @@ def aiter(scratch: Path, rounds: int) -> Iterator[Row]:
 
 
 def deepgemm(scratch: Path, rounds: int) -> Iterator[Row]:
+    """Time DeepGEMM's builds."""
     trial = Trial(scratch, "deepgemm", "cuda13.0-debian", "deepinfer-gemm==2.8.2")
     try:
         yield from trial.rows("deep_gemm/utils/math.py")

@@ -1,4 +1,4 @@
-"""`kmatrix check` beside ty and pyright, on vLLM against AITER with the sources downloaded."""
+"""Time `kmatrix check` beside ty and pyright, on vLLM against AITER, both already downloaded."""
 
 import json
 import re
@@ -18,6 +18,7 @@ EDITED = ("fused_moe.py", "mla.py", "ops/attention.py")
 
 
 def next_commit(library: Path, target: Path) -> Path:
+    """Copy AITER to `target`, with the small edits that one commit might make."""
     shutil.copytree(library / "aiter", target / "aiter")
     shutil.copytree(library / "aiter_meta/csrc", target / "aiter_meta/csrc")
     for name in EDITED:
@@ -27,12 +28,15 @@ def next_commit(library: Path, target: Path) -> Path:
 
 
 def rows(scratch: Path, rounds: int) -> Iterator[Row]:
-    if absent := [tool for tool in ("ty", "pyright") if not shutil.which(tool)]:
+    """Yield the times of a first check and of the next commit's, and the peak memory."""
+    absent = [tool for tool in ("ty", "pyright") if not shutil.which(tool)]
+    if absent:
         sys.exit(f"not on PATH: {', '.join(absent)}; install with `pip install ty pyright`")
     engine, library = (open_source(source, Store.default()).path for source in (ENGINE, LIBRARY))
     imports = re.compile(rb"(import|from) aiter\b")
     files = [str(f) for f in sorted(engine.glob("vllm/**/*.py")) if imports.search(f.read_bytes())]
-    env = environment(scratch, store := store_of_downloads(scratch / "store"))
+    store = store_of_downloads(scratch / "store")
+    env = environment(scratch, store)
     edited = str(next_commit(library, scratch / "next"))
 
     def check(source: str) -> Run:

@@ -1,4 +1,4 @@
-"""The kernel tests, `compare` and warm caches on a real NVIDIA GPU, with no Docker.
+"""Try the kernel tests, `compare` and warm caches on a real NVIDIA GPU, with no Docker.
 
     python bench/gpu.py verify SITE...    each SITE is a folder made by `pip install --target`
     python bench/gpu.py faults SITE       copies of its DeepGEMM, each spoilt in one way
@@ -118,6 +118,8 @@ _SHAPES = ["fp8_gemm m=1,4096", "grouped_contiguous m=4096"]
 
 
 class Bench:
+    """Runs the parts named above. Each yields whether a target held, with a line of text."""
+
     def __init__(self, folder: Path, keep: Path | None) -> None:
         self.folder, self.keep = folder, keep
         self.probe = folder / "verify.pyz"
@@ -133,6 +135,7 @@ class Bench:
         )
 
     def run(self, name: str, *command: Any, **env: str) -> tuple[int, Any, float]:
+        """Run a command with a store of its own. Return its exit status, JSON and seconds."""
         started = time.monotonic()
         variables = os.environ | {"KMATRIX_CACHE": str(self.folder / "stores" / name)} | env
         words = [*map(str, command), "--json"]
@@ -145,7 +148,7 @@ class Bench:
         return done.returncode, json.loads(done.stdout or "{}"), time.monotonic() - started
 
     def python(self, site: Path) -> Path:
-        """This Python, with a site in front of its own packages."""
+        """Return a program that runs this Python with `site` in front of its own packages."""
         program = Path(tempfile.mkdtemp(dir=self.folder), "python")
         words = ["env", f"PYTHONPATH={site.resolve()}", sys.executable]
         program.write_text(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
@@ -161,9 +164,11 @@ class Bench:
         return self.python(copy)
 
     def spoilt(self, site: Path, body: str) -> Path:
+        """Return a Python whose `fp8_gemm_nt` is replaced by one line of code."""
         return self.patched(site, f"{_WRAPPER}    {body}\n")
 
     def verify(self, *sites: Path) -> Iterator[Row]:
+        """Run every kernel test on each site. They must pass within three minutes."""
         for site in sites:
             status, result, seconds = self.run(
                 site.name, self.python(site), self.probe, "--require-gpu"
@@ -174,15 +179,16 @@ class Bench:
             yield not status and seconds < 180, f"{site.name}: {summary}"
 
     def faults(self, site: Path) -> Iterator[Row]:
+        """Plant each fault of _FAULTS. The test of fp8_gemm must fail for the expected reason."""
+
         def one(name: str) -> Row:
             body, expected = _FAULTS[name]
             command = [self.spoilt(site, body), self.probe, "--kernel=fp8_gemm"]
             status, result, _ = self.run(name.replace(" ", "-"), *command)
             check = result["cells"][0]["checks"][-1]
             outcomes = " ".join(case["status"] for case in check["cases"])
-            return status == 1 and expected in check[
-                "reason"
-            ], f"{name}: {outcomes}\n  {check['reason']}"
+            held = status == 1 and expected in check["reason"]
+            return held, f"{name}: {outcomes}\n  {check['reason']}"
 
         with ThreadPoolExecutor() as pool:
             yield from pool.map(one, _FAULTS)
@@ -214,6 +220,7 @@ class Bench:
                 yield from rows
 
     def compare(self, site: Path) -> Iterator[Row]:
+        """Compare the site with a slowed copy, which must be called slower."""
         plain = self.python(site)
         # Idle cycles on the device: on an H100, a tenth of the time at 4096 tokens.
         slowed = self.spoilt(site, "_real(a, b, d); torch.cuda._sleep(m * 13)")
@@ -223,7 +230,10 @@ class Bench:
         yield status == 1 and bool(called), f"slowed ({seconds:.0f} s): {_times(result['speed'])}"
 
     def itself(self, site: Path) -> Iterator[Row]:
-        """The ladder would say the same ten times, so only `compare`'s timing is repeated."""
+        """Time the site against itself ten times. No run may be called a change.
+
+        The checks would say the same each time, so only `compare`'s timing is repeated.
+        """
         python = Python(str(self.python(site)), Store(self.folder / "store"))
         here = Here(python, Steps(lambda _: None))
         (found,) = here.find(
@@ -238,6 +248,7 @@ class Bench:
             yield {each.call for each in timings} == {"same"}, f"itself: {_times(speed)}"
 
     def warm(self, site: Path) -> Iterator[Row]:
+        """Fill a kernel cache. First calls must be 100 times as fast with it, and fail without."""
         command = [self.python(site), self.probe, *(f"--warm={shape}" for shape in _SHAPES)]
         cold = self.run("fill", *command, "--fill", self.folder / "filled")[1]["cold_seconds"]
         # Moved, as they are into an image.
@@ -256,6 +267,7 @@ class Bench:
 
 
 def _times(speed: list[dict[str, Any]]) -> str:
+    """Describe each timing of `compare` by its change, noise and verdict."""
     return ", ".join(f"{t['change']:+.1%} (noise {t['noise']:.1%}) {t['call']}" for t in speed)
 
 

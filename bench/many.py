@@ -1,4 +1,4 @@
-"""What a large matrix, and starting up, cost."""
+"""Time starting up, and commands on a large matrix."""
 
 import os
 import shutil
@@ -19,6 +19,7 @@ _BASE |= {"apt": ["python3", "python3-pip", "gcc", "libc6-dev"]}
 
 
 def start(scratch: Path, rounds: int) -> Iterator[Row]:
+    """Time `--help` and `list` beside `nox --list`."""
     (scratch / "noxfile.py").write_text("import nox\n\n@nox.session\ndef tests(session): ...\n")
     env = environment(scratch, Store.default().root)
     best = fastest(
@@ -32,10 +33,11 @@ def start(scratch: Path, rounds: int) -> Iterator[Row]:
 
 
 def scale(scratch: Path, rounds: int) -> Iterator[Row]:
-    """Pins and bases both grow, and every cell is planned as far as its fingerprint."""
+    """Time `list` on 100 cells and on 1,000, each planned as far as its fingerprint."""
 
     def listing(pins: int, bases: int) -> Run:
-        if not (folder := scratch / f"{pins}x{bases}").exists():
+        folder = scratch / f"{pins}x{bases}"
+        if not folder.exists():
             space = Workspace(folder)
             root = _BASE | {"image": f"registry.invalid/base@sha256:{'0' * 64}"}
             space.matrix(
@@ -51,7 +53,10 @@ def scale(scratch: Path, rounds: int) -> Iterator[Row]:
 
 
 def quiet(scratch: Path, rounds: int) -> Iterator[Row]:
-    """100 wheels of the tests' tiny library, whose checks are far quicker than a real one's."""
+    """Time a build of 100 cells in which nothing has changed.
+
+    They are wheels of the tests' tiny library, whose checks are far quicker than a real one's.
+    """
     space, pins = Workspace(scratch / "ours"), [f"bench{index}" for index in range(100)]
     wheels = {pin: {"wheel": str(_wheel(scratch, pin))} for pin in pins}
     space.matrix(wheels, {"b": _BASE})
@@ -70,6 +75,7 @@ def quiet(scratch: Path, rounds: int) -> Iterator[Row]:
 
 
 def _wheel(scratch: Path, pin: str) -> Path:
+    """Build a new wheel of the tiny library in the baseline's context, and return its path."""
     source, out = tiny_source(scratch / "source"), scratch / "context" / pin
     out.mkdir(parents=True)
     command = ["sh", ROOT / "tests/tiny/recipe/build.sh"]

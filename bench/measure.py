@@ -1,4 +1,4 @@
-"""Timing a command, and holding a figure to its target."""
+"""Time commands, and compare the figures with their targets."""
 
 import os
 import subprocess
@@ -16,6 +16,8 @@ KMATRIX = [sys.executable, "-m", "kmatrix"]
 
 @dataclass(frozen=True)
 class Row:
+    """One measured figure with its target, printed as a line of the report."""
+
     name: str
     figure: float
     detail: str
@@ -33,10 +35,12 @@ class Row:
 
 
 def sooner(name: str, baseline: float, ours: float, least: float) -> Row:
+    """Return a row whose target is to be at least `least` times as fast as the baseline."""
     return Row(f"{name}: times sooner", baseline / ours, _pair(ours, baseline), least)
 
 
 def slower(name: str, baseline: float, ours: float, most: float) -> Row:
+    """Return a row whose target is to take at most `most` times as long as the baseline."""
     return Row(f"{name}: times as long", ours / baseline, _pair(ours, baseline), most=most)
 
 
@@ -46,6 +50,8 @@ def _pair(ours: float, baseline: float) -> str:
 
 @dataclass(frozen=True)
 class Run:
+    """The time, peak memory and output of one command."""
+
     seconds: float
     megabytes: float
     lines: list[tuple[float, str]]  # both of its outputs, each line with the time it came at
@@ -56,14 +62,17 @@ class Run:
 
 
 def environment(scratch: Path, store: Path) -> dict[str, str]:
-    """With bytecode, as an installed package has it. The first run writes that."""
+    """Return the variables for a timed run of kmatrix.
+
+    They allow bytecode, which an installed package has. The first run writes it.
+    """
     env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     env |= {"KMATRIX_CACHE": str(store), "PYTHONPYCACHEPREFIX": str(scratch / "bytecode")}
     return env | {"PYTHONPATH": str(ROOT / "tools"), "KMATRIX_PACKAGES_ONLY": "1"}
 
 
 def store_of_downloads(folder: Path) -> Path:
-    """A store with the sources that the default one has, and no results."""
+    """Make a store that shares the default one's sources and has no results."""
     folder.mkdir(exist_ok=True)
     for name in ("downloads", "releases", "trees"):
         (folder / name).symlink_to(Store.default().folder(name))
@@ -73,7 +82,10 @@ def store_of_downloads(folder: Path) -> Path:
 def timed(
     command: Sequence[str], folder: Path, env: Mapping[str, str] | None = None, shows: str = ""
 ) -> Run:
-    """It must exit 0, or else print `shows` to prove that it did its work."""
+    """Run a command and measure it.
+
+    It must print `shows`, to prove that it did its work. If that is empty, it must exit 0.
+    """
     start = time.perf_counter()
     with subprocess.Popen(
         command, cwd=folder, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
@@ -89,6 +101,6 @@ def timed(
 
 
 def fastest(rounds: int, **work: Callable[[], Run]) -> dict[str, Run]:
-    """They take turns, after a round that only fills caches."""
+    """Return each function's fastest run. They take turns, after a round that only fills caches."""
     runs = [{name: run() for name, run in work.items()} for _ in range(rounds + 1)][1:]
     return {name: min((each[name] for each in runs), key=lambda r: r.seconds) for name in work}

@@ -20,10 +20,11 @@ SWITCHED_OFF = ("has disabled issues", "not permitted to create or approve pull 
 
 
 class SwitchedOff(Exception):
-    pass
+    """The repository's settings forbid issues, or pull requests from workflows."""
 
 
 def run(*command: str, stdin: str = "") -> str:
+    """Run git or gh and return its output. Exit if it fails."""
     done = subprocess.run(command, input=stdin, text=True, capture_output=True, check=False)
     if done.returncode and any(words in done.stderr for words in SWITCHED_OFF):
         raise SwitchedOff(done.stderr.strip())
@@ -33,11 +34,14 @@ def run(*command: str, stdin: str = "") -> str:
 
 
 def annotate(level: str, text: str) -> None:
+    """Print a one-line annotation, which GitHub shows on the run's page."""
     print(f"::{level}::{' '.join(text.replace('%', '%25').split())}")
 
 
 @dataclass(frozen=True)
 class Threads:
+    """The issue and the pull request that this script keeps for one pin."""
+
     pin: str
 
     @property
@@ -46,19 +50,27 @@ class Threads:
 
     @property
     def marker(self) -> str:
+        """The hidden first line by which a later run finds them."""
         return f"<!-- kmatrix canary: {self.pin} -->"
 
     def find(self, kind: str) -> dict[str, Any] | None:
-        """Ours alone: anyone may quote the marker, or give a fork's branch our name."""
+        """Return our open issue or pull request, if there is one.
+
+        Its author must be a bot: anyone may quote the marker, or give a fork's branch our name.
+        """
         which = ["--head", self.branch] if kind == "pr" else ["--limit", "1000"]
         listed = run("gh", kind, "list", "--state=open", *which, "--json=number,title,body,author")
-        threads = (each for each in json.loads(listed) if each["author"].get("is_bot"))
-        return next((each for each in threads if each["body"].startswith(self.marker)), None)
+        for thread in json.loads(listed):
+            if thread["author"].get("is_bot") and thread["body"].startswith(self.marker):
+                return thread
+        return None
 
     def keep(self, kind: str, title: str, text: str) -> None:
+        """Open the issue or pull request, or update it if its title or text has changed."""
         body = f"{self.marker}\n{text}".strip()
         content = (f"--title={title}", "--body-file=-")
-        if not (thread := self.find(kind)):
+        thread = self.find(kind)
+        if not thread:
             base = os.environ["GITHUB_REF_NAME"]
             places = [f"--head={self.branch}", f"--base={base}"] if kind == "pr" else []
             print(run("gh", kind, "create", *content, *places, stdin=body))
@@ -66,6 +78,7 @@ class Threads:
             print(run("gh", kind, "edit", str(thread["number"]), *content, stdin=body))
 
     def close(self, kind: str, reason: str) -> None:
+        """Close the issue or pull request with a comment, if one is open."""
         try:
             thread = self.find(kind)
         except SwitchedOff:
@@ -74,14 +87,17 @@ class Threads:
             run("gh", kind, "close", str(thread["number"]), f"--comment={reason}")
 
     def is_taken_over(self) -> bool:
-        """Whether someone has added a commit of their own to the open pull request."""
+        """Return whether someone has added a commit of their own to the open pull request."""
         if not self.find("pr"):
             return False
         run("git", "fetch", "--quiet", "origin", f"refs/heads/{self.branch}")
         return run("git", "log", "-1", "--format=%ae", "FETCH_HEAD") != BOT_EMAIL
 
     def push(self, folder: Path, title: str) -> None:
-        """Only when the two files differ from the branch's, since a push starts its checks anew."""
+        """Commit the folder's matrix and lock, and force-push them to the pin's branch.
+
+        Nothing is pushed if the branch has the same two files, since a push restarts its checks.
+        """
         for name in FILES:
             shutil.copyfile(folder / name, name)
         run("git", "add", "--", *FILES)
@@ -95,6 +111,7 @@ class Threads:
 
 
 def act(threads: Threads, folder: Path, outcome: str, title: str, body: str) -> None:
+    """Bring the pin's issue and pull request into line with the outcome of `kmatrix bump`."""
     run("gh", "auth", "setup-git")
     if threads.is_taken_over():
         annotate("notice", f"{threads.branch} has someone's commits, so it is left alone")
@@ -113,6 +130,7 @@ def act(threads: Threads, folder: Path, outcome: str, title: str, body: str) -> 
 
 
 def main(pin: str, folder: Path) -> int:
+    """Read the result in the folder, act on it, and return the exit status."""
     try:
         result = json.loads((folder / "result.json").read_text())
     except (OSError, ValueError):
