@@ -29,7 +29,7 @@ def test_init_writes_a_matrix_that_lists_and_never_overwrites(workspace):
     assert workspace.run("list").status == 2
     assert workspace.run("init").status == 0
     listed = workspace.run("--json", "list", "--platform", "cuda")
-    assert len(listed.cells) == 5
+    assert len(listed.cells) == 6
     assert {cell["status"] for cell in listed.cells.values()} == {"unbuilt"}
     (workspace.folder / "matrix.yaml").write_text("mine")
     assert workspace.run("init").status == 2

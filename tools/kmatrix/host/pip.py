@@ -2,7 +2,6 @@
 
 import ast
 import os
-import ssl
 import sys
 from dataclasses import dataclass
 from functools import cache
@@ -30,6 +29,8 @@ class PipSettings:
     @property
     def certificates(self) -> Path | None:
         """Return the bundle of certificate authorities that this host trusts."""
+        import ssl  # it is slow to load, and `kmatrix list` imports this module
+
         named = [os.environ.get(name) for name in ("REQUESTS_CA_BUNDLE", "SSL_CERT_FILE")]
         candidates = [self.values.get("cert"), *named, ssl.get_default_verify_paths().cafile]
         return next((Path(path) for path in candidates if path and Path(path).is_file()), None)
