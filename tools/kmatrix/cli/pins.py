@@ -8,7 +8,7 @@ from kmatrix.cli.context import CommandContext
 from kmatrix.console.text import plain, table
 from kmatrix.errors import InputError, KmatrixError, suggest
 from kmatrix.matrix.cells import Matrix
-from kmatrix.pins import ours, syncing
+from kmatrix.pins import matrix_pins, syncing
 from kmatrix.pins.known import KnownLibrary
 
 DESCRIPTION = """
@@ -90,7 +90,7 @@ def _scan(args: argparse.Namespace, context: CommandContext) -> int:
 
     found = pins_of(args.source)
     if args.engine is not None:
-        found = found.beside(pins_of(args.engine))
+        found = found.with_copies_from(pins_of(args.engine))
     rows = [
         (pin.library, pin.repository, pin.ref or "(none)", pin.place, ",".join(sorted(pin.archs)))
         for pin in found.pins
@@ -111,7 +111,7 @@ def _sync(args: argparse.Namespace, context: CommandContext) -> int:
         raise InputError(f"{args.source!r} is not a folder", hint="sync edits an engine's checkout")
     project = context.project()
     found = pins.scan(root, _select(args.library, pins.libraries(project.matrix)))
-    plan = syncing.plan(found, ours.choose(project, found, root, args.pin))
+    plan = syncing.plan(found, matrix_pins.choose(project, found, root, args.pin))
     if plan.refusals and not args.check:
         raise InputError("\n  ".join(["nothing is written:", *plan.refusals]))
     if not args.check:

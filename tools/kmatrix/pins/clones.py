@@ -1,14 +1,16 @@
-"""git commands, followed from the clone to the checkout."""
+"""Follow a file's git commands from each clone to the ref that it ends up on."""
 
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from kmatrix.pins.known import UNKNOWN
 from kmatrix.pins.text import EMPTY, LocatedText
-from kmatrix.pins.uses import BY_NAME, PinUse
+from kmatrix.pins.uses import CLONE_BY_NAME, PinUse
 
-_WITH_VALUE = {
+# By subcommand: the options that take the next argument as their value.
+_OPTIONS_WITH_VALUE = {
     "clone": "-b --branch -o --origin -c --config -j --jobs --depth --filter --reference --template"
     " --shallow-since --separate-git-dir --revision",
     "fetch": "--depth --deepen -j --jobs --filter --shallow-since",
@@ -16,147 +18,191 @@ _WITH_VALUE = {
     "switch": "-c -C",
     "remote": "-t -m",
 }
+# An argument of `git checkout` that pins nothing: a file, a folder, `-`, or a form of HEAD.
+_NOT_A_PIN = re.compile(r"\.(py|txt|toml|json|cu|h|hpp|cpp|sh)$|/$|^([.-]?|HEAD\W.*|HEAD)$")
+
+_Options = dict[str, LocatedText]
 
 
 @dataclass
 class _Clone:
-    cloned: list[PinUse] = field(default_factory=list)
+    """What the commands so far did in one clone. Each list has an item for each possible run."""
+
     urls: list[LocatedText] = field(default_factory=list)
-    fetched: list[PinUse] = field(default_factory=list)
+    cloned: list[PinUse] = field(default_factory=list)
+    fetched: list[PinUse] = field(default_factory=list)  # by the latest fetch: FETCH_HEAD
     checked_out: list[PinUse] = field(default_factory=list)
     shallow: bool = False
 
-    def uses(self) -> Iterator[PinUse]:
-        """A checkout overrides the branch that the clone started on."""
-        yield from self.checked_out
-        spans = {use.ref.span for use in self.checked_out}
-        yield from (use for use in self.cloned if not spans or use.ref.span in spans - {None})
+    def uses(self) -> list[PinUse]:
+        """Return the checkouts or, if there are none, what the clone started on.
+
+        A clone of the very ref that is checked out later counts too, as it limits that ref's form.
+        """
+        if not self.checked_out:
+            return self.cloned
+        spans = {use.ref.span for use in self.checked_out} - {None}
+        return self.checked_out + [use for use in self.cloned if use.ref.span in spans]
+
+    def urls_or_guess(self, folder: str) -> list[LocatedText]:
+        """Return the clone's URLs. For one from a base image, return its folder's name."""
+        return self.urls or [LocatedText.of(posixpath.basename(folder))]
 
 
 @dataclass
 class Clones:
-    by_folder: dict[str, _Clone] = field(default_factory=dict)
-    every: list[_Clone] = field(default_factory=list)
-    inherited: dict[str, _Clone] = field(default_factory=dict)  # from a Dockerfile's parent stage
+    """The clones that a script, or a stage of a Dockerfile, can see."""
 
-    def child(self) -> "Clones":
-        return Clones({}, self.every, self.inherited | self.by_folder)
+    _own: dict[str, _Clone] = field(default_factory=dict)  # by folder
+    _inherited: dict[str, _Clone] = field(default_factory=dict)  # from the parent stage
+    _all: list[_Clone] = field(default_factory=list)  # shared by all stages of a file
+
+    def for_child_stage(self) -> "Clones":
+        """Return the clones of a stage that is built on this one."""
+        return Clones(_inherited=self._inherited | self._own, _all=self._all)
 
     def uses(self) -> list[PinUse]:
-        return [use for clone in self.every for use in clone.uses()]
+        """Return the uses of all clones, in every stage of the file."""
+        return [use for clone in self._all for use in clone.uses()]
 
-    def run(self, arguments: Sequence[LocatedText], folder: str, here: PinUse) -> None:
-        """`here` has the command's place and circumstances."""
-        while arguments and arguments[0].value.startswith("-"):
-            if arguments[0].value == "-C" and arguments[1:]:
-                folder = within(folder, arguments[1].value)
-            arguments = arguments[1 + (arguments[0].value in ("-C", "-c")) :]
+    def run(self, arguments: Sequence[LocatedText], folder: str, template: PinUse) -> None:
+        """Follow `git ARGUMENTS`, run in `folder`.
+
+        Its uses are copies of `template`, which says where the command is and when it runs.
+        """
+        while arguments and arguments[0].value.startswith("-"):  # git's own options
+            option = arguments[0].value
+            if option == "-C" and len(arguments) > 1:
+                folder = resolve_path(folder, arguments[1].value)
+            arguments = arguments[2:] if option in ("-C", "-c") else arguments[1:]
         if not arguments:
             return
-        verb = arguments[0].value
-        options, rest = _parse(arguments[1:], _WITH_VALUE.get(verb, "").split())
-        if verb == "clone" and rest:
-            self._clone(options, rest, folder, here)
-        elif verb == "remote" and len(rest) == 3 and rest[0].value in ("add", "set-url"):
-            clone = self._at(folder)
-            clone.urls = [url for url in clone.urls if not url.goes_with(rest[2])] + [rest[2]]
-        elif verb == "fetch":
-            self._fetch(options, rest, self._at(folder), folder, here)
-        elif verb in ("checkout", "switch") or (verb == "reset" and "--hard" in options):
+        subcommand = arguments[0].value
+        options, operands = _parse(subcommand, arguments[1:])
+        if subcommand == "clone" and operands:
+            self._clone(options, operands, folder, template)
+        elif subcommand == "remote":
+            self._remote(operands, folder)
+        elif subcommand == "fetch":
+            self._fetch(options, operands, folder, template)
+        elif subcommand in ("checkout", "switch") or (
+            subcommand == "reset" and "--hard" in options
+        ):
             names_files = "--" in options and arguments[-1].value != "--"
-            if len(rest) == 1 and not names_files:
-                self._checkout(rest[0], folder, here)
+            if len(operands) == 1 and not names_files:
+                self._checkout(operands[0], folder, template)
 
     def _clone(
-        self, options: dict[str, LocatedText], rest: list[LocatedText], folder: str, here: PinUse
+        self, options: _Options, operands: list[LocatedText], folder: str, template: PinUse
     ) -> None:
-        url = rest[0]
-        name = rest[1].value if rest[1:] else posixpath.basename(url.value.rstrip("/"))
-        target = within(folder, name if rest[1:] else name.removesuffix(".git"))
-        clone = self.by_folder.get(target)
+        url = operands[0]
+        if len(operands) > 1:
+            name = operands[1].value
+        else:
+            name = posixpath.basename(url.value.rstrip("/")).removesuffix(".git")
+        destination = resolve_path(folder, name)
+        # Two clones into one folder with no checkout in between are alternatives.
+        clone = self._own.get(destination)
         if not clone or clone.checked_out:
-            clone = self._new(target)
+            clone = self._new(destination)
         branch = options.get("--branch") or options.get("-b")
         ref = branch or options.get("--revision") or EMPTY
+        needs_name = CLONE_BY_NAME if branch else ""
         clone.urls.append(url)
         clone.shallow = "--depth" in options
-        clone.cloned.append(replace(here, what=url, ref=ref, needs_name=BY_NAME if branch else ""))
+        clone.cloned.append(replace(template, target=url, ref=ref, needs_name=needs_name))
+
+    def _remote(self, operands: list[LocatedText], folder: str) -> None:
+        if len(operands) != 3 or operands[0].value not in ("add", "set-url"):
+            return
+        clone, new = self._at(folder), operands[2]
+        in_other_arms = [url for url in clone.urls if not url.can_occur_with(new)]
+        clone.urls = [*in_other_arms, new]
 
     def _fetch(
-        self,
-        options: dict[str, LocatedText],
-        rest: list[LocatedText],
-        clone: _Clone,
-        folder: str,
-        here: PinUse,
+        self, options: _Options, operands: list[LocatedText], folder: str, template: PinUse
     ) -> None:
-        clone.shallow = clone.shallow and not (rest[1:] or "--unshallow" in options)
-        if rest[1:]:
-            urls = [rest[0]] if "/" in rest[0].value else clone.urls or [_named_after(folder)]
-            clone.fetched = [use for use in clone.fetched if use.site == here.site]
-            here = replace(here, ref=_bare(rest[-1]), needs_full_sha=True)
-            clone.fetched += [replace(here, what=url) for url in urls]
-
-    def _checkout(self, ref: LocatedText, folder: str, here: PinUse) -> None:
         clone = self._at(folder)
-        if ref.value == "FETCH_HEAD":
+        names_a_ref = len(operands) > 1
+        if names_a_ref or "--unshallow" in options:
+            clone.shallow = False  # a checkout is no longer limited to what was cloned
+        if not names_a_ref:
+            return
+        remote, ref = operands[0], _bare_ref(operands[-1])
+        urls = [remote] if "/" in remote.value else clone.urls_or_guess(folder)
+        # Forget earlier fetches, but not the other expansions of this same command.
+        clone.fetched = [use for use in clone.fetched if use.command == template.command]
+        for url in urls:
+            clone.fetched.append(replace(template, target=url, ref=ref, needs_full_sha=True))
+
+    def _checkout(self, written: LocatedText, folder: str, template: PinUse) -> None:
+        clone = self._at(folder)
+        if written.value == "FETCH_HEAD":
             clone.checked_out += clone.fetched
             return
-        if re.search(
-            r"\.(py|txt|toml|json|cu|h|hpp|cpp|sh)$|/$|^([.-]?|HEAD\W.*|HEAD)$", ref.value
-        ):
+        if _NOT_A_PIN.search(written.value):
             return
-        bare = _bare(ref)
-        needs_name = "a shallow clone" if clone.shallow else ""
-        if bare.value != ref.value:
-            needs_name = f"`git checkout {ref.value.removesuffix(bare.value)}...`"
-        fetched = [use for use in clone.fetched if use.ref.value == bare.value]
+        ref = _bare_ref(written)
+        needs_name = ""
+        if ref.value != written.value:
+            needs_name = f"`git checkout {written.value.removesuffix(ref.value)}...`"
+        elif clone.shallow:
+            needs_name = "a shallow clone"
+        fetched = [use for use in clone.fetched if use.ref.value == ref.value]
         clone.checked_out += fetched
-        for url in [use.what for use in fetched] or clone.urls or [_named_after(folder)]:
-            if url.goes_with(ref):
-                clone.checked_out.append(replace(here, what=url, ref=bare, needs_name=needs_name))
+        urls = [use.target for use in fetched] or clone.urls_or_guess(folder)
+        for url in urls:
+            if url.can_occur_with(written):
+                use = replace(template, target=url, ref=ref, needs_name=needs_name)
+                clone.checked_out.append(use)
 
     def _new(self, folder: str) -> _Clone:
-        self.every.append(clone := _Clone())
-        self.by_folder[folder] = clone
+        clone = _Clone()
+        self._all.append(clone)
+        self._own[folder] = clone
         return clone
 
     def _at(self, folder: str) -> _Clone:
-        """The clone that holds a folder; else, as our paths are partly guessed, one of its name."""
-        known = self.inherited | self.by_folder
-        above = [each for each in known if f"{folder}/".startswith(f"{each}/")]
-        alike = [each for each in known if posixpath.basename(each) == posixpath.basename(folder)]
-        if above and (folder in known or not alike):
-            return known[max(above, key=len)]
-        return known[alike[-1]] if alike else self._new(folder)
+        """Return the clone that a command in `folder` acts on.
+
+        Our paths are partly guessed, so a clone of the same name wins over one further up.
+        """
+        known = self._inherited | self._own
+        if folder in known:
+            return known[folder]
+        name = posixpath.basename(folder)
+        same_name = [path for path in known if posixpath.basename(path) == name]
+        if same_name:
+            return known[same_name[-1]]
+        enclosing = [path for path in known if folder.startswith(f"{path}/")]
+        if enclosing:
+            return known[max(enclosing, key=len)]
+        return self._new(folder)
 
 
-def within(folder: str, path: str) -> str:
-    return posixpath.normpath(path if path.startswith("\0") else posixpath.join(folder, path))
+def resolve_path(folder: str, path: str) -> str:
+    """Return `path` as seen from `folder`. A leading placeholder makes it absolute."""
+    return posixpath.normpath(path if path.startswith(UNKNOWN) else posixpath.join(folder, path))
 
 
-def _named_after(folder: str) -> LocatedText:
-    """For a clone that was made elsewhere, such as in a parent image."""
-    return LocatedText.of(posixpath.basename(folder))
+def _bare_ref(ref: LocatedText) -> LocatedText:
+    """Return the name in a ref or a refspec: the `v1` of `origin/v1` or `+refs/tags/v1:v1`."""
+    match = re.match(r"\+?(origin/|(refs/)?tags/|refs/heads/)?(?P<name>[^:^]*)", ref.value)
+    return ref.group(match, "name") if match else ref
 
 
-def _bare(ref: LocatedText) -> LocatedText:
-    match = re.match(r"\+?(origin/|(refs/)?tags/|refs/heads/)?(?P<ref>[^:^]*)", ref.value)
-    return ref.group(match, "ref") if match else ref
-
-
-def _parse(
-    arguments: Sequence[LocatedText], with_value: list[str]
-) -> tuple[dict[str, LocatedText], list[LocatedText]]:
-    options: dict[str, LocatedText] = {}
-    rest = []
+def _parse(subcommand: str, arguments: Sequence[LocatedText]) -> tuple[_Options, list[LocatedText]]:
+    """Separate a subcommand's options from its operands. A flag's value is empty."""
+    takes_value = _OPTIONS_WITH_VALUE.get(subcommand, "").split()
+    options: _Options = {}
+    operands = []
     remaining = iter(arguments)
     for argument in remaining:
         name, equals, _ = argument.value.partition("=")
         if not name.startswith("-") or name == "-":
-            rest.append(argument)
+            operands.append(argument)
         elif equals:
             options[name] = argument.cut(len(name) + 1)
         else:
-            options[name] = next(remaining, EMPTY) if name in with_value else EMPTY
-    return options, rest
+            options[name] = next(remaining, EMPTY) if name in takes_value else EMPTY
+    return options, operands

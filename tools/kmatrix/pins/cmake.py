@@ -1,90 +1,107 @@
-"""CMake's FetchContent, ExternalProject and CPM, with `set` and `if` followed."""
+"""Find what a CMake file fetches with FetchContent, ExternalProject or CPM."""
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from kmatrix.pins.text import EMPTY, Arm, LocatedText, Values, Variables, joined
-from kmatrix.pins.uses import PinUse, in_requirement
+from kmatrix.pins.text import EMPTY, Arm, LocatedText
+from kmatrix.pins.uses import PinUse, uses_in_requirement
+from kmatrix.pins.variables import Values, Variables, concatenations
 
 _TOKEN = re.compile(
-    r"""\#\[(=*)\[.*?\]\1\] | \#[^\n]*
+    r"""\#\[(=*)\[.*?\]\1\] | \#[^\n]*  # the two kinds of comment
       | "(?P<quoted>(?:[^"\\]|\\.)*)" | \[(=*)\[(?P<bracket>.*?)\]\3\]
       | (?P<paren>[()]) | (?P<bare>[^\s()"\#]+)""",
     re.VERBOSE | re.DOTALL,
 )
-_VARIABLE = re.compile(r"\$(ENV)?\{([^{}]*)\}")
-
-
-def _commands(file: LocatedText) -> Iterator[tuple[LocatedText, list[LocatedText]]]:
-    name, depth = EMPTY, 0
-    arguments: list[LocatedText] = []
-    for token in _TOKEN.finditer(file.value):
-        if token["paren"]:
-            depth = max(0, depth + (1 if token["paren"] == "(" else -1))
-            if not depth:
-                yield name, arguments
-                arguments = []
-        elif kind := next((k for k in ("quoted", "bracket", "bare") if token[k] is not None), None):
-            if depth:
-                arguments.append(file.group(token, kind))
-            else:
-                name = file.group(token, kind)
-
-
-def _expand(argument: LocatedText, variables: Variables) -> Values:
-    values: Values = [EMPTY]
-    position = 0
-    for match in _VARIABLE.finditer(argument.value):
-        inner = [LocatedText.unknown(match[2])] if match[1] else variables.get(match[2])
-        values = joined(joined(values, [argument.cut(position, match.start())]), inner)
-        position = match.end()
-    return joined(values, [argument.cut(position)])
+_WORD_GROUPS = ("quoted", "bracket", "bare")
+_VARIABLE = re.compile(r"\$(?P<env>ENV)?\{(?P<name>[^{}]*)\}")
+_TRUE = ("1", "ON", "TRUE", "YES")
 
 
 def read(file: LocatedText, elsewhere: Variables) -> tuple[list[PinUse], Variables]:
-    """`elsewhere` is what other files set, any of which may include this one."""
+    """Return a file's uses and the variables that it sets, following `set` and `if`.
+
+    `elsewhere` is what other files set, since any of them may include this one.
+    """
     variables = Variables(elsewhere.values)
     uses: list[PinUse] = []
-    own: set[str] = set()
+    set_here: set[str] = set()
     for name, arguments in _commands(file):
-        command, condition = name.value.lower(), " ".join(each.value for each in arguments)
+        command = name.value.lower()
+        condition = " ".join(argument.value for argument in arguments)
         arms = variables.arms
         if command == "if":
-            variables.arms = (*arms, Arm.under(name, 0, condition))
+            variables.arms = (*arms, Arm.of(name, 0, condition))
         elif command in ("elseif", "else") and arms:
-            arm = Arm.under(name, arms[-1].number + 1, condition if command == "elseif" else "")
-            variables.arms = (*arms[:-1], arm._replace(choice=arms[-1].choice))
+            previous = arms[-1]
+            arm = Arm.of(name, previous.number + 1, condition if command == "elseif" else "")
+            variables.arms = (*arms[:-1], arm._replace(statement=previous.statement))
         elif command == "endif":
             variables.arms = arms[:-1]
-        elif command == "set" and arguments[1:]:
-            values = _expand(arguments[1], variables)
-            if (variable := arguments[0].value) not in own:
+        elif command == "set" and len(arguments) > 1:
+            variable, values = arguments[0].value, _expand(arguments[1], variables)
+            if variable not in set_here:  # from now on, ignore the values of other files
                 variables.values.pop(variable, None)
-            own.add(variable)
+                set_here.add(variable)
             variables.set(variable, values)
         elif command != "message":
-            uses += _fetches(name, arguments, variables)
-    return uses, Variables({name: variables.values[name] for name in own})
+            uses += _uses_in_command(name, arguments, variables)
+    return uses, Variables({variable: variables.values[variable] for variable in set_here})
 
 
-def _fetches(
+def _commands(file: LocatedText) -> Iterator[tuple[LocatedText, list[LocatedText]]]:
+    """Yield the name and the arguments of each command."""
+    name = EMPTY
+    arguments: list[LocatedText] = []
+    depth = 0
+    for token in _TOKEN.finditer(file.value):
+        if token["paren"] == "(":
+            depth += 1
+        elif token["paren"] == ")":
+            depth = max(0, depth - 1)
+            if depth == 0:
+                yield name, arguments
+                arguments = []
+        elif token.lastgroup in _WORD_GROUPS:
+            word = file.group(token, token.lastgroup)
+            if depth:
+                arguments.append(word)
+            else:
+                name = word
+
+
+def _expand(argument: LocatedText, variables: Variables) -> Values:
+    """Return each value that an argument may have."""
+    values: Values = [EMPTY]
+    position = 0
+    for match in _VARIABLE.finditer(argument.value):
+        name = match["name"]
+        substitutes = [LocatedText.unknown(name)] if match["env"] else variables.get(name)
+        values = concatenations(values, [argument.cut(position, match.start())])
+        values = concatenations(values, substitutes)
+        position = match.end()
+    return concatenations(values, [argument.cut(position)])
+
+
+def _uses_in_command(
     name: LocatedText, arguments: Sequence[LocatedText], variables: Variables
 ) -> Iterator[PinUse]:
-    given = {key.value: value for key, value in pairwise(arguments)}
+    """Yield what a command fetches. Its keywords tell, so a project's own wrapper counts too."""
+    following = {keyword.value: argument for keyword, argument in pairwise(arguments)}
 
-    def values(key: str) -> Values:
-        return _expand(given[key], variables) if key in given else []
+    def values_of(keyword: str) -> Values:
+        return _expand(following[keyword], variables) if keyword in following else []
 
-    shallow = any(
-        each.value.upper() in ("1", "ON", "TRUE", "YES") for each in values("GIT_SHALLOW")
-    )
-    needs_name = "`GIT_SHALLOW`" if shallow else ""
-    for url in (*values("GIT_REPOSITORY"), *values("GITHUB_REPOSITORY")):
-        for ref in values("GIT_TAG") or [EMPTY]:
-            if url.goes_with(ref):
-                yield PinUse("git", url, ref, name.span, variables.scope, needs_name)
-    tied = "`URL_HASH`" if given.keys() & {"URL_HASH", "URL_MD5"} else ""
-    for url in values("URL"):
-        yield from (replace(use, tied=tied) for use in in_requirement(url, variables.scope))
+    is_shallow = any(flag.value.upper() in _TRUE for flag in values_of("GIT_SHALLOW"))
+    needs_name = "`GIT_SHALLOW`" if is_shallow else ""
+    for url in (*values_of("GIT_REPOSITORY"), *values_of("GITHUB_REPOSITORY")):
+        for ref in values_of("GIT_TAG") or [EMPTY]:
+            if url.can_occur_with(ref):
+                yield PinUse("git", url, ref, name.span, variables.gpus, needs_name=needs_name)
+
+    tied_to = "`URL_HASH`" if following.keys() & {"URL_HASH", "URL_MD5"} else ""
+    for url in values_of("URL"):
+        for use in uses_in_requirement(url, variables.gpus):
+            yield replace(use, tied_to=tied_to)

@@ -1,84 +1,137 @@
-"""Files that state versions and run nothing: requirements, metadata, JSON and bake files."""
+"""Read the files that state versions and run nothing: requirements, metadata, JSON and bake files.
+
+They are read with patterns, because the usual parsers do not say where a value stands.
+"""
 
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
-from kmatrix.pins.known import gpus
-from kmatrix.pins.text import EMPTY, LocatedText, Variables
-from kmatrix.pins.uses import PinUse, in_requirement
+from kmatrix.pins.known import gpus_in
+from kmatrix.pins.text import EMPTY, LocatedText
+from kmatrix.pins.uses import PinUse, uses_in_requirement
+from kmatrix.pins.variables import Variables
 
 _STRING = r'"((?:[^"\\\n]|\\.)*)"'
-_REF_KEYS = ("commit", "sha", "hash", "rev", "revision", "ref", "git_ref", "git_tag", "tag")
-_REF_KEYS_TOO = ("branch", "version")
+_COMMENT_OR_STRING = re.compile(rf"#.*|{_STRING}|'([^'\n]*)'")
+_START_OF_REQUIREMENT = re.compile(r"git\+|[\w.-]+ *[\[=@(]")
+_TOML_GIT_TABLE = re.compile(r'(?m)^[^#\n]*\{[^}\n]*\bgit *= *"(?P<url>[^"]+)"[^}\n]*')
+_TOML_GIT_REF = re.compile(r'\b(?P<key>rev|tag|branch) *= *"(?P<ref>[^"]+)"')
+_BAKE_DEFAULT = re.compile(
+    r'variable\s+"(?P<name>\w+)"\s*\{[^}]*?\bdefault\s*=\s*"(?P<value>[^"$]*)"'
+)
+_BAKE_ASSIGNMENT = re.compile(r'(?m)(?:^|[{,])\s*"?(?P<name>\w+)"?\s*=\s*"(?P<value>[^"$]*)"')
+_JSON_TOKEN = re.compile(rf"{_STRING}(?P<colon>\s*:)?|[][{{}},]")
+# The keys of a JSON object that may hold its ref, the most exact first.
+_REF_KEYS = (
+    *("commit", "sha", "hash", "rev", "revision"),
+    *("ref", "git_ref", "git_tag", "tag", "branch", "version"),
+)
+
+# The keys that lead to a value of a JSON document. An array's item has `#` and its offset.
+_JsonPath = tuple[str, ...]
 
 
-def requirements(file: LocatedText) -> Iterator[PinUse]:
-    flat = file.blanked(r"(?m)(?<!\S)#.*").blanked(r"\\\r?\n")
-    for line in re.finditer(r".+", flat.value):
-        yield from in_requirement(flat.group(line, 0))
+def read_requirements(file: LocatedText) -> Iterator[PinUse]:
+    """Yield the uses in a pip requirements or constraints file."""
+    without_comments = file.blanked(r"(?m)(?<!\S)#.*")
+    joined = without_comments.blanked(r"\\\r?\n")
+    for line in re.finditer(r".+", joined.value):
+        yield from uses_in_requirement(joined.group(line, 0))
 
 
-def metadata(file: LocatedText) -> Iterator[PinUse]:
-    """The headers alone: the rest is a README."""
+def read_metadata(file: LocatedText) -> Iterator[PinUse]:
+    """Yield the uses in the headers of a METADATA or PKG-INFO. The rest is a README."""
     headers = re.split(r"\n\r?\n", file.value, maxsplit=1)[0]
     for line in re.finditer(r"(?m)^Requires-Dist:(.*)", headers):
-        yield from in_requirement(file.group(line, 1))
+        yield from uses_in_requirement(file.group(line, 1))
 
 
-def project(file: LocatedText) -> Iterator[PinUse]:
-    """The quoted requirements of a pyproject.toml or a setup.py, and `{git = ..., rev = ...}`."""
-    for match in re.finditer(rf"#.*|{_STRING}|'([^'\n]*)'", file.value):
-        if match.lastindex and re.match(r"git\+|[\w.-]+ *[\[=@(]", match[match.lastindex]):
-            yield from in_requirement(file.group(match, match.lastindex))
-    for table in re.finditer(r"(?m)^[^#\n]*\{[^}\n]*\bgit *= *\"([^\"]+)\"[^}\n]*", file.value):
-        ref = re.compile(r'\b(rev|tag|branch) *= *"([^"]+)"').search(file.value, *table.span())
-        url, named = file.group(table, 1), f"`{ref[1]} =`" if ref and ref[1] != "rev" else ""
-        yield PinUse("git", url, file.group(ref, 2) if ref else EMPTY, url.span, needs_name=named)
+def read_project(file: LocatedText) -> Iterator[PinUse]:
+    """Yield the uses in a pyproject.toml or a setup.py.
+
+    These are quoted requirements, and tables such as `{git = "...", rev = "..."}`.
+    """
+    for match in _COMMENT_OR_STRING.finditer(file.value):
+        if match.lastindex is None:  # a comment
+            continue
+        if _START_OF_REQUIREMENT.match(match[match.lastindex]):
+            yield from uses_in_requirement(file.group(match, match.lastindex))
+    for table in _TOML_GIT_TABLE.finditer(file.value):
+        url = file.group(table, "url")
+        entry = _TOML_GIT_REF.search(file.value, *table.span())
+        ref = file.group(entry, "ref") if entry else EMPTY
+        needs_name = f"`{entry['key']} =`" if entry and entry["key"] != "rev" else ""
+        yield PinUse("git", url, ref, url.span, needs_name=needs_name)
 
 
-def bake(file: LocatedText) -> Variables:
-    found, flat = Variables(), file.blanked(r"(?m)(?<!\S)(#|//).*")
-    default = r'variable\s+"(\w+)"\s*\{[^}]*?\bdefault\s*=\s*"([^"$]*)"'
-    for pattern in (default, r'(?m)(?:^|[{,])\s*"?(\w+)"?\s*=\s*"([^"$]*)"'):
-        for match in re.finditer(pattern, flat.value):
-            value = flat.group(match, 2).assigned(match[1], (), frozenset())
-            found.values[match[1]] = [*found.values.get(match[1], ()), value]
-    return found
+def read_bake(file: LocatedText) -> Variables:
+    """Return the literal values in a bake file, which it may pass to a Dockerfile."""
+    variables = Variables()
+    text = file.blanked(r"(?m)(?<!\S)(#|//).*")
+    for pattern in (_BAKE_DEFAULT, _BAKE_ASSIGNMENT):
+        for match in pattern.finditer(text.value):
+            name = match["name"]
+            variables.add(name, text.group(match, "value").assigned(name, (), frozenset()))
+    return variables
 
 
-def _strings(file: LocatedText) -> Iterator[tuple[tuple[str, ...], LocatedText]]:
-    """Each string of a JSON document, after the keys and the positions that lead to it."""
+def read_json(
+    file: LocatedText, is_library: Callable[[str], bool]
+) -> tuple[list[PinUse], Variables]:
+    """Return the uses in a JSON document, and its strings as variables named by their keys.
+
+    A use is a string that is a requirement, or an object with a ref and a repository.
+    """
+    objects: dict[_JsonPath, dict[str, LocatedText]] = defaultdict(dict)
+    variables = Variables()
+    uses: list[PinUse] = []
+    for path, string in _json_strings(file):
+        *parents, key = path or ("",)
+        # In {"NAME": {"default": "v1"}}, as bake writes it, the variable is NAME.
+        name = parents[-1] if parents and key in ("default", "value") else key
+        gpus = gpus_in(" ".join(step for step in path if not step.startswith("#")))
+        value = string.assigned(name, (), gpus)
+        variables.add(name, value)
+        objects[tuple(parents)][key.lower()] = value
+        is_prose = " " in string.value.replace(" @ ", "@")
+        if not is_prose:
+            uses += uses_in_requirement(value)
+    for path, members in objects.items():
+        use = _use_in_object(path, members, is_library)
+        if use:
+            uses.append(use)
+    return uses, variables
+
+
+def _use_in_object(
+    path: _JsonPath, members: dict[str, LocatedText], is_library: Callable[[str], bool]
+) -> PinUse | None:
+    """Return the use of an object that has a ref, and either a URL or a library's name as key."""
+    ref = next((members[key] for key in _REF_KEYS if key in members), None)
+    if ref is None:
+        return None
+    for key, url in members.items():
+        if re.search("repo|url|git$", key) and "/" in url.value:
+            return PinUse("git", url, ref, ref.span)
+    # With no URL, a `version` more likely reports what was installed than pins it.
+    if path and is_library(path[-1]) and members.get("version") != ref:
+        return PinUse("git", LocatedText.of(path[-1]), ref, ref.span)
+    return None
+
+
+def _json_strings(file: LocatedText) -> Iterator[tuple[_JsonPath, LocatedText]]:
+    """Yield each string value of a JSON document, with the path that leads to it."""
     path: list[str] = []
-    for token in re.finditer(rf"{_STRING}(\s*:)?|[][{{}},]", file.value):
+    # Slices, because a damaged document may leave the path empty.
+    for token in _JSON_TOKEN.finditer(file.value):
         if token[0] in ("{", "["):
             path.append("")
         elif token[0] in ("}", "]"):
             del path[-1:]
-        elif token[0] == "," or token[2]:
-            path[-1:] = [token[1] if token[2] else f"#{token.start()}"]
+        elif token[0] == ",":
+            path[-1:] = [f"#{token.start()}"]
+        elif token["colon"]:
+            path[-1:] = [token[1]]
         else:
             yield tuple(path), file.group(token, 1)
-
-
-def json(file: LocatedText, is_library: Callable[[str], bool]) -> tuple[list[PinUse], Variables]:
-    """An object about a library is a use. Any other key may be the name of a variable."""
-    objects: dict[tuple[str, ...], dict[str, LocatedText]] = defaultdict(dict)
-    variables = Variables()
-    uses: list[PinUse] = []
-    for path, text in _strings(file):
-        *parents, key = path or ("",)
-        name = parents[-1] if parents and key in ("default", "value") else key
-        value = text.assigned(name, (), gpus(" ".join(k for k in path if not k.startswith("#"))))
-        variables.values[name] = [*variables.values.get(name, ()), value]
-        objects[tuple(parents)][key.lower()] = value
-        if " " not in text.value.replace(" @ ", "@"):
-            uses += in_requirement(value)
-    for path, members in objects.items():
-        ref = next((members[key] for key in _REF_KEYS + _REF_KEYS_TOO if key in members), None)
-        urls = [v for k, v in members.items() if re.search("repo|url|git$", k) and "/" in v.value]
-        if ref and urls:
-            uses.append(PinUse("git", urls[0], ref, ref.span))
-        elif ref and path and is_library(path[-1]) and members.get("version") != ref:
-            uses.append(PinUse("git", LocatedText.of(path[-1]), ref, ref.span))
-    return uses, variables

@@ -1,113 +1,146 @@
-"""A Dockerfile, stage by stage: ARG and ENV are followed into each RUN."""
+"""Find what a Dockerfile fetches, following ARG and ENV through its stages into each RUN."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from kmatrix.matrix.dockerfile_syntax import CONTINUATION, instructions
 from kmatrix.pins import words
-from kmatrix.pins.clones import Clones, within
-from kmatrix.pins.known import gpus
-from kmatrix.pins.shell import Shell
-from kmatrix.pins.text import EMPTY, LocatedText, Variables, distinct
-from kmatrix.pins.uses import PinUse, in_requirement
+from kmatrix.pins.clones import Clones, resolve_path
+from kmatrix.pins.known import gpus_in
+from kmatrix.pins.shell import ScriptFinder, Shell
+from kmatrix.pins.text import EMPTY, LocatedText
+from kmatrix.pins.uses import PinUse, uses_in_requirement
+from kmatrix.pins.variables import Values, Variables, distinct
 
-_HEREDOC = re.compile(r"(?<!<)<<-?([\"']?)([A-Za-z_]\w*)\1")
+_RUN_FLAGS = re.compile(r"(\s*--[a-z]+(=\S*)?)*\s*")
+_HEREDOC = re.compile(r"<<-?([\"']?)[A-Za-z_]\w*\1")
+_GIT_CONTEXT = re.compile(r"(?P<url>.+\.git)(?:#(?P<ref>[^:]+).*)?")  # URL.git#REF:FOLDER
 
 
 @dataclass
-class _Stage:
+class _StageState:
+    """What one stage of a Dockerfile has set up so far."""
+
     variables: Variables = field(default_factory=Variables)
     folder: str = "/"
     clones: Clones = field(default_factory=Clones)
 
 
-def _instructions(file: LocatedText) -> Iterator[tuple[str, LocatedText]]:
-    """Each on one line, with its heredocs after it."""
-    for each in instructions(file.value):
-        arguments = file.cut(*each.arguments_span).blanked(CONTINUATION)
-        yield each.keyword, arguments + file.cut(*each.heredocs_span)
-
-
-def read(
-    file: LocatedText, find_script: Callable[[str], LocatedText | None]
-) -> tuple[list[PinUse], Variables]:
-    """What it fetches, and every value of every variable."""
-    outer = stage = _Stage()
-    stages: dict[str, _Stage] = {}
+def read(file: LocatedText, find_script: ScriptFinder) -> tuple[list[PinUse], Variables]:
+    """Return a Dockerfile's uses, and every value that each variable has in any stage."""
+    preamble = _StageState()  # what stands before the first FROM
+    stage = preamble
+    stages: dict[str, _StageState] = {}
     uses: list[PinUse] = []
-    seen = Variables()
-    for name, rest in _instructions(file):
-        if name == "FROM":
-            stage = _start(rest, outer, stages)
-        elif name in ("ARG", "ENV"):
-            for variable in _define(name, rest, stage.variables, outer.variables):
-                values = (*seen.values.get(variable, ()), *stage.variables.get(variable))
-                seen.values[variable] = distinct(values)
-        elif name == "WORKDIR":
-            path = words.expand(rest, stage.variables)[0].value.strip()
-            stage.folder = within(stage.folder, path)
-        elif name == "ADD":
-            uses += _added(rest, stage.variables)
-        elif name == "RUN":
-            variables = Variables(stage.variables.values)
-            variables.gpus = stage.variables.gpus
+    all_variables = Variables()
+    for keyword, arguments in _instructions(file):
+        if keyword == "FROM":
+            stage = _add_stage(arguments, preamble, stages)
+        elif keyword in ("ARG", "ENV"):
+            for name in _define(keyword, arguments, stage.variables, preamble.variables):
+                _add_values(all_variables, name, stage.variables.get(name))
+        elif keyword == "WORKDIR":
+            path = words.expand(arguments, stage.variables)[0]
+            stage.folder = resolve_path(stage.folder, path.value.strip())
+        elif keyword == "ADD":
+            uses += _uses_in_add(arguments, stage.variables)
+        elif keyword == "RUN":
+            # Clones outlast a RUN, but the variables that it sets do not.
+            variables = Variables(stage.variables.values, stage.variables.stage_gpus)
             shell = Shell(find_script, variables, stage.folder, stage.clones)
-            shell.run(_script(rest))
-            uses += shell.fetched
-    return uses + outer.clones.uses(), seen
+            shell.run(_shell_code(arguments))
+            uses += shell.downloads
+    return uses + preamble.clones.uses(), all_variables
 
 
-def _start(line: LocatedText, outer: _Stage, stages: dict[str, _Stage]) -> _Stage:
-    """A parent that a build argument selects may be any of the stages like it."""
-    image, *more = [w for w in words.split(line) if not w.value.startswith("--")] or [EMPTY]
-    name = more[-1].value.lower() if more else str(len(stages))
-    images = words.expand(image, outer.variables)
-    named = [each for value in images if (each := value.value.lower()) in stages]
-    fixed = re.split(r"\$\{[^}]*\}|\$\w+", image.value.lower())
-    if len(fixed) > 1 and (named or not images[0].is_known) and not gpus(name):
-        named += [each for each in stages if re.fullmatch(".*".join(map(re.escape, fixed)), each)]
-    parents = [stages[each] for each in dict.fromkeys(named)]
-    first = parents[0] if parents else outer
-    stage = stages[name] = _Stage(Variables(), first.folder, first.clones.child())
+def _instructions(file: LocatedText) -> Iterator[tuple[str, LocatedText]]:
+    """Yield each instruction's keyword, and its arguments on one line followed by its heredocs."""
+    for instruction in instructions(file.value):
+        arguments = file.cut(*instruction.arguments_span).blanked(CONTINUATION)
+        yield instruction.keyword, arguments + file.cut(*instruction.heredocs_span)
+
+
+def _add_stage(
+    arguments: LocatedText, preamble: _StageState, stages: dict[str, _StageState]
+) -> _StageState:
+    """Add the stage that `FROM IMAGE [AS NAME]` starts to `stages`, and return it."""
+    operands = [word for word in words.split(arguments) if not word.value.startswith("--")]
+    image = operands[0] if operands else EMPTY
+    name = operands[-1].value.lower() if len(operands) > 1 else str(len(stages))
+    gpus = gpus_in(name)
+    parents = _possible_parents(image, preamble.variables, stages, is_for_gpu=bool(gpus))
+    if len(parents) == 1 and not gpus:
+        gpus = parents[0].variables.stage_gpus
+
+    variables = Variables(stage_gpus=gpus)
     for parent in parents:
         for variable, values in parent.variables.values.items():
-            earlier = stage.variables.values.get(variable, ())
-            stage.variables.values[variable] = distinct((*earlier, *values))
-    inherits = len(parents) == 1 and not gpus(name)
-    stage.variables.gpus = parents[0].variables.gpus if inherits else gpus(name)
-    return stage
+            _add_values(variables, variable, values)
+    first = parents[0] if parents else preamble
+    stages[name] = _StageState(variables, first.folder, first.clones.for_child_stage())
+    return stages[name]
+
+
+def _possible_parents(
+    image: LocatedText, variables: Variables, stages: dict[str, _StageState], *, is_for_gpu: bool
+) -> list[_StageState]:
+    """Return the earlier stages that a FROM's image may name, the default one first.
+
+    A build argument can be overridden, so `FROM base-${GPU}` may be any stage called `base-*`. A
+    stage that is itself named after a GPU is taken to get only its default parent.
+    """
+    defaults = words.expand(image, variables)
+    names = [value.value.lower() for value in defaults if value.value.lower() in stages]
+    literal_parts = re.split(r"\$\{[^}]*\}|\$\w+", image.value.lower())
+    has_variable = len(literal_parts) > 1
+    may_be_a_stage = names or not defaults[0].is_known
+    if has_variable and may_be_a_stage and not is_for_gpu:
+        pattern = ".*".join(map(re.escape, literal_parts))
+        names += [name for name in stages if re.fullmatch(pattern, name)]
+    return [stages[name] for name in dict.fromkeys(names)]
+
+
+def _add_values(variables: Variables, name: str, values: Values) -> None:
+    """Add to the values that a variable may have, without repeating one."""
+    variables.values[name] = distinct((*variables.values.get(name, ()), *values))
 
 
 def _define(
-    instruction: str, line: LocatedText, variables: Variables, outer: Variables
+    keyword: str, arguments: LocatedText, variables: Variables, global_args: Variables
 ) -> Iterator[str]:
-    pairs = list(words.split(line))
-    if instruction == "ENV" and pairs[1:] and "=" not in pairs[0].value:
-        pairs = [pairs[0] + LocatedText.of("=") + pairs[1]]
-    for pair in pairs:
-        name, equals, _ = pair.value.partition("=")
+    """Set the variables of an ARG or an ENV one by one, and yield the name of each."""
+    definitions = list(words.split(arguments))
+    is_legacy_form = keyword == "ENV" and len(definitions) > 1 and "=" not in definitions[0].value
+    if is_legacy_form:  # ENV NAME VALUE
+        definitions = [definitions[0] + LocatedText.of("=") + definitions[1]]
+    for definition in definitions:
+        name, equals, _ = definition.value.partition("=")
         if equals:
-            variables.set(name, words.expand(pair.cut(len(name) + 1), variables))
-        elif name in outer.values:
-            variables.values[name] = outer.values[name]
+            variables.set(name, words.expand(definition.cut(len(name) + 1), variables))
+        elif name in global_args.values:  # a bare `ARG NAME` brings a global one into the stage
+            variables.values[name] = global_args.values[name]
         yield name
 
 
-def _script(run: LocatedText) -> LocatedText:
-    flags = re.match(r"(\s*--[a-z]+(=\S*)?)*\s*", run.value)
-    run = run.cut(flags.end() if flags else 0)
-    if re.match(r'\[\s*"', run.value):  # the exec form
-        return run.blanked(r'^\[|\]\s*$|(?<="),')
-    if _HEREDOC.match(run.value):
-        return run.cut(run.value.find("\n") + 1)
-    return run
+def _shell_code(arguments: LocatedText) -> LocatedText:
+    """Return the shell code of a RUN, in whichever of its three forms."""
+    flags = _RUN_FLAGS.match(arguments.value)
+    code = arguments.cut(flags.end() if flags else 0)
+    if re.match(r'\[\s*"', code.value):  # without its brackets and commas, JSON reads as a command
+        return code.blanked(r'^\[|\]\s*$|(?<="),')
+    if _HEREDOC.match(code.value):
+        return code.cut(code.value.find("\n") + 1)
+    return code
 
 
-def _added(line: LocatedText, variables: Variables) -> Iterator[PinUse]:
-    for arguments in words.commands(line, variables):
-        for argument in arguments[:-1]:
-            yield from in_requirement(argument, variables.gpus)
-            if match := re.fullmatch(r"(.+\.git)(?:#([^:]+).*)?", argument.value):
-                ref = argument.group(match, 2) if match[2] else EMPTY
-                yield PinUse("git", argument.group(match, 1), ref, line.span, variables.gpus)
+def _uses_in_add(arguments: LocatedText, variables: Variables) -> Iterator[PinUse]:
+    """Yield the uses of an ADD whose sources are archives, wheels or git repositories."""
+    for expanded in words.expand_command(arguments, variables):
+        for source in expanded[:-1]:
+            yield from uses_in_requirement(source, variables.stage_gpus)
+            match = _GIT_CONTEXT.fullmatch(source.value)
+            if match:
+                url = source.group(match, "url")
+                ref = source.group(match, "ref") if match["ref"] else EMPTY
+                yield PinUse("git", url, ref, arguments.span, variables.stage_gpus)

@@ -1,4 +1,4 @@
-"""Pins as values, and which of them are copies that disagree."""
+"""Describe the pins found in an engine, and tell which of them are copies that disagree."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,78 +8,111 @@ from typing import Any
 from packaging.version import InvalidVersion, Version
 
 from kmatrix.errors import InputError
-from kmatrix.pins.known import gpus, squeezed
+from kmatrix.pins.known import gpus_in, normalised
 from kmatrix.pins.text import Span
-from kmatrix.pins.uses import Kind
+from kmatrix.pins.uses import PinKind
 
 
 @dataclass(frozen=True)
 class EnginePin:
+    """One place in an engine's files where a library's version is written."""
+
     library: str
+    kind: PinKind
     repository: str  # OWNER/NAME
+    url: str  # the repository's URL, if the files spell it out
     ref: str  # a SHA, a tag, a branch or NAME==VERSION; empty for a clone that is not pinned
     file: str
     line: int
-    kind: Kind
-    url: str  # as written, if it is
-    archs: frozenset[str]  # the GPUs that it is built for, as far as the files say
-    dedicated: bool  # its file, stage, variable or condition is named after those
     span: Span  # the bytes to replace
     around: tuple[str, str]  # the parts of the ref that stand elsewhere, such as the v of v${X}
-    choices: frozenset[Span]  # the commands for which it is one of several values
-    conditional: bool
+    archs: frozenset[str]  # the GPUs that it is built for, as far as the files say
+    gpu_specific: bool  # its file, stage, variable or condition is named after those GPUs
+    commands: frozenset[Span]  # those that use it
+    conditional: bool  # it takes effect only in some arm of an `if` or a `case`
+    # What limits the version that could be written here; see `PinUse`.
     needs_name: str
     needs_full_sha: bool
-    tied: str
+    tied_to: str
 
     @property
     def place(self) -> str:
+        """Return FILE:LINE."""
         return f"{self.file}:{self.line}"
 
     @property
+    def distribution(self) -> str:
+        """Return the NAME of a release's NAME==VERSION."""
+        return self.ref.partition("==")[0]
+
+    @property
     def version(self) -> Version | None:
-        return None if is_sha(self.ref) else version_of(self.ref.rpartition("==")[2])
+        """Return the version number of a release or a tag, or None if the ref has none."""
+        return None if is_sha(self.ref) else public_version(bare_ref(self.ref))
 
     def to_json(self) -> dict[str, Any]:
-        named = {"library": self.library, "repository": self.repository or None}
-        found = {"ref": self.ref or None, "file": self.file, "line": self.line}
-        return named | found | {"kind": self.kind, "archs": sorted(self.archs)}
+        """Return the pin as `kmatrix pins --json` prints it."""
+        return {
+            "library": self.library,
+            "repository": self.repository or None,
+            "ref": self.ref or None,
+            "file": self.file,
+            "line": self.line,
+            "kind": self.kind,
+            "archs": sorted(self.archs),
+        }
+
+    def shares_command_with(self, other: "EnginePin") -> bool:
+        """Return whether the two stand in one file, and are possible values for one command."""
+        return self.file == other.file and bool(self.commands & other.commands)
 
     def is_copy_of(self, other: "EnginePin") -> bool:
-        """Whether the two are meant to be equal."""
+        """Return whether the two pins are meant to be equal."""
         if self.library != other.library or not (self.ref and other.ref):
             return False
-        is_its_tag = self.version and other.version and self.repository == other.repository
-        if self.kind != other.kind and not is_its_tag:
-            return False  # nothing here says which commit a release was built from
-        is_choice = self.file == other.file and self.choices & other.choices
-        if is_choice and (self.conditional or other.conditional):
+        # Nothing says which commit a release was built from, except a tag with a version number.
+        both_numbered = self.version and other.version and self.repository == other.repository
+        if self.kind != other.kind and not both_numbered:
+            return False
+        # Values that a condition chooses between differ on purpose.
+        if self.shares_command_with(other) and (self.conditional or other.conditional):
             return False
         if self.archs and other.archs:
             return bool(self.archs & other.archs)
-        return not (self.dedicated or other.dedicated)
+        return not (self.gpu_specific or other.gpu_specific)
 
     def agrees_with(self, other: "EnginePin") -> bool:
+        """Return whether the two pins name the same code."""
         if is_sha(self.ref) and is_sha(other.ref):
             return same_commit(self.ref, other.ref)
         if self.kind == other.kind == "pypi":
-            names = {squeezed(pin.ref.partition("==")[0]) for pin in (self, other)}
-            return len(names) == 1 and self.version == other.version
-        repositories = {pin.repository.lower() for pin in (self, other)} - {""}
-        same = self.ref == other.ref if self.kind == other.kind else self.version == other.version
-        return same and len(repositories) < 2
+            same_name = normalised(self.distribution) == normalised(other.distribution)
+            return same_name and self.version == other.version
+        # Unlike a SHA, a tag or a branch can mean something else in another fork.
+        repositories = {self.repository.lower(), other.repository.lower()} - {""}
+        if len(repositories) > 1:
+            return False
+        return self.ref == other.ref if self.kind == other.kind else self.version == other.version
+
+
+def bare_ref(ref: str) -> str:
+    """Return the VERSION of NAME==VERSION, and a git ref unchanged."""
+    return ref.rpartition("==")[2]
 
 
 def is_sha(ref: str) -> bool:
+    """Return whether a ref looks like a full or abbreviated SHA."""
     return bool(re.fullmatch(r"[0-9a-fA-F]{6,40}", ref))
 
 
 def same_commit(one: str, other: str) -> bool:
+    """Return whether both are SHAs, and one equals or abbreviates the other."""
     shorter, longer = sorted((one.lower(), other.lower()), key=len)
     return is_sha(shorter) and is_sha(longer) and longer.startswith(shorter)
 
 
-def version_of(text: str) -> Version | None:
+def public_version(text: str) -> Version | None:
+    """Return a version without a local part such as `+cu129`, or None if it is not a version."""
     try:
         return Version(Version(text).public)
     except InvalidVersion:
@@ -88,74 +121,91 @@ def version_of(text: str) -> Version | None:
 
 @dataclass(frozen=True)
 class Conflict:
+    """Copies of one pin that disagree."""
+
     library: str
     pins: tuple[EnginePin, ...]
 
     @property
     def message(self) -> str:
+        """Return a sentence that lists the copies."""
         copies = (f"{pin.place} has {pin.repository}@{pin.ref}" for pin in self.pins)
         return f"the copies of the {self.library} pin disagree: {', '.join(copies)}"
 
     def to_json(self) -> dict[str, Any]:
+        """Return the conflict as `kmatrix pins scan --json` prints it."""
         pins = [pin.to_json() for pin in self.pins]
         return {"library": self.library, "message": self.message, "pins": pins}
 
 
 def _conflicts(pins: Sequence[EnginePin]) -> Iterator[Conflict]:
-    """One for each set of pins that disagreements connect."""
-    left = list(pins)
-    while left:
-        group = [left.pop(0)]
-        for member in group:  # it grows meanwhile
-            rivals = [p for p in left if p.is_copy_of(member) and not p.agrees_with(member)]
-            left = [pin for pin in left if pin not in rivals]
-            group.extend(rivals)
-        if group[1:]:
+    """Yield one conflict for each group of pins that are connected by disagreements."""
+    remaining = list(pins)
+    while remaining:
+        group = [remaining.pop(0)]
+        for member in group:  # the group grows as we go
+            disagreeing = [
+                pin for pin in remaining if pin.is_copy_of(member) and not pin.agrees_with(member)
+            ]
+            remaining = [pin for pin in remaining if pin not in disagreeing]
+            group.extend(disagreeing)
+        if len(group) > 1:
             yield Conflict(group[0].library, tuple(pin for pin in pins if pin in group))
 
 
 @dataclass(frozen=True)
 class ScanResult:
+    """All the pins in one tree."""
+
     pins: tuple[EnginePin, ...]
 
     @property
     def conflicts(self) -> tuple[Conflict, ...]:
+        """Return the groups of copies that disagree."""
         return tuple(_conflicts(self.pins))
 
     def to_json(self) -> dict[str, Any]:
+        """Return the document that `kmatrix pins scan --json` prints."""
         conflicts = [conflict.to_json() for conflict in self.conflicts]
         return {"pins": [pin.to_json() for pin in self.pins], "conflicts": conflicts}
 
-    def beside(self, engine: "ScanResult") -> "ScanResult":
-        """With an engine's pins of the same libraries, as further copies."""
-        theirs = [pin for pin in engine.pins if any(map(pin.is_copy_of, self.pins))]
-        if not theirs:
+    def with_copies_from(self, engine: "ScanResult") -> "ScanResult":
+        """Add those of an engine's pins that ours should equal, with ENGINE/ before their paths."""
+        copies = [pin for pin in engine.pins if any(map(pin.is_copy_of, self.pins))]
+        if not copies:
             hint = "`kmatrix pins scan` shows what each pins; a wheel has no build files"
             raise InputError("--engine: the two have no pins that can be compared", hint=hint)
-        return ScanResult(
-            (*self.pins, *(replace(pin, file=f"ENGINE/{pin.file}") for pin in theirs))
-        )
+        marked = (replace(pin, file=f"ENGINE/{pin.file}") for pin in copies)
+        return ScanResult((*self.pins, *marked))
 
-    def serving(self, library: str, archs: Iterable[str]) -> list[EnginePin]:
-        """A library's pins, without those that are kept for other GPUs."""
-        wanted = gpus(" ".join(archs))
+    def for_gpus(self, library: str, archs: Iterable[str]) -> list[EnginePin]:
+        """Return a library's pins, without those that are kept for other GPUs than `archs`."""
+        wanted = gpus_in(" ".join(archs))
         pins = [pin for pin in self.pins if pin.library == library]
-        fitting = [pin for pin in pins if not (wanted and pin.archs) or pin.archs & wanted]
-        return [
-            pin
-            for pin in pins
-            if pin in fitting
-            or not (pin.dedicated or (fitting and not any(map(pin.is_copy_of, fitting))))
-        ]
+        matching = [pin for pin in pins if not wanted or not pin.archs or pin.archs & wanted]
+
+        def applies(pin: EnginePin) -> bool:
+            if pin in matching:
+                return True
+            if pin.gpu_specific:
+                return False
+            # This pin is only built for other GPUs by default. It still counts if there is no
+            # better one, or if it has to stay equal to one.
+            return not matching or any(map(pin.is_copy_of, matching))
+
+        return list(filter(applies, pins))
 
     def choose(self, library: str, archs: Iterable[str] = (), kind: str = "git") -> EnginePin:
-        """The engine's pin for these GPUs, in its most exact form; of this kind, if it has one."""
-        pins = [pin for pin in self.serving(library, archs) if pin.ref]
+        """Return the engine's pin for these GPUs, in its longest form and preferably of `kind`.
+
+        Raise InputError if it has none, or if its copies disagree.
+        """
+        pins = [pin for pin in self.for_gpus(library, archs) if pin.ref]
         pins = [pin for pin in pins if pin.kind == kind] or pins
         if not pins:
             hint = "`kmatrix pins scan` lists what it pins"
             raise InputError(f"the engine does not pin {library} for these GPUs", hint=hint)
-        best = max(pins, key=lambda pin: len(pin.ref))
-        if not all(map(best.agrees_with, pins)):
+        longest = max(pins, key=lambda pin: len(pin.ref))
+        if not all(map(longest.agrees_with, pins)):
             raise InputError(Conflict(library, tuple(pins)).message, hint="name the REF to take")
-        return best
+        return longest

@@ -1,219 +1,181 @@
-"""From a tree to its pins: read each build file, then keep the uses that are about a library."""
+"""Scan a tree for pins: keep the uses that concern a library, and group them by their ref."""
 
-import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 
 from kmatrix.errors import InputError
 from kmatrix.matrix.source import Source, without_credentials
-from kmatrix.pins import cmake, declared, dockerfile
-from kmatrix.pins.known import KnownLibrary, gpus, mention, repository_of, squeezed
+from kmatrix.pins.build_files import BuildFile, read_build_files
+from kmatrix.pins.known import KnownLibrary, gpus_in, normalised, repository_of
 from kmatrix.pins.model import EnginePin, ScanResult
-from kmatrix.pins.shell import Shell
-from kmatrix.pins.text import LocatedText, Span, Variables
+from kmatrix.pins.text import LocatedText, Span
 from kmatrix.pins.uses import PinUse
 from kmatrix.project.named_sources import open_named
-from kmatrix.sources import Fetcher, Tree, folder
+from kmatrix.sources import Fetcher, Tree
 from kmatrix.store import Store
 
-_LARGEST_FILE = 2_000_000
-_KINDS = {
-    "other": r".*\.(md|rst|patch|diff|orig|rej|bak|dockerignore|ya?ml)",
-    "shell": r".*\.(sh|bash|env|sbatch|slurm)",
-    "cmake": r".*(CMakeLists\.txt|\.cmake)",
-    "json": r".*\.json",
-    "bake": r".*\.hcl",
-    "project": r"(.*/)?(setup\.py|[^/]*pyproject[^/]*\.toml)",
-    "metadata": r"(.*/)?(METADATA|PKG-INFO)",
-    "requirements": r".*(requirements|constraints|requires).*\.(txt|in|lock)",
-    "dockerfile": r"(.*[/.])?(Docker|Container)file([._-][^/]*)?(?<!\.py)",
-    "shebang": r"(.*/)?[^./]+",
-}
-_KIND = re.compile("|".join(f"(?P<{k}>{names})" for k, names in _KINDS.items()), re.IGNORECASE)
-_REF = "REF|BRANCH|COMMIT|TAG|SHA|REV|REVISION"
-_URL = "REPO|REPOSITORY|URL"
+# How the names of variables end, after the library's name.
+_REF_SUFFIX = "REF|BRANCH|COMMIT|TAG|SHA|REV|REVISION"
+_URL_SUFFIX = "REPO|REPOSITORY|URL"
+_ARCHS_SUFFIX = r"(\w+_)?ARCHS?"
 
 
-def open_engine(text: str, store: Store, *, matrix: Path | None, packages_only: bool) -> Tree:
-    """Of a release, the sdist if there is one: a wheel has no build files."""
+def open_engine(spec: str, store: Store, *, matrix: Path | None, packages_only: bool) -> Tree:
+    """Return the tree that a command line's SOURCE names.
+
+    For a release this is its sdist if it has one, because a wheel has no build files.
+    """
     with suppress(InputError):
-        if (source := Source.parse(text)).kind == "pypi":
+        source = Source.parse(spec)
+        if source.kind == "pypi":
             return Fetcher(store, packages_only).open(replace(source, format="sdist"))
-    if text and Path(text).is_dir():
-        return Tree(Path(text), "", text, stored=False)
-    return open_named(text, store, matrix=matrix, packages_only=packages_only)
-
-
-def _build_files(root: Path, wanted: re.Pattern[str]) -> Iterator[tuple[str, str, LocatedText]]:
-    for name in folder.files(root):
-        kind = str(match.lastgroup) if (match := _KIND.fullmatch(name)) else "other"
-        path = root / name
-        if kind == "other" or path.is_symlink() or path.stat().st_size > _LARGEST_FILE:
-            continue
-        if re.search(r"(^|/)(site-packages|node_modules)/", name):
-            continue
-        content = path.read_bytes().decode("latin-1")
-        if kind == "shebang" and not re.match(r"#!.*\b(ba)?sh\b", content):
-            continue
-        if "\0" not in content and wanted.search(content.lower()):
-            text = LocatedText.of(content, name).blanked(r"^\xef\xbb\xbf")
-            yield name, "shell" if kind == "shebang" else kind, text
-
-
-@dataclass
-class _Reading:
-    libraries: Sequence[KnownLibrary]
-    files: dict[str, tuple[str, LocatedText]]
-    uses: list[PinUse] = field(default_factory=list)
-    variables: dict[str, Variables] = field(default_factory=dict)  # by file
-
-    def script(self, path: str) -> LocatedText | None:
-        """A script is often copied elsewhere first, so its name is all that we can go by."""
-        name = posixpath.basename(path)
-        alike = [f for f, (kind, _) in self.files.items() if kind == "shell"]
-        alike = [f for f in alike if posixpath.basename(f) == name and ("/" in path or "." in path)]
-        nearest = max(
-            alike, key=lambda f: len(posixpath.commonprefix([f[::-1], path[::-1]])), default=None
-        )
-        return self.files[nearest][1] if nearest else None
-
-    def read(self) -> None:
-        everywhere = Variables()
-        for kind, text in self.files.values():
-            if kind == "cmake":
-                everywhere.values |= cmake.read(text, Variables())[1].values
-        for name, (kind, text) in self.files.items():
-            try:
-                uses, self.variables[name] = self._one(kind, text, everywhere)
-            except RecursionError:
-                raise InputError(f"{name}: nested too deeply to be read") from None
-            self.uses += uses
-
-    def _one(
-        self, kind: str, text: LocatedText, everywhere: Variables
-    ) -> tuple[list[PinUse], Variables]:
-        match kind:
-            case "dockerfile":
-                return dockerfile.read(text, self.script)
-            case "shell":
-                shell = Shell(self.script)
-                shell.run_file(text)
-                return shell.uses(), shell.variables
-            case "cmake":
-                return cmake.read(text, everywhere)
-            case "json":
-                names = {name for library in self.libraries for name in library.names}
-                return declared.json(text, lambda key: squeezed(key) in names)
-            case "bake":
-                return [], declared.bake(text)
-        reader = {"project": declared.project, "metadata": declared.metadata}
-        return list(reader.get(kind, declared.requirements)(text)), Variables()
-
-    def about(self, library: KnownLibrary) -> list[PinUse]:
-        uses = [use for use in self.uses if _is_about(use, library) and use.ref.is_known]
-        pinning = {span.file for use in uses if (span := use.ref.span)}
-        for file, variables in self.variables.items():
-            if file not in pinning:
-                uses += self._handed_on(file, variables, library, uses)
-        return uses
-
-    def _handed_on(
-        self, file: str, variables: Variables, library: KnownLibrary, uses: Sequence[PinUse]
-    ) -> list[PinUse]:
-        """A variable that this file does not use: it is for a file that does, or for a tool."""
-        takers = {
-            name: use for use in uses for name in use.ref.names if library.is_named_in(name, r"\w+")
-        }
-        urls = [
-            value
-            for name, values in variables.values.items()
-            for value in values
-            if library.is_named_in(name, _URL) and value.is_known and "/" in value.value
-        ]
-        found = []
-        for name, values in variables.values.items():
-            if name in takers:
-                taker = takers[name]
-            elif name.isupper() and library.is_named_in(name, _REF) and (urls or uses):
-                if not urls and self.files[file][0] not in ("json", "bake"):
-                    continue
-                taker = PinUse("git", LocatedText.of(library.name), values[0], None)
-            else:
-                continue
-            what = urls[0] if urls and taker.kind == "git" else taker.what
-            found += [
-                replace(taker, what=what, ref=value, site=value.span)
-                for value in values
-                if value.span
-                and value.span.file == file
-                and re.fullmatch(r"[\w./+-]+", value.value)
-            ]
-        return found
-
-    def built_for(self, file: str, library: KnownLibrary) -> frozenset[str]:
-        """The archs in a variable such as AITER_ROCM_ARCH or GPU_ARCHS."""
-        defined = self.variables[file].values
-        names = [name for name in defined if library.is_named_in(name, r"(\w+_)?ARCHS?")]
-        names = names or [name for name in defined if name == "GPU_ARCHS"]
-        return gpus(" ".join(value.value for name in names for value in defined[name]))
-
-    def pin(self, library: KnownLibrary, span: Span, uses: Sequence[PinUse]) -> EnginePin:
-        use = max(uses, key=lambda each: "/" in each.what.value)
-        what, content = without_credentials(use.what.value), self.files[span.file][1].value
-        if use.kind == "pypi":
-            url, repository = "", library.distributions[squeezed(what)]
-            ref = f"{what.replace('_', '-')}=={use.ref.value}"
-        else:
-            url, repository, ref = what, repository_of(what), use.ref.value
-            repository = repository if "/" in repository else library.repository
-        scopes = [each.ref.gpus or each.gpus for each in uses]
-        named = (frozenset[str]().union(*scopes) if all(scopes) else None) or gpus(span.file)
-        strict = [each.needs_name for each in uses if not each.optional]
-        needs = next(filter(None, strict), "") or min(each.needs_name for each in uses)
-        return EnginePin(
-            library.name,
-            repository,
-            ref,
-            span.file.encode(errors="surrogateescape").decode(errors="replace"),
-            content.count("\n", 0, span.start) + 1,
-            use.kind,
-            url if ":" in url and use.what.is_known else "",
-            named or self.built_for(span.file, library),
-            bool(named),
-            span,
-            use.ref.around(span) if ref else ("", ""),
-            frozenset(each.site for each in uses if each.site),
-            all(each.ref.arms for each in uses),
-            needs,
-            any(each.needs_full_sha and not each.optional for each in uses),
-            max(each.tied for each in uses),
-        )
-
-
-def _is_about(use: PinUse, library: KnownLibrary) -> bool:
-    if use.kind == "pypi":
-        return squeezed(use.what.value) in library.distributions
-    name = squeezed(repository_of(use.what.value).rpartition("/")[2])
-    return name in library.names or (
-        use.what.is_known
-        and any(each in name for each in library.names)
-        and any(library.is_named_in(variable, _URL) for variable in use.what.names)
-    )
+    if spec and Path(spec).is_dir():  # a scan needs no key, so do not hash the folder
+        return Tree(Path(spec), key="", label=spec, stored=False)
+    return open_named(spec, store, matrix=matrix, packages_only=packages_only)
 
 
 def scan(root: Path, libraries: Sequence[KnownLibrary]) -> ScanResult:
-    files = {name: (kind, text) for name, kind, text in _build_files(root, mention(libraries))}
-    reading = _Reading(libraries, files)
-    reading.read()
+    """Return every pin of `libraries` in the build files under `root`."""
+    files = read_build_files(root, libraries)
     pins = []
     for library in libraries:
-        by_span: dict[Span, list[PinUse]] = defaultdict(list)
-        for use in reading.about(library):
-            if span := use.ref.span or (use.site if not use.ref.value else None):
-                by_span[span].append(use)
-        pins += [reading.pin(library, span, uses) for span, uses in by_span.items()]
-    return ScanResult(tuple(sorted(pins, key=lambda pin: (pin.library, pin.file, pin.span.start))))
+        uses_by_span: dict[Span, list[PinUse]] = defaultdict(list)
+        for use in _uses_of(library, files):
+            # A clone of the default branch has no ref, so it is reported at its command.
+            span = use.ref.span if use.ref.value else use.command
+            if span:
+                uses_by_span[span].append(use)
+        for span, uses in uses_by_span.items():
+            pins.append(_pin(library, files[span.file], span, uses))
+    pins.sort(key=lambda pin: (pin.library, pin.file, pin.span.start))
+    return ScanResult(tuple(pins))
+
+
+def _uses_of(library: KnownLibrary, files: Mapping[str, BuildFile]) -> list[PinUse]:
+    """Return the uses of a library whose ref is known, and those that variables imply."""
+    uses = [
+        use
+        for file in files.values()
+        for use in file.uses
+        if _fetches_library(use, library) and use.ref.is_known
+    ]
+    files_with_refs = {use.ref.span.file for use in uses if use.ref.span}
+    for name, file in files.items():
+        if name not in files_with_refs:
+            uses += list(_implied_uses(name, file, library, uses))
+    return uses
+
+
+def _fetches_library(use: PinUse, library: KnownLibrary) -> bool:
+    """Return whether a use's repository or distribution is the library's."""
+    target = use.target
+    if use.kind == "pypi":
+        return normalised(target.value) in library.distributions
+    repository_name = normalised(repository_of(target.value).rpartition("/")[2])
+    if repository_name in library.names:
+        return True
+    # A renamed fork, such as aiter-private, counts if a variable such as AITER_REPO names it.
+    return (
+        target.is_known
+        and any(name in repository_name for name in library.names)
+        and any(library.is_named_in(variable, _URL_SUFFIX) for variable in target.variables)
+    )
+
+
+def _implied_uses(
+    file_name: str, file: BuildFile, library: KnownLibrary, uses: Sequence[PinUse]
+) -> Iterator[PinUse]:
+    """Yield a use for each ref that a file sets in a variable, but does not fetch itself.
+
+    Such a variable is meant for another file, as a bake file's is for a Dockerfile, or for a tool.
+    `uses` are the library's uses that were found so far.
+    """
+    variables = file.variables.values
+    use_by_variable = {
+        name: use for use in uses for name in use.ref.variables if library.is_named_in(name, r"\w+")
+    }
+    urls = [
+        value
+        for name, values in variables.items()
+        for value in values
+        if library.is_named_in(name, _URL_SUFFIX) and value.is_known and "/" in value.value
+    ]
+    # A name alone is weak evidence. It counts beside the library's URL, or in a file of settings
+    # if the library is fetched somewhere.
+    names_suffice = urls or (uses and file.kind in ("json", "bake"))
+    for name, values in variables.items():
+        if name in use_by_variable:
+            template = use_by_variable[name]
+        elif names_suffice and name.isupper() and library.is_named_in(name, _REF_SUFFIX):
+            template = PinUse("git", LocatedText.of(library.name), values[0], command=None)
+        else:
+            continue
+        target = urls[0] if urls and template.kind == "git" else template.target
+        for value in values:
+            is_written_here = value.span and value.span.file == file_name
+            if is_written_here and re.fullmatch(r"[\w./+-]+", value.value):
+                yield replace(template, target=target, ref=value, command=value.span)
+
+
+def _pin(library: KnownLibrary, file: BuildFile, span: Span, uses: Sequence[PinUse]) -> EnginePin:
+    """Return the pin that is written at `span`, given all the uses of it."""
+    # Prefer a use that has a URL to one that knows only a folder's or the library's name.
+    best = max(uses, key=lambda use: "/" in use.target.value)
+    target = without_credentials(best.target.value)
+    if best.kind == "pypi":
+        url = ""
+        repository = library.distributions[normalised(target)]
+        ref = f"{target.replace('_', '-')}=={best.ref.value}"
+    else:
+        url = target if ":" in target and best.target.is_known else ""
+        repository = repository_of(target)
+        if "/" not in repository:
+            repository = library.repository
+        ref = best.ref.value
+    named_gpus = _gpus_of_uses(uses) or gpus_in(span.file)
+    return EnginePin(
+        library=library.name,
+        kind=best.kind,
+        repository=repository,
+        url=url,
+        ref=ref,
+        # A file's name may not be valid UTF-8, and this one is printed.
+        file=span.file.encode(errors="surrogateescape").decode(errors="replace"),
+        line=file.text.value.count("\n", 0, span.start) + 1,
+        span=span,
+        around=best.ref.around(span) if ref else ("", ""),
+        archs=named_gpus or _gpus_built_for(file, library),
+        gpu_specific=bool(named_gpus),
+        commands=frozenset(use.command for use in uses if use.command),
+        conditional=all(use.ref.arms for use in uses),
+        needs_name=_needs_name(uses),
+        needs_full_sha=any(use.needs_full_sha and not use.has_fallback for use in uses),
+        tied_to=max(use.tied_to for use in uses),
+    )
+
+
+def _gpus_of_uses(uses: Sequence[PinUse]) -> frozenset[str]:
+    """Return the GPUs that the uses are for, or none if one of them is for any GPU."""
+    gpus = [use.ref.gpus or use.gpus for use in uses]
+    return frozenset[str]().union(*gpus) if all(gpus) else frozenset()
+
+
+def _gpus_built_for(file: BuildFile, library: KnownLibrary) -> frozenset[str]:
+    """Return the archs in the library's own variable, such as AITER_ROCM_ARCH, or in GPU_ARCHS."""
+    variables = file.variables.values
+    names = [name for name in variables if library.is_named_in(name, _ARCHS_SUFFIX)]
+    values = [value for name in names or ["GPU_ARCHS"] for value in variables.get(name, ())]
+    return gpus_in(" ".join(value.value for value in values))
+
+
+def _needs_name(uses: Sequence[PinUse]) -> str:
+    """Return the construct that keeps these uses from taking a SHA, or "" if they can take one."""
+    for use in uses:
+        if use.needs_name and not use.has_fallback:
+            return use.needs_name
+    # A fallback helps only if some use does take a SHA. That one's "" is then the least.
+    return min(use.needs_name for use in uses)

@@ -1,4 +1,4 @@
-"""Walks a shell script along all of its branches, running nothing, to see what it fetches."""
+"""Find what a shell script fetches, by walking all of its branches and running nothing."""
 
 import posixpath
 import re
@@ -12,244 +12,319 @@ import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
 from kmatrix.pins import words
-from kmatrix.pins.clones import Clones, within
-from kmatrix.pins.text import EMPTY, Arm, LocatedText, Variables
-from kmatrix.pins.uses import PinUse, in_requirement
+from kmatrix.pins.clones import Clones, resolve_path
+from kmatrix.pins.text import EMPTY, Arm, LocatedText
+from kmatrix.pins.uses import PinUse, uses_in_requirement
+from kmatrix.pins.variables import Variables
 
-_DEEPEST_CALL = 6
+_MAX_CALL_DEPTH = 6
 _SHELLS = ("sh", "bash", "zsh", "dash")
-_IDLE = ("echo", "printf", "grep", "sed", "jq", "cp", "mv", "chmod", "cat", "rm", "test")
-_FETCHERS = re.compile(r"pip[0-9.]*|uv|curl|wget")
+_SHELL_READING_STDIN = re.compile(rf"\b({'|'.join(_SHELLS)})( +-\w*)* *$")
+# These only handle text and files, so a URL or a command among their arguments fetches nothing.
+_INERT_COMMANDS = ("echo", "printf", "grep", "sed", "jq", "cp", "mv", "chmod", "cat", "rm", "test")
+_DOWNLOADERS = re.compile(r"pip[0-9.]*|uv|curl|wget")
 
-
-@lru_cache(maxsize=1024)
-def _parse(source: str) -> Node:
-    ascii_only = re.sub(r"[^\x01-\x7f]", "_", source).encode()
-    return Parser(Language(tree_sitter_bash.language())).parse(ascii_only).root_node
+# Returns the script of the scanned tree that a path in a command means, if there is one.
+ScriptFinder = Callable[[str], LocatedText | None]
 
 
 @dataclass
 class Shell:
-    find_script: Callable[
-        [str], LocatedText | None
-    ]  # one of the same tree, by its path in a command
+    """The state of a shell as it walks a script, and the functions and scripts that it calls."""
+
+    find_script: ScriptFinder
     variables: Variables = field(default_factory=Variables)
     folder: str = "/"
     clones: Clones = field(default_factory=Clones)
-    fetched: list[PinUse] = field(default_factory=list)
-    arguments: Sequence[LocatedText] = ()
-    depth: int = 0
+    downloads: list[PinUse] = field(default_factory=list)  # the uses that are not git's
+    _arguments: Sequence[LocatedText] = ()
+    _depth: int = 0
     _functions: dict[str, tuple[LocatedText, Node]] = field(default_factory=dict)
-    _called: set[tuple[str, ...]] = field(default_factory=set)
-    _pushed: list[str] = field(default_factory=list)
-    _previous: str = "/"
-    _optional: bool = False
+    _calls: set[tuple[str, ...]] = field(default_factory=set)  # each a name and its arguments
+    _pushed_folders: list[str] = field(default_factory=list)
+    _previous_folder: str = "/"
+    _has_fallback: bool = False  # whether the current command is on either side of a `||`
 
     def uses(self) -> list[PinUse]:
-        return self.fetched + self.clones.uses()
+        """Return all that was fetched so far."""
+        return self.downloads + self.clones.uses()
 
     def run_file(self, script: LocatedText) -> None:
-        """Functions that it never calls are for those who source it."""
+        """Walk a script, and then the functions that it leaves for those who source it."""
         self.run(script)
         for name in list(self._functions):
-            if not any(call[0] == name for call in self._called):
-                self._call(name, [])
+            if not any(call[0] == name for call in self._calls):
+                self._call_function(name, [])
 
     def run(self, script: LocatedText) -> None:
-        script = script.blanked(r"\\\r\n|\r")
+        """Walk some shell code."""
+        script = script.blanked(r"\\\r\n|\r")  # the parser does not know Windows' line ends
         self._visit(script, _parse(script.value))
+
+    # Statements
 
     def _visit(self, script: LocatedText, node: Node) -> None:
         match node.type:
             case "command":
-                self._command(script, node)
+                self._visit_command(script, node)
             case "variable_assignment":
-                self._assign(script, node)
+                self._visit_assignment(script, node)
             case "list":
-                self._list(script, node)
+                self._visit_list(script, node)
             case "if_statement":
-                self._if(script, node)
+                self._visit_if(script, node)
             case "case_statement":
-                self._case(script, node)
+                self._visit_case(script, node)
             case "function_definition":
                 name = _text(script, node.child_by_field_name("name")).value
                 self._functions[name] = script, node.named_children[-1]
-            case "heredoc_body" if node.parent and (statement := node.parent.parent):
-                command = _text(script, statement.child_by_field_name("body")).value
-                if re.search(rf"\b({'|'.join(_SHELLS)})( +-\w*)* *$", command):
-                    self._inner(_text(script, node))
+            case "heredoc_body":
+                self._visit_heredoc(script, node)
+            case "subshell":
+                folder = self.folder
+                self._visit_all(script, node.named_children)
+                self.folder = folder
             case "comment" | "test_command":
                 pass
             case _:
-                folder = self.folder
-                self._each(script, node.named_children)
-                self.folder = folder if node.type == "subshell" else self.folder
+                self._visit_all(script, node.named_children)
 
-    def _each(self, script: LocatedText, nodes: Sequence[Node]) -> None:
+    def _visit_all(self, script: LocatedText, nodes: Sequence[Node]) -> None:
         for node in nodes:
             self._visit(script, node)
 
-    def _list(self, script: LocatedText, node: Node) -> None:
-        links: list[tuple[str, Node]] = []
+    def _visit_heredoc(self, script: LocatedText, node: Node) -> None:
+        """Walk a here-document as code if it is the input of a shell."""
+        statement = node.parent.parent if node.parent else None
+        if not statement:
+            self._visit_all(script, node.named_children)
+            return
+        command = _text(script, statement.child_by_field_name("body"))
+        if _SHELL_READING_STDIN.search(command.value):
+            self._run_inline(_text(script, node))
+
+    def _visit_list(self, script: LocatedText, node: Node) -> None:
+        """Walk commands joined by `&&` and `||`. One after `[ ... ]` is an arm of that test."""
+        # The parser nests a list to the left. Flatten it, with the operator before each item.
+        operators: list[str] = []
+        items: list[Node] = []
         while node.type == "list" and node.child_count >= 3:
-            links.insert(0, (node.children[1].type, node.children[-1]))
+            operators.insert(0, node.children[1].type)
+            items.insert(0, node.children[-1])
             node = node.children[0]
-        links.insert(0, ("", node))
-        outer = self._optional
-        for number, (operator, each) in enumerate(links):
-            after = links[number + 1 : number + 2]
-            self._optional = outer or operator == "||" or any(op == "||" for op, _ in after)
-            if number and links[number - 1][1].type == "test_command":
-                test = _text(script, links[number - 1][1])
-                with self._on(Arm.under(test, 0, test.value if operator == "&&" else "")):
-                    self._visit(script, each)
-            elif each.type != "list":
-                self._visit(script, each)
-        self._optional = outer
+        operators.insert(0, "")
+        items.insert(0, node)
+
+        had_fallback = self._has_fallback
+        for index, item in enumerate(items):
+            self._has_fallback = had_fallback or "||" in operators[index : index + 2]
+            if index > 0 and items[index - 1].type == "test_command":
+                test = _text(script, items[index - 1])
+                condition = test.value if operators[index] == "&&" else ""
+                with self._in_arm(Arm.of(test, 0, condition)):
+                    self._visit(script, item)
+            elif item.type != "list":  # what is still a list is a syntax error
+                self._visit(script, item)
+        self._has_fallback = had_fallback
+
+    def _visit_if(self, script: LocatedText, node: Node) -> None:
+        clauses = [child for child in node.children if child.type in ("elif_clause", "else_clause")]
+        for number, clause in enumerate([node, *clauses]):
+            parts = [child for child in clause.children if child not in clauses]
+            then = next((index for index, part in enumerate(parts) if part.type == "then"), 0)
+            condition = "".join(_text(script, part).value for part in parts[:then])
+            with self._in_arm(Arm.of(_text(script, node), number, condition)):
+                self._visit_all(script, [part for part in parts if part.is_named])
+
+    def _visit_case(self, script: LocatedText, node: Node) -> None:
+        """Walk each arm of a `case`.
+
+        A `case $1` is taken to parse options. The arm for an option that was given is sure to run,
+        with the arguments shifted up to that option. The other arms see no arguments.
+        """
+        given = [argument.value for argument in self._arguments]
+        parses_options = "1" in _text(script, node.child_by_field_name("value")).value
+        items = [child for child in node.named_children if child.type == "case_item"]
+        for number, item in enumerate(items):
+            patterns = _text(script, item).value.partition(")")[0]
+            matched = [option for option in re.findall(r"-[\w-]+", patterns) if option in given]
+            if parses_options and matched:
+                with self._with_arguments(self._arguments[given.index(matched[0]) :]):
+                    self._visit_all(script, item.named_children)
+            else:
+                arm = Arm.of(_text(script, node), number, patterns)
+                arguments = () if parses_options else self._arguments
+                with self._in_arm(arm), self._with_arguments(arguments):
+                    self._visit_all(script, item.named_children)
+
+    def _visit_assignment(self, script: LocatedText, node: Node) -> None:
+        """Set a variable. An array becomes one text, which is split into words where it is used."""
+        assignment = _text(script, node)
+        pattern = r"(?P<name>\w+)=(?:\((?P<array>.*)\)|(?P<scalar>.*))"
+        match = re.fullmatch(pattern, assignment.value, re.DOTALL)
+        if not match:
+            return
+        if match["array"] is None:
+            value = assignment.group(match, "scalar")
+        else:
+            value = assignment.group(match, "array").blanked(r"(?m)(?<!\S)#.*")
+        self.variables.set(match["name"], words.expand(value, self.variables))
+
+    # Simple commands
+
+    def _visit_command(self, script: LocatedText, node: Node) -> None:
+        """Follow a command once for each list of arguments that it may have."""
+        name = node.child_by_field_name("name")
+        if not name or _text(script, name).value in _INERT_COMMANDS:
+            return
+        command = script.cut(name.start_byte, node.end_byte)
+        # Assignments in front of a command last only for that command.
+        saved = dict(self.variables.values)
+        assignments = [child for child in node.children if child.type == "variable_assignment"]
+        self._visit_all(script, assignments)
+        for arguments in list(words.expand_command(command, self.variables)):
+            if arguments and arguments[0].value in ("cd", "pushd", "popd"):
+                self._change_folder([argument.value for argument in arguments])
+                break  # only one current folder is tracked, so the first expansion decides
+            self._note_build_arguments(arguments)
+            self._run_command(arguments, command)
+        if assignments:
+            self.variables.values = saved
+
+    def _note_build_arguments(self, arguments: list[LocatedText]) -> None:
+        """Take each `--build-arg NAME=VALUE` as a variable, which a Dockerfile may be using."""
+        for flag, pair in pairwise(arguments):
+            if flag.value != "--build-arg":
+                continue
+            match = re.fullmatch(r"(?P<name>\w+)=(?P<value>.*)", pair.value)
+            if match:
+                self.variables.set(match["name"], [pair.group(match, "value")])
+
+    def _run_command(self, arguments: list[LocatedText], command: LocatedText) -> None:
+        """Follow the first argument that is a program we know.
+
+        It need not be the first of all, since a wrapper such as sudo, env or retry may precede it.
+        """
+        values = [argument.value for argument in arguments]
+        for index, value in enumerate(values):
+            program, rest = posixpath.basename(value), arguments[index + 1 :]
+            if program == "git":
+                self._run_git(rest, command)
+                return
+            wraps_git = bool(rest) and rest[0].value == "git"
+            is_downloader = _DOWNLOADERS.fullmatch(program) or value == "install"
+            if value in self._functions and not wraps_git:
+                self._call_function(value, rest)
+            elif program in _SHELLS and len(rest) > 1 and re.fullmatch(r"-\w*c", rest[0].value):
+                self._run_inline(rest[1])
+            elif script := self.find_script(value):
+                self._call_script(script, rest, sourced=values[0] in (".", "source"))
+            elif not is_downloader or "uninstall" in values:
+                continue
+            # A function or a script may well pass its arguments on to pip.
+            for argument in rest:
+                self.downloads += uses_in_requirement(argument, self.variables.gpus)
+            return
+
+    def _run_git(self, arguments: list[LocatedText], command: LocatedText) -> None:
+        template = PinUse(
+            kind="git",
+            target=EMPTY,
+            ref=EMPTY,
+            command=command.span,
+            gpus=self.variables.gpus,
+            has_fallback=self._has_fallback,
+        )
+        self.clones.run(arguments, self.folder, template)
+
+    def _change_folder(self, arguments: list[str]) -> None:
+        """Follow `cd`, `pushd` or `popd`."""
+        program = arguments[0]
+        operands = [argument for argument in arguments[1:] if not re.match(r"-.", argument)]
+        previous, self._previous_folder = self._previous_folder, self.folder
+        if program == "popd":
+            if self._pushed_folders:
+                self.folder = self._pushed_folders.pop()
+        elif operands == ["-"]:
+            self.folder = previous
+        elif operands:
+            if program == "pushd":
+                self._pushed_folders.append(self.folder)
+            self.folder = resolve_path(self.folder, operands[0])
+
+    # Calls
+
+    def _should_enter(self, name: str, arguments: Sequence[LocatedText]) -> bool:
+        """Record a call, and return whether it is new and not too deep. This ends any recursion."""
+        call = (name, *(f"{argument.span}{argument.value}" for argument in arguments))
+        is_new = call not in self._calls
+        self._calls.add(call)
+        return is_new and self._depth < _MAX_CALL_DEPTH
+
+    def _call_function(self, name: str, arguments: list[LocatedText]) -> None:
+        if self._should_enter(name, arguments):
+            script, body = self._functions[name]
+            with self._deeper(), self._with_arguments(arguments):
+                self._visit(script, body)
+
+    def _run_inline(self, code: LocatedText) -> None:
+        """Walk the code that `sh -c` or a here-document gives to a new shell."""
+        if self._should_enter("", [code]):
+            folder = self.folder
+            with self._deeper():
+                self.run(code)
+            self.folder = folder
+
+    def _call_script(
+        self, script: LocatedText, arguments: list[LocatedText], *, sourced: bool
+    ) -> None:
+        """Walk another script. Only one that is sourced changes our variables and our folder."""
+        if not self._should_enter(str(script.span), arguments):
+            return
+        values, folder = dict(self.variables.values), self.folder
+        with self._deeper(), self._with_arguments(arguments):
+            self.run(script)
+        if not sourced:
+            self.variables.values, self.folder = values, folder
 
     @contextmanager
-    def _on(self, arm: Arm) -> Iterator[None]:
+    def _deeper(self) -> Iterator[None]:
+        self._depth += 1
+        yield
+        self._depth -= 1
+
+    @contextmanager
+    def _in_arm(self, arm: Arm) -> Iterator[None]:
         outer = self.variables.arms
         self.variables.arms = (*outer, arm)
         yield
         self.variables.arms = outer
 
-    def _if(self, script: LocatedText, node: Node) -> None:
-        clauses = [each for each in node.children if each.type in ("elif_clause", "else_clause")]
-        for number, clause in enumerate([node, *clauses]):
-            parts = [each for each in clause.children if each not in clauses]
-            then = next((n for n, each in enumerate(parts) if each.type == "then"), 0)
-            condition = "".join(_text(script, each).value for each in parts[:then])
-            with self._on(Arm.under(_text(script, node), number, condition)):
-                self._each(script, [each for each in parts if each.is_named])
-
-    def _case(self, script: LocatedText, node: Node) -> None:
-        """An arm that names one of the script's arguments is the parser of that option."""
-        given = [argument.value for argument in self.arguments]
-        parses_options = "1" in _text(script, node.child_by_field_name("value")).value
-        items = [each for each in node.named_children if each.type == "case_item"]
-        for number, item in enumerate(items):
-            patterns = _text(script, item).value.partition(")")[0]
-            option = next((p for p in re.findall(r"-[\w-]+", patterns) if p in given), None)
-            rest = self.arguments[given.index(option) :] if option else ()
-            arm = Arm.under(_text(script, node), number, patterns)
-            if parses_options and option:  # it is sure to be taken
-                with self._given(rest):
-                    self._each(script, item.named_children)
-            else:
-                with self._on(arm), self._given(() if parses_options else self.arguments):
-                    self._each(script, item.named_children)
-
     @contextmanager
-    def _given(self, arguments: Sequence[LocatedText]) -> Iterator[None]:
-        outer = self.arguments
-        self._bind(arguments)
+    def _with_arguments(self, arguments: Sequence[LocatedText]) -> Iterator[None]:
+        outer = self._arguments
+        self._set_arguments(arguments)
         yield
-        self._bind(outer)
+        self._set_arguments(outer)
 
-    def _bind(self, arguments: Sequence[LocatedText]) -> None:
-        self.arguments = arguments
+    def _set_arguments(self, arguments: Sequence[LocatedText]) -> None:
+        """Set $1 to $9, and $@."""
+        self._arguments = arguments
+        values = self.variables.values
         for number in range(1, 10):
-            self.variables.values[str(number)] = arguments[number - 1 : number]
-        self.variables.values["@"] = [
-            sum((each + LocatedText.of(" ") for each in arguments), EMPTY)
-        ]
+            values[str(number)] = arguments[number - 1 : number]
+        space = LocatedText.of(" ")
+        values["@"] = [sum((argument + space for argument in arguments), EMPTY)]
 
-    def _assign(self, script: LocatedText, node: Node) -> None:
-        whole = _text(script, node)
-        if match := re.fullmatch(r"(\w+)=(?:\((?P<list>.*)\)|(?P<one>.*))", whole.value, re.DOTALL):
-            value = whole.group(match, match.lastgroup or 0)
-            value = value.blanked(r"(?m)(?<!\S)#.*") if match["list"] else value
-            self.variables.set(match[1], words.expand(value, self.variables))
 
-    def _command(self, script: LocatedText, node: Node) -> None:
-        if not (name := node.child_by_field_name("name")):
-            return
-        text = script.cut(name.start_byte, node.end_byte)
-        if _text(script, name).value in _IDLE:
-            return
-        before = dict(self.variables.values)
-        prefixed = [each for each in node.children if each.type == "variable_assignment"]
-        self._each(script, prefixed)
-        for arguments in list(words.commands(text, self.variables)):
-            if self._simple(arguments, text):
-                break
-        if prefixed:
-            self.variables.values = before
-
-    def _simple(self, arguments: list[LocatedText], text: LocatedText) -> bool:
-        """True if the command changed the folder, which its other readings must not do again."""
-        values = [argument.value for argument in arguments]
-        if not values:
-            return False
-        if values[0] in ("cd", "pushd", "popd"):
-            self._move(values[0], [value for value in values[1:] if not re.match(r"-.", value)])
-            return True
-        for flag, pair in pairwise(arguments):
-            if flag.value == "--build-arg" and (match := re.fullmatch(r"(\w+)=(.*)", pair.value)):
-                self.variables.set(match[1], [pair.group(match, 2)])
-        for index, value in enumerate(values):  # sudo, env, timeout or retry may come first
-            name, rest = posixpath.basename(value), arguments[index + 1 :]
-            if name == "git":
-                here = PinUse(
-                    "git", EMPTY, EMPTY, text.span, self.variables.scope, "", self._optional
-                )
-                self.clones.run(rest, self.folder, here)
-            elif value in self._functions and not (rest and rest[0].value == "git"):
-                self._call(value, rest)
-            elif name in _SHELLS and rest[1:] and re.fullmatch(r"-\w*c", rest[0].value):
-                self._inner(rest[1])
-            elif script := self.find_script(value):
-                self._script(script, rest, sourced=values[0] in (".", "source"))
-            elif not (_FETCHERS.fullmatch(name) or value == "install") or "uninstall" in values:
-                continue
-            if name != "git":
-                for argument in rest:
-                    self.fetched += in_requirement(argument, self.variables.scope)
-            break
-        return False
-
-    def _move(self, how: str, targets: list[str]) -> None:
-        previous, self._previous = self._previous, self.folder
-        if how == "popd":
-            self.folder = self._pushed.pop() if self._pushed else self.folder
-        elif targets == ["-"]:
-            self.folder = previous
-        elif targets:
-            self._pushed += [self.folder] if how == "pushd" else []
-            self.folder = within(self.folder, targets[0])
-
-    def _is_new(self, name: str, arguments: Sequence[LocatedText]) -> bool:
-        call = (name, *(f"{each.span}{each.value}" for each in arguments))
-        is_new = call not in self._called and self.depth < _DEEPEST_CALL
-        self._called.add(call)
-        return is_new
-
-    def _call(self, name: str, arguments: list[LocatedText]) -> None:
-        if self._is_new(name, arguments):
-            self.depth += 1
-            with self._given(arguments):
-                self._visit(*self._functions[name])
-            self.depth -= 1
-
-    def _inner(self, script: LocatedText) -> None:
-        if self._is_new("", [script]):
-            folder = self.folder
-            self.depth += 1
-            self.run(script)
-            self.depth, self.folder = self.depth - 1, folder
-
-    def _script(self, script: LocatedText, arguments: list[LocatedText], *, sourced: bool) -> None:
-        if not self._is_new(str(script.span), arguments):
-            return
-        outer = dict(self.variables.values), self.folder
-        self.depth += 1
-        with self._given(arguments):
-            self.run(script)
-        self.depth -= 1
-        if not sourced:
-            self.variables.values, self.folder = outer
+@lru_cache(maxsize=1024)
+def _parse(code: str) -> Node:
+    """Return the syntax tree of shell code."""
+    # The tree counts bytes of UTF-8. With only ASCII, those are also offsets in `code`.
+    ascii_only = re.sub(r"[^\x01-\x7f]", "_", code).encode()
+    return Parser(Language(tree_sitter_bash.language())).parse(ascii_only).root_node
 
 
 def _text(script: LocatedText, node: Node | None) -> LocatedText:
+    """Return the part of a script that a node covers."""
     return script.cut(node.start_byte, node.end_byte) if node else EMPTY

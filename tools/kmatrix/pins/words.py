@@ -1,56 +1,29 @@
-"""A shell's quotes and `$` expansions, which a Dockerfile's ARG and ENV share."""
+"""Split and expand words as a shell does. A Dockerfile's ARG and ENV follow the same rules."""
 
 import re
 from collections.abc import Iterator
 from itertools import islice, product
 
-from kmatrix.pins.text import EMPTY, LocatedText, Values, Variables, can_meet, distinct, joined
+from kmatrix.pins.text import EMPTY, LocatedText, can_all_be_taken
+from kmatrix.pins.variables import Values, Variables, concatenations, distinct
 
-_MOST_COMMANDS = 64
+_MAX_EXPANSIONS = 64  # of one command
 _PLAIN = re.compile(r"""[^\s'"\\$`]+""")
-_NAME = re.compile(r"\$([A-Za-z_]\w*|[0-9@*])", re.ASCII)
-_BRACED = re.compile(r"(?P<name>\w+|[@*])(\[[@*]\])?((?P<how>:?[-=+?])(?P<rest>.*))?", re.DOTALL)
+_VARIABLE = re.compile(r"\$([A-Za-z_]\w*|[0-9@*])", re.ASCII)
+# What stands inside ${...}: NAME or NAME[@], and perhaps an operator such as :- with its word.
+_BRACED = re.compile(
+    r"(?P<name>\w+|[@*])(\[[@*]\])?(:?(?P<operator>[-=+?])(?P<word>.*))?", re.DOTALL
+)
 _CLOSERS = {"${": "}", "$(": ")", "(": ")", '"': '"', "`": "`"}
 
 
-def _end(value: str, start: int) -> int:
-    """Where the quote, the expansion or the run of characters that begins at `start` ends."""
-    if plain := _PLAIN.match(value, start) or _NAME.match(value, start):
-        return plain.end()
-    if value[start] == "\\":
-        return min(start + 2, len(value))
-    if value[start] == "'":
-        return value.find("'", start + 1) + 1 or len(value)
-    if not value.startswith(tuple(_CLOSERS), start):
-        return start + 1
-    awaited: list[str] = []
-    position = start
-    while position < len(value):
-        char, pair = value[position], value[position : position + 2]
-        quoted = awaited[-1:] == ['"']
-        if awaited and char == awaited[-1]:
-            awaited.pop()
-            if not awaited:
-                return position + 1
-        elif char == "\\":
-            position += 1
-        elif pair in ("${", "$("):
-            awaited.append(_CLOSERS[pair])
-            position += 1
-        elif char == "'" and not quoted:
-            position = max(position, value.find("'", position + 1))
-        elif char in '"`' or (char == "(" and awaited[-1:] == [")"]):
-            awaited.append(_CLOSERS[char])
-        position += 1
-    return len(value)
-
-
 def split(text: LocatedText) -> Iterator[LocatedText]:
-    """Its words, as they are written."""
-    value, start, position = text.value, 0, 0
-    while position < len(value):
-        end = _end(value, position)
-        if value[position:end].isspace() or value[position:end] == "\\\n":
+    """Yield the words of a text as they are written, with their quotes."""
+    start = position = 0
+    while position < len(text.value):
+        end = _end_of_part(text.value, position)
+        part = text.value[position:end]
+        if part.isspace() or part == "\\\n":
             if start < position:
                 yield text.cut(start, position)
             start = end
@@ -60,58 +33,115 @@ def split(text: LocatedText) -> Iterator[LocatedText]:
 
 
 def expand(word: LocatedText, variables: Variables, *, quoted: bool = False) -> Values:
-    """Each value that a word may have."""
+    """Return each value that a word may have. `quoted` says that it is inside double quotes."""
     values: Values = [EMPTY]
     position = 0
     while position < len(word.value):
-        is_literal = quoted and word.value[position] == "'"
-        end = position + 1 if is_literal else _end(word.value, position)
-        part = word.cut(position, end)
-        values = joined(values, [part] if is_literal else _part(part, variables))
+        if quoted and word.value[position] == "'":
+            end = position + 1
+            part_values: Values = [word.cut(position, end)]
+        else:
+            end = _end_of_part(word.value, position)
+            part_values = _expand_part(word.cut(position, end), variables)
+        values = concatenations(values, part_values)
         position = end
     return values or [LocatedText.unknown(word.value)]
 
 
-def _part(part: LocatedText, variables: Variables) -> Values:
-    value = part.value
-    if value.startswith(("'", '"')):
-        inner = part.cut(1, max(1, len(value) - 1))
-        return [inner] if value[0] == "'" else expand(inner, variables, quoted=True)
-    if value.startswith("\\"):
-        return [EMPTY if value == "\\\n" else part.cut(1)]
-    if _NAME.fullmatch(value):
-        return variables.get(value[1:])
-    if value.startswith("${") and (match := _BRACED.fullmatch(value, 2, len(value) - 1)):
-        return _braced(part, match, variables)
-    return [LocatedText.unknown(value) if value.startswith(("${", "$(", "`")) else part]
-
-
-def _braced(part: LocatedText, match: re.Match[str], variables: Variables) -> Values:
-    values, how = variables.get(match["name"]), (match["how"] or "?")[-1]
-    if how == "?":
-        return values
-    given = [each for each in values if each.value and each.is_known]
-    if how == "+":
-        return expand(part.group(match, "rest"), variables) if given else [EMPTY]
-    if len(given) < len(values):
-        default = expand(part.group(match, "rest"), variables)
-        given += [each.assigned(match["name"], (), variables.gpus) for each in default]
-        if how == "=":
-            variables.set(match["name"], given)
-    return distinct(given)
-
-
-def commands(text: LocatedText, variables: Variables) -> Iterator[list[LocatedText]]:
-    """Each list of arguments that a simple command may have."""
+def expand_command(text: LocatedText, variables: Variables) -> Iterator[list[LocatedText]]:
+    """Yield each list of arguments that a simple command may have."""
     choices = [
         [(value, _fields(word, value)) for value in expand(word, variables)] for word in split(text)
     ]
-    for choice in islice(product(*choices), _MOST_COMMANDS):
-        if can_meet(frozenset(arm for value, _ in choice for arm in value.arms)):
+    for choice in islice(product(*choices), _MAX_EXPANSIONS):
+        arms = frozenset(arm for value, _ in choice for arm in value.arms)
+        if can_all_be_taken(arms):
             yield [field for _, fields in choice for field in fields]
 
 
 def _fields(word: LocatedText, value: LocatedText) -> list[LocatedText]:
-    if word.value.endswith(("'", '"')) and not re.search(r'(\$@|@\]?\})"$', word.value):
+    """Split a word's value at whitespace, unless the word is quoted and is not a list."""
+    is_quoted = word.value.endswith(("'", '"'))
+    is_list = re.search(r'(\$@|@\]?\})"$', word.value)  # "$@" or "${NAME[@]}"
+    if is_quoted and not is_list:
         return [value]
     return [value.group(match, 0) for match in re.finditer(r"\S+", value.value)]
+
+
+def _end_of_part(text: str, start: int) -> int:
+    """Return where the quotation, the expansion or the plain characters at `start` end."""
+    simple = _PLAIN.match(text, start) or _VARIABLE.match(text, start)
+    if simple:
+        return simple.end()
+    if text[start] == "\\":
+        return min(start + 2, len(text))
+    if text[start] == "'":
+        closer = text.find("'", start + 1)
+        return len(text) if closer == -1 else closer + 1
+    if text.startswith(tuple(_CLOSERS), start):
+        return _end_of_nesting(text, start)
+    return start + 1
+
+
+def _end_of_nesting(text: str, start: int) -> int:
+    """Return the position after what closes the opener at `start`, or else the text's end."""
+    closers: list[str] = []  # for all that is open, the innermost last
+    position = start
+    while position < len(text):
+        char, pair = text[position], text[position : position + 2]
+        expected = closers[-1] if closers else None
+        if char == expected:
+            closers.pop()
+            if not closers:
+                return position + 1
+        elif char == "\\":
+            position += 1
+        elif pair in ("${", "$("):
+            closers.append(_CLOSERS[pair])
+            position += 1
+        elif char == "'" and expected != '"':
+            position = max(position, text.find("'", position + 1))
+        elif char in '"`' or (char == "(" and expected == ")"):
+            closers.append(_CLOSERS[char])
+        position += 1
+    return len(text)
+
+
+def _expand_part(part: LocatedText, variables: Variables) -> Values:
+    """Return the values of one quotation, escape, expansion or run of plain characters."""
+    text = part.value
+    if text.startswith(("'", '"')):
+        inner = part.cut(1, max(1, len(text) - 1))
+        return [inner] if text[0] == "'" else expand(inner, variables, quoted=True)
+    if text.startswith("\\"):
+        return [EMPTY if text == "\\\n" else part.cut(1)]
+    if _VARIABLE.fullmatch(text):
+        return variables.get(text[1:])
+    if text.startswith("${"):
+        match = _BRACED.fullmatch(text, 2, len(text) - 1)
+        if match:
+            return _expand_braced(part, match, variables)
+    if text.startswith(("${", "$(", "`")):
+        return [LocatedText.unknown(text)]
+    return [part]
+
+
+def _expand_braced(part: LocatedText, match: re.Match[str], variables: Variables) -> Values:
+    """Return the values of ${NAME}, or of ${NAME:-WORD} and its relatives.
+
+    A variable that the file does not set is taken to be unset, so that its default applies.
+    """
+    name, operator = match["name"], match["operator"]
+    values = variables.get(name)
+    if operator in (None, "?"):
+        return values
+    word = part.group(match, "word")
+    given = [value for value in values if value.value and value.is_known]
+    if operator == "+":
+        return expand(word, variables) if given else [EMPTY]
+    if len(given) < len(values):
+        defaults = expand(word, variables)
+        given += [default.assigned(name, (), variables.stage_gpus) for default in defaults]
+        if operator == "=":
+            variables.set(name, given)
+    return distinct(given)
