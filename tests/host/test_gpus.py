@@ -1,7 +1,9 @@
+"""Detecting the host's GPUs, and the shapes that are run on them."""
+
 import os
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from kmatrix.daemon import container
@@ -56,9 +58,15 @@ def test_shapes_are_every_combination(sizes):
     }
 
 
-@given(st.text("gm=,10 -x"))
-def test_any_other_text_is_a_shape_or_bad_input(text):
+@given(at=st.integers(0, 16), noise=st.text("gm=,10 -x", max_size=2))
+@example(at=7, noise="0,")
+@example(at=8, noise="0")
+def test_a_mistyped_shape_has_positive_sizes_or_is_bad_input(at, noise):
+    valid = "gemm m=1,64 n=32"
+    text = valid[:at] + noise + valid[at:]
     try:
-        assert all(size > 0 for _, sizes in parse_shapes(text) for size in sizes.values())
+        shapes = parse_shapes(text)
     except InputError as error:
         assert repr(text) in error.message
+    else:
+        assert min(size for _, sizes in shapes for size in sizes.values()) > 0

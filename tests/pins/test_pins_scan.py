@@ -6,7 +6,7 @@ from pathlib import Path
 from textwrap import dedent
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
 from kmatrix import pins
@@ -18,6 +18,7 @@ SHA, OTHER = "0123456789abcdef0123456789abcdef01234567", "fedcba9876543210fedcba
 
 
 def scan(files):
+    """Scan a tree of these files, with their common indentation removed."""
     with tempfile.TemporaryDirectory() as folder:
         write_files(Path(folder), {name: dedent(text) for name, text in files.items()})
         return pins.scan(Path(folder), pins.libraries())
@@ -28,6 +29,7 @@ def refs(files):
 
 
 def cloning(ref, more=""):
+    """Return a Dockerfile that checks out AITER at `ref`."""
     return f"FROM a\nARG R={ref}\n{more}\nRUN git clone {AITER} && cd aiter && git checkout $R\n"
 
 
@@ -66,7 +68,7 @@ SCRIPTS = {
 @pytest.mark.parametrize("file", ["tools/get.sh", "Dockerfile"])
 def test_a_script_is_followed_to_the_checkout(script, file):
     if file == "Dockerfile":
-        if "uncalled" in next(name for name, text in SCRIPTS.items() if text == script):
+        if script == SCRIPTS["uncalled function"]:  # nothing can source a RUN, so call it
             script += "\ninstall"
         script = f"FROM a\nRUN --mount=type=cache,target=/c <<'SH'\n{script}\nSH\n"
     (pin,) = scan({file: script}).pins
@@ -137,6 +139,7 @@ def test_a_clone_belongs_to_its_stage_and_to_those_built_on_it():
 
 
 def stages(first, second, third):
+    """Return a Dockerfile with two stages for gfx942 and one for gfx950, at these refs."""
     return f"""\
         ARG GPU=gfx950
         FROM a AS gfx942
@@ -277,48 +280,70 @@ def test_json_objects_and_a_clone_that_is_not_pinned():
     }
 
 
-PIECES = [
+# Fragments of each kind of file, to be joined at random.
+NOISE = [
     *"\"'`\\\n\r\t (){}[]<>|&;#$=:,@é",
-    "${",
-    "$(",
-    ":-",
-    ":+",
-    "<<E\n",
-    "\nE\n",
-    "\\\n",
-    "R",
-    "$R",
+    *("${", "$(", ":-", ":+", "<<E\n", "\nE\n", "\\\n", "R", "$R"),
+    *("if ", "then ", "fi", "case ", " in ", "esac", "f() ", "f ", "sh -c ", "cd ", "popd", "-b "),
+    *("git ", "git clone ", "git checkout ", "git fetch ", "pip install ", "git+", AITER, "v1"),
+    *("\nFROM ", "\nARG ", "\nENV ", "\nRUN ", "\nWORKDIR ", "\nADD ", "set(", "if(", "else("),
+    *("GIT_REPOSITORY ", "GIT_TAG ", "amd-aiter==1", '"commit":', '"AITER_REF":', "./a.sh "),
 ]
-PIECES += [
-    "if ",
-    "then ",
-    "fi",
-    "case ",
-    " in ",
-    "esac",
-    "f() ",
-    "f ",
-    "sh -c ",
-    "cd ",
-    "popd",
-    "-b ",
-]
-PIECES += ["git ", "git clone ", "git checkout ", "git fetch ", "pip install ", "git+", AITER, "v1"]
-PIECES += ["\nFROM ", "\nARG ", "\nENV ", "\nRUN ", "\nWORKDIR ", "\nADD ", "set(", "if(", "else("]
-PIECES += ["GIT_REPOSITORY ", "GIT_TAG ", "amd-aiter==1", '"commit":', '"AITER_REF":', "./a.sh "]
-FILES = ["a.sh", "Dockerfile", "a.cmake", "a.json", "a.hcl", "pyproject.toml", "requirements.txt"]
+# Each of these files has one pin, of the version 1.5.
+PINNED_FILES = {
+    "a.sh": f'V=1.5\ngit clone {AITER}\ncd aiter\ngit checkout "v${{V}}"\n',
+    "Dockerfile": f"FROM a\nARG AITER_REF=v1.5\nRUN git clone \\\n -b $AITER_REF {AITER}\n",
+    "a.cmake": f"set(V 1.5)\nFetchContent_Declare(a GIT_REPOSITORY {AITER} GIT_TAG v${{V}})\n",
+    "a.json": json.dumps({"repo": AITER, "commit": "v1.5"}, indent=1),
+    "a.hcl": 'variable "AITER_REF" {\n  default = "v1.5"\n}\n',
+    "pyproject.toml": 'dependencies = [\n  "amd-aiter==1.5",\n]\n',
+    "requirements.txt": f"torch\naiter @ git+{AITER}@v1.5\n",
+}
 
 
-@given(st.lists(st.sampled_from(PIECES), max_size=60).map("".join))
-def test_any_text_is_read_and_each_pin_stands_where_it_is_said_to(noise):
-    text = f"# aiter\n{noise}"
+def noise(max_size):
+    return st.lists(st.sampled_from(NOISE), max_size=max_size).map("".join)
+
+
+def scan_and_check_places(files):
+    """Scan the files, check each pin's span and line against their bytes, and return the pins."""
     with tempfile.TemporaryDirectory() as folder:
-        for name in FILES:
+        for name, text in files.items():
             Path(folder, name).write_bytes(text.encode())
-        found = pins.scan(Path(folder), pins.libraries())
-    for pin in found.pins:
-        written = text.encode()[pin.span.start : pin.span.end].decode("latin-1")
-        assert not pin.ref or pin.ref.endswith(written.join(pin.around))
+        found = pins.scan(Path(folder), pins.libraries()).pins
+    for pin in found:
+        content = files[pin.file].encode()
+        assert pin.line == content[: pin.span.start].count(b"\n") + 1
+        if pin.ref:
+            written = content[pin.span.start : pin.span.end].decode("latin-1")
+            before, after = pin.around
+            ref = pin.ref.rpartition("==")[2] if pin.kind == "pypi" else pin.ref
+            assert before + written + after == ref
+    return found
+
+
+def test_each_of_the_files_that_get_noise_has_its_pin_without_it():
+    found = scan_and_check_places(PINNED_FILES)
+    assert sorted(pin.file for pin in found) == sorted(PINNED_FILES)
+
+
+@given(st.lists(st.tuples(st.integers(0, 100), noise(3)), min_size=1, max_size=3))
+@example([(0, "# é\r\n")])  # a character of two bytes before every pin
+@example([(4, "\\\n")])  # a continued line inside the shell's assignment
+def test_each_pin_stands_where_it_is_said_to(insertions):
+    """Each insertion puts noise into every file, that many percent of the way through it."""
+    files = dict(PINNED_FILES)
+    for percent, inserted in insertions:
+        for name, text in files.items():
+            at = len(text) * percent // 100
+            files[name] = text[:at] + inserted + text[at:]
+    # If noise spoils every pin, nothing was checked. Hypothesis fails if that is common.
+    assume(scan_and_check_places(files))
+
+
+@given(noise(60))
+def test_any_text_is_read_without_an_error(text):
+    scan_and_check_places(dict.fromkeys(PINNED_FILES, f"# aiter\n{text}"))
 
 
 def test_an_engine_with_nothing_to_compare_is_no_agreement(workspace):
