@@ -18,16 +18,26 @@ def _subsets(*names):
 
 @st.composite
 def histories(draw):
-    lines = []
+    """Draw a history of two cells and six images, each image being its own fingerprint."""
+    entries = []
     for number in range(draw(st.integers(1, 12))):
         image, verified = draw(st.sampled_from("uvwxyz")), draw(st.booleans())
         broken = not verified and draw(st.booleans())
-        facts = draw(st.tuples(_subsets("gfx942", "gfx950"), _subsets("e", "f"), _subsets("alias")))
-        cell = draw(st.sampled_from("ab"))
-        lines.append(
-            HistoryEntry(f"{number:02}", "", cell, image, image, image, verified, broken, *facts)
+        entry = HistoryEntry(
+            created=f"{number:02}",
+            content="",
+            cell=draw(st.sampled_from("ab")),
+            fingerprint=image,
+            image=image,
+            manifest=image,
+            verified=verified,
+            broken=broken,
+            on_gpu=draw(_subsets("gfx942", "gfx950")),
+            engines=draw(_subsets("e", "f")),
+            aliases=draw(_subsets("alias")),
         )
-    return PublishHistory.of(draw(st.permutations(lines)))
+        entries.append(entry)
+    return PublishHistory.of(draw(st.permutations(entries)))
 
 
 @given(histories(), st.sampled_from([None, *"uvwxyz"]), st.booleans())
@@ -35,22 +45,24 @@ def test_a_tag_only_moves_to_a_good_image_and_then_rests(history, now, allow_les
     def on_gpu(manifest):
         return {arch for each in history.good if each.manifest == manifest for arch in each.on_gpu}
 
-    for tag, cell in history.moving.items():
-        target = history.place(tag, now, allow_less=allow_less).manifest
+    for tag, cell in history.moving_tags.items():
+        target = history.target(tag, now, allow_less_verified=allow_less).manifest
         if target != now:
-            assert (cell, target, True) in {(e.cell, e.manifest, e.verified) for e in history.lines}
+            verified = {(entry.cell, entry.manifest) for entry in history.entries if entry.verified}
+            assert (cell, target) in verified
             assert allow_less or on_gpu(now) <= on_gpu(target)
-        assert history.place(tag, target, allow_less=allow_less).manifest == target
+        assert history.target(tag, target, allow_less_verified=allow_less).manifest == target
 
 
 @given(histories())
 def test_no_engine_loses_its_last_good_image(history):
-    kept = history.kept({})
+    kept = history.catalogue_entries({})
     assert set(history.current.values()) <= set(kept) <= {*history.good, *history.current.values()}
-    for line in history.good:
-        for engine in line.engines:
-            later = (e for e in kept if e.cell == line.cell and e.created >= line.created)
+    for good in history.good:
+        for engine in good.engines:
+            later = (e for e in kept if e.cell == good.cell and e.created >= good.created)
             assert any(engine in each.engines and each.verified for each in later)
+    # A cell has at most its current card, its last good one, and one for each of two engines.
     assert len(kept) <= len(history.current) * 4
 
 

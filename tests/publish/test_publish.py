@@ -300,7 +300,7 @@ def test_of_two_builds_the_first_keeps_the_fingerprint(publisher, monkeypatch):
             publisher.send(waiting.pop())
         return stored
 
-    monkeypatch.setattr(uploader, "_TURN", 0.01)
+    monkeypatch.setattr(uploader, "_TURN_SECONDS", 0.01)
     monkeypatch.setattr(Repository, "put_manifest", then_a_rival)
     assert not publisher.send(second).cell["pushed"]
     for tag in (CELL, f"{CELL}-{first.fingerprint}", f"image-{first.fingerprint}"):

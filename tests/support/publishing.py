@@ -31,7 +31,8 @@ def first_file(repo, tag):
 
 def write_catalogue(repo, cards):
     """Replace a repository's catalogue with one of these cards."""
-    repo.put_artifact(catalogue.artifact(cards, {}), "catalogue")
+    listed = catalogue.Catalogue([card.to_json() for card in cards])
+    repo.put_artifact(listed.to_artifact(), "catalogue")
 
 
 def tool(name, *arguments, env, cwd=None):

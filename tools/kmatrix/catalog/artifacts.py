@@ -1,4 +1,4 @@
-"""Records, cards and wheels as OCI artifacts."""
+"""Pack records, cards and wheels as OCI artifacts."""
 
 import json
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ CATALOGUE = "application/vnd.kmatrix.catalogue.v1"
 
 
 @dataclass(frozen=True)
-class Logged:
+class LoggedRecord:
     """A record, with the end of its log if it failed."""
 
     record: Record
@@ -25,43 +25,54 @@ class Logged:
 
 
 def json_layer(value: Any, title: str) -> Layer:
+    """Return a JSON file whose bytes are the same for equal values."""
     text = json.dumps(value, sort_keys=True, separators=(",", ":"))
     return Layer(text.encode(), "application/json", title)
 
 
-def decoded(raw: bytes) -> Any:
+def parse_json(raw: bytes) -> Any:
+    """Return the value of some JSON, or None if it is not valid."""
     try:
         return json.loads(raw)
     except (ValueError, RecursionError):
         return None
 
 
-def record(found: Logged, subject: Descriptor | None) -> Artifact:
-    layers = [json_layer(found.record.to_json(), "record.json")]
-    if found.log:
-        layers.append(Layer(found.log.encode(errors="replace"), "text/plain", "log.txt"))
-    facts = {"kmatrix.check": found.record.check, "kmatrix.image": found.record.image}
-    return Artifact(RECORD, layers, subject, facts)
+def record(logged: LoggedRecord, subject: Descriptor | None) -> Artifact:
+    """Return a record's artifact. `subject` is its image's manifest, if that is published."""
+    layers = [json_layer(logged.record.to_json(), "record.json")]
+    if logged.log:
+        layers.append(Layer(logged.log.encode(errors="replace"), "text/plain", "log.txt"))
+    annotations = {"kmatrix.check": logged.record.check, "kmatrix.image": logged.record.image}
+    return Artifact(RECORD, layers, subject, annotations)
 
 
-def card(bare: CellSummary, subject: Descriptor | None) -> Artifact:
-    layer = json_layer(bare.to_json(), "card.json")
-    return Artifact(CARD, [layer], subject, {"kmatrix.cell": bare.cell})
+def card(stored: CellSummary, subject: Descriptor | None) -> Artifact:
+    """Return the artifact of a card that has been through `stored_form`."""
+    layer = json_layer(stored.to_json(), "card.json")
+    return Artifact(CARD, [layer], subject, {"kmatrix.cell": stored.cell})
 
 
 def wheel(path: Path) -> Artifact:
+    """Return the artifact of a wheel file."""
     return Artifact(WHEEL, [Layer(path, "application/zip", path.name)])
 
 
-def stripped(full: CellSummary) -> CellSummary:
-    """As it is stored: records have tags of their own, and a repository may be copied."""
-    asked = dict(full.asked)
-    if on_device := asked.get(ON_DEVICE):
+def stored_form(summary: CellSummary) -> CellSummary:
+    """Return a card as its own tag stores it.
+
+    It has no records, which have tags of their own, and no repository name, since a repository
+    may be copied. It also has no key for the GPU check, as that depends on the publisher's GPU.
+    """
+    asked = dict(summary.asked)
+    on_device = asked.get(ON_DEVICE)
+    if on_device:
         asked[ON_DEVICE] = CheckKey(on_device.code, reason=on_device.reason)
-    logs = {name: tail for name, tail in full.logs.items() if name == BUILD_LOG}
-    return replace(full, records=(), logs=logs, asked=asked, repository=None, superseded=False)
+    logs = {name: tail for name, tail in summary.logs.items() if name == BUILD_LOG}
+    return replace(summary, records=(), logs=logs, asked=asked, repository=None, superseded=False)
 
 
-def content(full: CellSummary) -> str:
-    """The same for two cards that say the same, whoever made them and when."""
-    return digest(replace(stripped(full), created="", notes=(), logs={}).to_json())[:16]
+def content_hash(summary: CellSummary) -> str:
+    """Return a hash of what a card says, which ignores who made it and when."""
+    timeless = replace(stored_form(summary), created="", notes=(), logs={})
+    return digest(timeless.to_json())[:16]

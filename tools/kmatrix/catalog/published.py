@@ -1,4 +1,4 @@
-"""What a repository holds, by fingerprint and by key. What never changes is fetched once."""
+"""Find the images, records, cards and wheels that a repository holds, and note what we add."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -6,37 +6,44 @@ from pathlib import Path
 from typing import Any
 
 from kmatrix.catalog import artifacts, tags
-from kmatrix.catalog.artifacts import Logged
+from kmatrix.catalog.artifacts import LoggedRecord
 from kmatrix.errors import MachineError
 from kmatrix.once import Once
 from kmatrix.records.summary import CellSummary, own_labels, read_record
-from kmatrix.registry import Descriptor, Manifest, Repository
+from kmatrix.registry import Artifact, Descriptor, Manifest, Repository
 from kmatrix.registry.manifest import TITLE
 
 
 @dataclass(frozen=True)
 class PublishedImage:
-    """An image in the repository."""
+    """An image in the repository, with its parsed config."""
 
     manifest: Manifest
     config: dict[str, Any]
 
     @property
     def id(self) -> str:
+        """The digest of its config, by which records name it."""
         return self.manifest.config.digest
 
     @property
     def layers(self) -> dict[str, Descriptor]:
-        """By the digest of their uncompressed bytes, which is how an image's config names them."""
+        """Its compressed layers, by their diff ids."""
         return dict(zip(diff_ids(self.config), self.manifest.layers, strict=False))
 
     @property
     def labels(self) -> dict[str, str]:
-        return own_labels((self.config.get("config") or {}).get("Labels") or {})
+        """The labels that kmatrix gave it."""
+        return own_labels(self._settings.get("Labels") or {})
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        return self.config.get("config") or {}
 
     def describe(self, card: CellSummary) -> CellSummary:
-        lines = (self.config.get("config") or {}).get("Env") or ()
-        variables = {name: value for name, _, value in (line.partition("=") for line in lines)}
+        """Return the card with this image in place of any that it had."""
+        assignments = (line.partition("=") for line in self._settings.get("Env") or ())
+        variables = {name: value for name, _, value in assignments}
         return replace(
             card,
             image=self.id,
@@ -49,106 +56,143 @@ class PublishedImage:
 
 
 def diff_ids(config: dict[str, Any]) -> list[str]:
+    """Return the digests of an image's uncompressed layers, from its config."""
     return list((config.get("rootfs") or {}).get("diff_ids") or ())
 
 
 class PublishedRepository:
+    """A view of a repository by fingerprint and key. What never changes is fetched only once."""
+
     def __init__(self, repo: Repository) -> None:
         self.repo = repo
+        self.written: list[str] = []  # the tags that this run wrote, in order
         self._once = Once()
         self._tags: set[str] | None = None
-        self.written: list[str] = []  # by us, in order
 
     @classmethod
     def open(cls, name: str) -> "PublishedRepository":
+        """Return a view for reading. No request is sent yet."""
         return cls(Repository.open(name))
 
     @property
     def tags(self) -> set[str]:
-        """As they were at the last `look`, and those that we wrote since."""
+        """The tags at the last `refresh_tags`, and those that this run wrote since."""
         return self.refresh_tags() if self._tags is None else self._tags
 
     def refresh_tags(self) -> set[str]:
-        """A registry's list may lag behind its tags: Quay's comes from a cache."""
+        """List the tags again, and return them."""
+        # A registry's list may lack the newest tags: Quay's comes from a cache.
         self._tags = {*self.repo.tags(), *self.written}
         return self._tags
 
-    def note(self, tag: str) -> None:
+    def note_written(self, tag: str) -> None:
+        """Remember that this run wrote a tag."""
         self.tags.add(tag)
         if tag not in self.written:
             self.written.append(tag)
 
+    def put(self, content: Artifact | Manifest, tag: str) -> bool:
+        """Write a tag. Return False if it already held this artifact."""
+        if isinstance(content, Manifest):
+            self.repo.put_manifest(content, tag)
+        elif not self.repo.put_artifact(content, tag):
+            return False
+        self.note_written(tag)
+        return True
+
     def image(self, fingerprint: str) -> PublishedImage | None:
-        return self.at(tags.image(fingerprint))
+        """Return the cell image with this fingerprint, if one is published."""
+        return self.image_at(tags.image(fingerprint))
 
     def base(self, key: str) -> PublishedImage | None:
-        return self.at(tags.base(key))
+        """Return the base image with this key, if one is published."""
+        return self.image_at(tags.base(key))
 
-    def at(self, tag: str) -> PublishedImage | None:
-        there = self.repo.head(tag)
-        return self._once(there.digest, partial(self._published, there.digest)) if there else None
+    def image_at(self, tag: str) -> PublishedImage | None:
+        """Return the image that a tag points to now, or None if there is no such tag."""
+        descriptor = self.repo.head(tag)
+        if not descriptor:
+            return None
+        return self._once(descriptor.digest, partial(self._fetch_image, descriptor.digest))
 
-    def _published(self, digest: str) -> PublishedImage:
+    def _fetch_image(self, digest: str) -> PublishedImage:
         manifest = self.repo.manifest(digest)
         return PublishedImage(manifest, self.repo.config(manifest))
 
-    def records(self, fingerprint: str) -> list[Logged]:
-        """Of any image with this fingerprint. What this release cannot read is passed over."""
+    def records(self, fingerprint: str) -> list[LoggedRecord]:
+        """Return the records that this release can read, of any image with this fingerprint."""
         found = []
-        for _, files in self._artifacts(f"record-{fingerprint}-", artifacts.RECORD):
-            if record := read_record(artifacts.decoded(files.get("record.json", b""))):
-                found.append(Logged(record, files.get("log.txt", b"").decode(errors="replace")))
+        for files in self._artifacts(f"record-{fingerprint}-", artifacts.RECORD):
+            record = read_record(artifacts.parse_json(files.get("record.json", b"")))
+            if record:
+                log = files.get("log.txt", b"").decode(errors="replace")
+                found.append(LoggedRecord(record, log))
         return found
 
     def cards(self, fingerprint: str) -> list[CellSummary]:
-        """Each with its records. Once an image is published, a card of another one is void."""
-        stored = self._artifacts(f"card-{fingerprint}-", artifacts.CARD)
-        read = (
-            CellSummary.from_json(artifacts.decoded(files.get("card.json", b"")))
-            for _, files in stored
-        )
+        """Return the cards with this fingerprint, each with its records.
+
+        Once an image is published, the cards of other builds with its fingerprint are left out.
+        """
         image = self.image(fingerprint) if tags.image(fingerprint) in self.tags else None
         records = self.records(fingerprint)
-        return [
-            completed(image.describe(card) if image else replace(card, manifest=None), records)
-            for card in read
-            if card and (not image or card.image == image.id)
-        ]
+        cards = []
+        for files in self._artifacts(f"card-{fingerprint}-", artifacts.CARD):
+            card = CellSummary.from_json(artifacts.parse_json(files.get("card.json", b"")))
+            if not card or (image and card.image != image.id):
+                continue
+            card = image.describe(card) if image else replace(card, manifest=None)
+            cards.append(completed(card, records))
+        return cards
 
-    def referrers(self, fingerprint: str, image: str) -> list[Descriptor]:
-        """Our artifacts whose subject is this manifest."""
-        ours = tags.by_fingerprint(self.tags).get(fingerprint, ())
-        found = (self._manifest(tag) for tag in ours if tag != tags.image(fingerprint))
-        return [
-            replace(each.descriptor, artifact_type=each.artifact_type, annotations=each.annotations)
-            for each in found
-            if each and each.subject and each.subject.digest == image
-        ]
+    def referrers(self, fingerprint: str, subject: str) -> list[Descriptor]:
+        """Return the artifacts of a fingerprint whose subject is the manifest with this digest."""
+        found = []
+        for tag in tags.by_fingerprint(self.tags).get(fingerprint, ()):
+            manifest = None if tag == tags.image(fingerprint) else self._manifest(tag)
+            if manifest and manifest.subject and manifest.subject.digest == subject:
+                descriptor = replace(
+                    manifest.descriptor,
+                    artifact_type=manifest.artifact_type,
+                    annotations=manifest.annotations,
+                )
+                found.append(descriptor)
+        return found
 
     def fetch_wheel(self, key: str, folder: Path) -> None:
+        """Download the wheel with this key into a folder, under its own name."""
         manifest = self.repo.manifest(tags.wheel(key))
-        name = next((layer.annotations.get(TITLE, "") for layer in manifest.layers), "")
+        name = manifest.layers[0].annotations.get(TITLE, "") if manifest.layers else ""
+        # The name comes from the registry, so it must not lead out of the folder.
         if not name.endswith(".whl") or Path(name).name != name:
             raise MachineError(f"{self.repo.at(tags.wheel(key))} holds no wheel")
         self.repo.download(manifest.layers[0], folder / name)
 
     def _manifest(self, tag: str) -> Manifest | None:
+        """Return the manifest of a tag that never moves."""
         return self._once(("manifest", tag), partial(self.repo.find, tag))
 
-    def _artifacts(self, prefix: str, kind: str) -> list[tuple[Manifest, dict[str, bytes]]]:
-        found = (self._manifest(tag) for tag in sorted(self.tags) if tag.startswith(prefix))
+    def _artifacts(self, prefix: str, artifact_type: str) -> list[dict[str, bytes]]:
+        """Return the files of each artifact of a type whose tag starts with `prefix`."""
+        manifests = (self._manifest(tag) for tag in sorted(self.tags) if tag.startswith(prefix))
         return [
-            (each, self._once(each.digest, partial(self._files, each)))
-            for each in found
-            if each and each.artifact_type == kind
+            self._once(manifest.digest, partial(self._fetch_files, manifest))
+            for manifest in manifests
+            if manifest and manifest.artifact_type == artifact_type
         ]
 
-    def _files(self, manifest: Manifest) -> dict[str, bytes]:
-        return {each.annotations.get(TITLE, ""): self.repo.blob(each) for each in manifest.layers}
+    def _fetch_files(self, manifest: Manifest) -> dict[str, bytes]:
+        return {
+            layer.annotations.get(TITLE, ""): self.repo.blob(layer) for layer in manifest.layers
+        }
 
 
-def completed(card: CellSummary, found: list[Logged]) -> CellSummary:
-    """With the records that decide its status, and their logs."""
-    card = card.with_records([*card.records, *(each.record for each in found)])
-    logs = {e.record.check: e.log for e in found if e.log and e.record in card.records}
+def completed(card: CellSummary, candidates: list[LoggedRecord]) -> CellSummary:
+    """Return the card with the records that decide its status, and with their logs."""
+    card = card.with_records([*card.records, *(logged.record for logged in candidates)])
+    logs = {
+        logged.record.check: logged.log
+        for logged in candidates
+        if logged.log and logged.record in card.records
+    }
     return replace(card, logs=card.logs | logs)

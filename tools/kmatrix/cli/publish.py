@@ -19,6 +19,7 @@ from kmatrix.publish import export, gather
 from kmatrix.publish import run as publishing
 from kmatrix.publish.item import PublishItem
 from kmatrix.publish.run import Publication
+from kmatrix.publish.selection import select_exports
 from kmatrix.publish.uploader import UploadResult
 
 DESCRIPTION = """
@@ -129,7 +130,7 @@ def _items(
     if matrix:
         check_aliases(matrix)
     if args.exports:
-        found = publishing.chosen(export.read(args.exports), matrix, args.cells, args.platform)
+        found = select_exports(export.read(args.exports), matrix, args.cells, args.platform)
         return [replace(item, card=None) for item in found] if args.bases_only else found
     if not project:
         return []

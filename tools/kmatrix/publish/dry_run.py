@@ -1,4 +1,4 @@
-"""A repository for --dry-run: it reads the real one, and keeps what is written in memory."""
+"""Let `publish --dry-run` take the same steps as a real run, without writing anything."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,6 +8,8 @@ from kmatrix.registry import Artifact, Descriptor, Manifest, Repository
 
 @dataclass(frozen=True)
 class DryRunRepository(Repository):
+    """A repository that reads from the real one, and keeps what is written in memory."""
+
     manifests: dict[str, Manifest] = field(default_factory=dict)  # by tag and by digest
     blobs: dict[str, bytes] = field(default_factory=dict)
 
@@ -21,17 +23,20 @@ class DryRunRepository(Repository):
         return self.blobs.get(blob.digest) or super().blob(blob)
 
     def put_manifest(self, manifest: Manifest, tag: str | None = None) -> Descriptor:
-        self.manifests.update(dict.fromkeys([manifest.digest, tag or manifest.digest], manifest))
+        self.manifests[manifest.digest] = manifest
+        if tag:
+            self.manifests[tag] = manifest
         return manifest.descriptor
 
     def put_blob(self, content: bytes | Path, media_type: str) -> Descriptor:
         blob = Descriptor.of(content, media_type)
-        if isinstance(content, bytes):
+        if isinstance(content, bytes):  # files are layers and wheels, which no step reads back
             self.blobs[blob.digest] = content
         return blob
 
     def put_artifact(self, artifact: Artifact, tag: str) -> bool:
-        if (there := self.head(tag)) and there.digest == artifact.manifest.digest:
+        existing = self.head(tag)
+        if existing and existing.digest == artifact.manifest.digest:
             return False
         for layer in artifact.layers:
             self.put_blob(layer.content, layer.media_type)

@@ -1,4 +1,8 @@
-"""Exports: parcels as plain files, which a job with no daemon and no matrix can publish."""
+"""Write and read exports: plain files that a job with no daemon and no matrix can publish.
+
+An export folder has a JSON file for each cell or base, `blobs/` with the images' configs and
+layers, and `wheels/KEY/` with each wheel.
+"""
 
 import json
 import shutil
@@ -10,13 +14,13 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from kmatrix.catalog import tags
-from kmatrix.catalog.artifacts import Logged, decoded
-from kmatrix.catalog.published import PublishedRepository
+from kmatrix.catalog.artifacts import LoggedRecord, parse_json
+from kmatrix.catalog.published import PublishedImage, PublishedRepository
 from kmatrix.daemon import layers
 from kmatrix.errors import InputError, MachineError
 from kmatrix.matrix import aliases
 from kmatrix.publish.image_sources import DaemonImage, ExportedImage
-from kmatrix.publish.item import Loader, PublishItem
+from kmatrix.publish.item import ImageLoader, PublishItem
 from kmatrix.records.summary import CellSummary, read_record
 from kmatrix.registry import Descriptor
 from kmatrix.registry.manifest import LAYER_TYPES
@@ -25,96 +29,121 @@ from kmatrix.store import write_atomic
 FORMAT = 1
 SUFFIX = ".kmatrix.json"
 
+# These become file names, so the patterns keep an export from naming files outside its folder.
 _Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
 _Key = Annotated[str, Field(pattern=r"^[0-9a-f]{12}$")]
+_WheelName = Annotated[str, Field(pattern=r"^[\w.+!-]+\.whl$")]
 
 
 class _Layer(BaseModel):
+    """A compressed layer in `blobs/`."""
+
     digest: _Digest
     size: int
     compression: Literal["gzip", "zstd"]
 
 
 class _Record(BaseModel):
+    """A record as JSON, with the end of its log."""
+
     record: Any
     log: str = ""
 
 
-class _File(BaseModel):
+class _ExportFile(BaseModel):
+    """The JSON file of one cell or base."""
+
     format: int
     name: str
     card: Any = None
     records: list[_Record] = []
-    image: _Digest | None = None
+    image: _Digest | None = None  # a config digest, as is `base`
     base_key: _Key | None = None
     base: _Digest | None = None
-    layers: dict[_Digest, _Layer] = {}
+    layers: dict[_Digest, _Layer] = {}  # by diff id
     wheel_key: _Key | None = None
-    wheel: Annotated[str, Field(pattern=r"^[\w.+!-]+\.whl$")] | None = None
+    wheel: _WheelName | None = None
 
 
 @dataclass(frozen=True)
 class Exporter:
-    """Leaves out what the repository has, and an image that did not pass."""
+    """Writes items to a folder, without what `remote` has and without images that did not pass."""
 
     folder: Path
     remote: PublishedRepository | None
-    say: Callable[[str, str], None]
+    on_step: Callable[[str, str], None]  # gets an item's name and what is being done
     saved: dict[str, layers.SavedLayer] = field(default_factory=dict)  # cells share their base's
 
     def write(self, item: PublishItem) -> Path:
+        """Export one item, and return the path of its JSON file."""
         card = item.card
-        file = _File(format=FORMAT, name=item.name, base_key=item.base_key)
+        file = _ExportFile(format=FORMAT, name=item.name, base_key=item.base_key)
         if card:
             file.card = card.to_json()
-            file.records = [_Record(record=e.record.to_json(), log=e.log) for e in item.records]
+            file.records = [
+                _Record(record=logged.record.to_json(), log=logged.log) for logged in item.records
+            ]
         if not card or (card.verdict.verified and self._lacks(tags.image(str(card.fingerprint)))):
             self._add_images(file, item)
-            if item.wheel and item.wheel_key and self._lacks(tags.wheel(item.wheel_key)):
-                (target := self.folder / "wheels" / item.wheel_key).mkdir(
-                    parents=True, exist_ok=True
-                )
-                shutil.copyfile(item.wheel, target / item.wheel.name)
-                file.wheel_key, file.wheel = item.wheel_key, item.wheel.name
-        path = self.folder / f"{'cell' if card else 'base'}-{item.name}{SUFFIX}"
+            self._add_wheel(file, item)
+        kind = "cell" if card else "base"
+        path = self.folder / f"{kind}-{item.name}{SUFFIX}"
         write_atomic(path, json.dumps(file.model_dump(), indent=1, sort_keys=True) + "\n")
         return path
 
     def _lacks(self, tag: str) -> bool:
         return not self.remote or tag not in self.remote.tags
 
-    def _add_images(self, file: _File, item: PublishItem) -> None:
-        published = self.remote.base(item.base_key) if self.remote and item.base_key else None
-        image, base = item.image(), None if published else item.base()
+    def _add_wheel(self, file: _ExportFile, item: PublishItem) -> None:
+        if item.wheel and item.wheel_key and self._lacks(tags.wheel(item.wheel_key)):
+            target = self.folder / "wheels" / item.wheel_key
+            target.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(item.wheel, target / item.wheel.name)
+            file.wheel_key = item.wheel_key
+            file.wheel = item.wheel.name
+
+    def _add_images(self, file: _ExportFile, item: PublishItem) -> None:
+        """Export the item's image, and its base unless that is published."""
+        published_base = self.remote.base(item.base_key) if self.remote and item.base_key else None
+        image = item.load_image()
+        base = None if published_base else item.load_base()
         if item.card and not image:
             raise MachineError(f"the image of {item.name} was removed", hint="build it again")
-        file.image, file.base = (each.config if each else None for each in (image, base))
-        if not (cargoes := [each for each in (image, base) if isinstance(each, DaemonImage)]):
-            return
-        self.say(item.name, "exporting its layers")
-        there = {key: each.digest for key, each in published.layers.items()} if published else {}
-        images = {each.config: each.image for each in cargoes}
-        known = there | {key: each.digest for key, each in self.saved.items()}
-        self.saved.update(layers.save(cargoes[0].daemon, images, self.folder / "blobs", known))
-        file.layers = {
-            key: _Layer(digest=each.digest, size=each.size, compression=each.compression)
-            for key, each in self.saved.items()
-            if any(key in cargo.image.layers for cargo in cargoes)
+        file.image = image.config if image else None
+        file.base = base.config if base else None
+        sources = [source for source in (image, base) if isinstance(source, DaemonImage)]
+        if sources:
+            self.on_step(item.name, "exporting its layers")
+            file.layers = self._save_layers(sources, published_base)
+
+    def _save_layers(
+        self, sources: Sequence[DaemonImage], published_base: PublishedImage | None
+    ) -> dict[str, _Layer]:
+        """Save the layers that are not yet published or saved, and return those in the folder."""
+        published = published_base.layers if published_base else {}
+        known = {diff_id: layer.digest for diff_id, layer in published.items()}
+        known |= {diff_id: layer.digest for diff_id, layer in self.saved.items()}
+        images = {source.config: source.image for source in sources}
+        self.saved.update(layers.save(sources[0].daemon, images, self.folder / "blobs", known))
+        return {
+            diff_id: _Layer(digest=layer.digest, size=layer.size, compression=layer.compression)
+            for diff_id, layer in self.saved.items()
+            if any(diff_id in image.layers for image in images.values())
         }
 
 
 def read(folders: Sequence[Path]) -> list[PublishItem]:
-    """Every export in or below these folders: bases first, and then the oldest."""
-    found = [_parcel(path) for path in dict.fromkeys(_files(folders))]
-    return sorted(found, key=lambda item: item.card.created if item.card else "")
+    """Return the items of every export in or below these folders: bases, then the oldest cell."""
+    items = [_read_item(path) for path in dict.fromkeys(_find_files(folders))]
+    return sorted(items, key=lambda item: item.card.created if item.card else "")
 
 
 def exported(folders: Sequence[Path]) -> list[CellSummary]:
-    """The cards of every export in or below these folders."""
+    """Return the cards of every export in or below these folders."""
     return [item.card for item in read(folders) if item.card]
 
 
-def _files(folders: Sequence[Path]) -> Iterator[Path]:
+def _find_files(folders: Sequence[Path]) -> Iterator[Path]:
     for folder in folders:
         if not folder.is_dir():
             hint = "name a folder that `kmatrix build --export` wrote"
@@ -122,40 +151,59 @@ def _files(folders: Sequence[Path]) -> Iterator[Path]:
         yield from sorted(path.resolve() for path in folder.rglob(f"*{SUFFIX}"))
 
 
-def _parcel(path: Path) -> PublishItem:
-    def wrong(cause: str, hint: str = "export it again") -> InputError:
-        return InputError(f"{path}: {cause}", hint=hint)
+def _read_item(path: Path) -> PublishItem:
+    """Read and check one JSON file. It is not trusted, as its job has run upstream's code."""
+    file = _parse(path)
+    card = CellSummary.from_json(file.card)
+    records = []
+    for entry in file.records:
+        record = read_record(entry.record)
+        if record:
+            records.append(LoggedRecord(record, entry.log))
+    if (file.card is not None and not card) or len(records) < len(file.records):
+        raise _invalid(path, "the export is damaged: its card or a record cannot be read")
+    if card and file.image not in (None, card.image):
+        raise _invalid(path, "its image is not the one that its card describes")
+    if card and not (aliases.may_move(card.cell) and all(map(aliases.may_be_alias, card.aliases))):
+        raise _invalid(path, "its cell or an alias has the name of a tag that must not move")
+    wheel = path.parent / "wheels" / str(file.wheel_key) / file.wheel if file.wheel else None
+    # A symbolic link would publish some other file of this machine.
+    if wheel and not (wheel.is_file() and wheel.resolve() == wheel):
+        raise _invalid(path, f"the export is damaged: {wheel} is missing")
+    return PublishItem(
+        name=card.cell if card else file.name,
+        card=card,
+        records=records,
+        load_image=_image_loader(path.parent, file.image, file),
+        base_key=file.base_key,
+        load_base=_image_loader(path.parent, file.base, file),
+        wheel_key=file.wheel_key,
+        wheel=wheel,
+    )
 
-    value = decoded(path.read_bytes())
+
+def _parse(path: Path) -> _ExportFile:
+    value = parse_json(path.read_bytes())
     if not isinstance(value, dict):
-        raise wrong("the export is damaged: it is not a JSON object")
+        raise _invalid(path, "the export is damaged: it is not a JSON object")
     if value.get("format") != FORMAT:
-        raise wrong(f"its format is {value.get('format')}, and we read {FORMAT}", "upgrade kmatrix")
+        cause = f"its format is {value.get('format')}, and we read {FORMAT}"
+        raise _invalid(path, cause, hint="upgrade kmatrix")
     try:
-        file = _File.model_validate(value)
+        return _ExportFile.model_validate(value)
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"]))
-        raise wrong(f"the export is damaged: {place}: {first['msg']}") from None
-    card = CellSummary.from_json(file.card)
-    records = [Logged(r, each.log) for each in file.records if (r := read_record(each.record))]
-    if (file.card is not None and not card) or len(records) < len(file.records):
-        raise wrong("the export is damaged: its card or a record cannot be read")
-    if card and file.image not in (None, card.image):
-        raise wrong("its image is not the one that its card describes")
-    if card and not (aliases.may_move(card.cell) and all(map(aliases.may_be_alias, card.aliases))):
-        raise wrong("its cell or an alias has the name of a tag that must not move")
-    wheel = path.parent / "wheels" / str(file.wheel_key) / file.wheel if file.wheel else None
-    if wheel and not (wheel.is_file() and wheel.resolve() == wheel):
-        raise wrong(f"the export is damaged: {wheel} is missing")
-    image, base = (_loader(path.parent, each, file) for each in (file.image, file.base))
-    name = card.cell if card else file.name
-    return PublishItem(name, card, records, image, file.base_key, base, file.wheel_key, wheel)
+        raise _invalid(path, f"the export is damaged: {place}: {first['msg']}") from None
 
 
-def _loader(folder: Path, config: str | None, file: _File) -> Loader:
-    own = {
+def _image_loader(folder: Path, config: str | None, file: _ExportFile) -> ImageLoader:
+    descriptors = {
         diff_id: Descriptor(LAYER_TYPES[layer.compression], layer.digest, layer.size)
         for diff_id, layer in file.layers.items()
     }
-    return lambda: ExportedImage(folder / "blobs", config, own) if config else None
+    return lambda: ExportedImage(folder / "blobs", config, descriptors) if config else None
+
+
+def _invalid(path: Path, cause: str, hint: str = "export it again") -> InputError:
+    return InputError(f"{path}: {cause}", hint=hint)

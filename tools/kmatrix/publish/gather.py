@@ -1,10 +1,10 @@
-"""Parcels from this machine's store and daemon."""
+"""Collect what there is to publish from this machine's store and daemon."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
 
 from kmatrix.build.resolver import Resolver
-from kmatrix.catalog.artifacts import Logged
+from kmatrix.catalog.artifacts import LoggedRecord
 from kmatrix.daemon import Image
 from kmatrix.errors import KmatrixError
 from kmatrix.images import bases
@@ -22,56 +22,62 @@ from kmatrix.store import Store
 from kmatrix.verify.result_store import ResultStore
 
 
-def records(store: Store, image: str) -> list[Logged]:
-    return [
-        Logged(
-            record, summaries.log_tail(store, record.log) if summaries.has_failed(record) else ""
-        )
-        for record in ResultStore(store).records(image)
-        if record.image == image
-    ]
+def records(store: Store, image: str) -> list[LoggedRecord]:
+    """Return the stored records of the image with this config digest."""
+    found = []
+    for record in ResultStore(store).records(image):
+        if record.image == image:
+            log = summaries.log_tail(store, record.log) if summaries.has_failed(record) else ""
+            found.append(LoggedRecord(record, log))
+    return found
 
 
 def of_cells(resolver: Resolver, cells: Sequence[Cell]) -> Iterator[PublishItem]:
-    """The resolver is only asked for its daemon."""
-    known, store = OfflineResolver(resolver.project), resolver.project.store
-    for cell, card in zip(cells, summaries.local(known, cells), strict=True):
-        since = summaries.first_seen(store, card)
+    """Yield an item for each cell.
+
+    Nothing is resolved online. The resolver is there to connect to Docker if an image is loaded.
+    """
+    offline = OfflineResolver(resolver.project)
+    store = resolver.project.store
+    for cell, card in zip(cells, summaries.local(offline, cells), strict=True):
+        first_seen = summaries.first_seen(store, card)
         if not card.image:
-            yield PublishItem(cell.id, card, since=since)
+            yield PublishItem(cell.id, card, first_seen=first_seen)
             continue
-        plan = known.plan(cell)
+        plan = offline.plan(cell)
         (wheel_key,) = plan.wheel_keys  # an export's entry names one wheel
         yield PublishItem(
-            cell.id,
-            card,
-            records(store, card.image),
-            partial(_image, resolver, plan, card.image),
-            plan.base_key,
-            partial(_base_of, resolver, plan, card.image),
-            wheel_key,
-            next(store.path("wheels", wheel_key).glob("*.whl"), None),
-            since,
+            name=cell.id,
+            card=card,
+            records=records(store, card.image),
+            load_image=partial(_load_image, resolver, plan, card.image),
+            base_key=plan.base_key,
+            load_base=partial(_load_base_of_image, resolver, plan, card.image),
+            wheel_key=wheel_key,
+            wheel=next(store.path("wheels", wheel_key).glob("*.whl"), None),
+            first_seen=first_seen,
         )
 
 
 def of_bases(resolver: Resolver, cells: Sequence[Cell]) -> Iterator[PublishItem]:
-    known = OfflineResolver(resolver.project)
+    """Yield an item for each base of these cells. That of a base which is not locked is empty."""
+    offline = OfflineResolver(resolver.project)
     for name, cell in {cell.base_name: cell for cell in cells}.items():
         try:
-            root = known.root(cell)
-            packages = known.base_packages(cell, root)
+            root = offline.root(cell)
+            packages = offline.base_packages(cell, root)
         except KmatrixError:
             yield PublishItem(name)
         else:
-            key = keys.base_key(cell.base, root.identity, packages)
             yield PublishItem(
-                name, base_key=key, base=partial(_base, resolver, cell, root, packages)
+                name=name,
+                base_key=keys.base_key(cell.base, root.identity, packages),
+                load_base=partial(_load_base, resolver, cell, root, packages),
             )
 
 
-def _image(resolver: Resolver, plan: ResolvedCell, config: str) -> DaemonImage | None:
-    """By its digest, since anyone may have moved a tag."""
+def _load_image(resolver: Resolver, plan: ResolvedCell, config: str) -> DaemonImage | None:
+    """Return the tested image. Its config digest decides, since anyone may have moved a tag."""
     stages = resolver.stages
     for image in (find_image(stages, plan), stages.daemon.image(config)):
         if image and stages.config_digest(image) == config:
@@ -79,28 +85,34 @@ def _image(resolver: Resolver, plan: ResolvedCell, config: str) -> DaemonImage |
     return None
 
 
-def _base_of(resolver: Resolver, plan: ResolvedCell, config: str) -> DaemonImage | None:
-    """Only the base that this image was really built on."""
-    stages, top = resolver.stages, _image(resolver, plan, config)
-    for image in _candidates(stages, plan.cell, plan.root, plan.base_packages):
-        if top and top.image.layers[: len(image.layers)] == image.layers:
-            return DaemonImage(stages.daemon, image, stages.config_digest(image), stages.store)
+def _load_base_of_image(resolver: Resolver, plan: ResolvedCell, config: str) -> DaemonImage | None:
+    """Return the base that the tested image was really built on, and not a later build of it."""
+    stages = resolver.stages
+    tested = _load_image(resolver, plan, config)
+    if not tested:
+        return None
+    for base in _local_bases(stages, plan.cell, plan.root, plan.base_packages):
+        if tested.image.layers[: len(base.layers)] == base.layers:
+            return _source(stages, base)
     return None
 
 
-def _base(
+def _load_base(
     resolver: Resolver, cell: Cell, root: Root, packages: Sequence[str]
 ) -> DaemonImage | None:
-    stages = resolver.stages
-    image = next(_candidates(stages, cell, root, packages), None)
-    return (
-        DaemonImage(stages.daemon, image, stages.config_digest(image), stages.store)
-        if image
-        else None
-    )
+    base = next(_local_bases(resolver.stages, cell, root, packages), None)
+    return _source(resolver.stages, base) if base else None
 
 
-def _candidates(
+def _local_bases(
     stages: StageRunner, cell: Cell, root: Root, packages: Sequence[str]
 ) -> Iterator[Image]:
-    return filter(None, map(stages.daemon.image, bases.finished_tags(cell.base, root, packages)))
+    """Yield the daemon's finished images of a cell's base."""
+    for tag in bases.finished_tags(cell.base, root, packages):
+        image = stages.daemon.image(tag)
+        if image:
+            yield image
+
+
+def _source(stages: StageRunner, image: Image) -> DaemonImage:
+    return DaemonImage(stages.daemon, image, stages.config_digest(image), stages.store)

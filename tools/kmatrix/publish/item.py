@@ -1,29 +1,31 @@
-"""All that there is to publish of one cell, or of one base."""
+"""Describe what there is to publish for one cell or one base."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kmatrix.catalog.artifacts import Logged
+from kmatrix.catalog.artifacts import LoggedRecord
 from kmatrix.publish.image_sources import ImageSource
 from kmatrix.records.summary import CellSummary
 
 # Called only if the repository lacks the image, so that records alone need no daemon.
-Loader = Callable[[], ImageSource | None]
+ImageLoader = Callable[[], ImageSource | None]
 
 
-def _nothing() -> None:
+def _no_image() -> None:
     return None
 
 
 @dataclass(frozen=True)
 class PublishItem:
+    """A cell with its image, base, wheel and records. With no card, it is only a base."""
+
     name: str
     card: CellSummary | None = None
-    records: list[Logged] = field(default_factory=list)  # every one of its image, also old ones
-    image: Loader = _nothing
+    records: list[LoggedRecord] = field(default_factory=list)  # all of its image's, also stale ones
+    load_image: ImageLoader = _no_image
     base_key: str | None = None
-    base: Loader = _nothing
+    load_base: ImageLoader = _no_image
     wheel_key: str | None = None
     wheel: Path | None = None
-    since: str | None = None  # from when this machine has had this pin; None for an export
+    first_seen: str | None = None  # when this machine first had this pin; None for an export

@@ -1,17 +1,17 @@
-"""Bring what is derived into line with the records: referrers, the catalogue, and last the tags.
+"""Update what is derived from the records: the referrers, the catalogue, and last the tags.
 
 A registry has no compare-and-swap, so two publishers may overwrite each other here. Each goes on
 until a round changes nothing. Whoever wrote last has then seen all that the other had added.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
-from kmatrix.catalog import catalogue, tags
-from kmatrix.catalog.catalogue import Snapshot
-from kmatrix.catalog.history import TagTarget
+from kmatrix.catalog import tags
+from kmatrix.catalog.history import PublishHistory, TagTarget
+from kmatrix.catalog.published import PublishedRepository
+from kmatrix.catalog.snapshot import Snapshot
 from kmatrix.errors import MachineError
 from kmatrix.matrix import aliases
-from kmatrix.publish.uploader import Uploader
 from kmatrix.registry import Manifest
 from kmatrix.registry.manifest import OCI_INDEX
 
@@ -19,62 +19,77 @@ _ROUNDS = 50
 
 
 def reconcile(
-    uploader: Uploader,
-    survey: Snapshot,
+    remote: PublishedRepository,
+    snapshot: Snapshot,
+    *,
     cells: Collection[str],
     fingerprints: Collection[str],
-    *,
-    allow_less: bool,
+    allow_less_verified: bool,
 ) -> list[TagTarget]:
-    """Only these cells' tags move. Returns where they are."""
-    remote = uploader.remote
+    """Repeat the update until nothing changes, and return where the tags of `cells` point.
+
+    Only the tags of `cells` move, and only the images of `fingerprints` get new referrers.
+    """
     for _ in range(_ROUNDS):
-        survey = survey.renewed(remote)
-        history = survey.history
-        images = {e.fingerprint: e.manifest for e in history.lines if e.manifest}
-        changed = [_refer(uploader, key, str(images[key])) for key in fingerprints if key in images]
-        now = dict(_positions(uploader, history.moving, images.keys()))
-        places = [
-            history.place(tag, manifest, allow_less=allow_less)
-            for tag, manifest in now.items()
-            if history.moving[tag] in cells
+        snapshot = snapshot.refreshed(remote)
+        history = snapshot.history
+        manifests = {
+            entry.fingerprint: entry.manifest for entry in history.entries if entry.manifest
+        }
+        changed = False
+        for fingerprint in fingerprints:
+            if fingerprint in manifests:
+                changed |= _update_referrers(remote, fingerprint, manifests[fingerprint])
+
+        positions = _tag_positions(remote, history, manifests.keys())
+        targets = [
+            history.target(tag, manifest, allow_less_verified=allow_less_verified)
+            for tag, manifest in positions.items()
+            if history.moving_tags[tag] in cells
         ]
-        kept = history.kept(now | {place.tag: place.manifest for place in places})
-        listed = catalogue.artifact(survey.cards(remote, kept), survey.groups)
-        changed.append(bool(history.lines) and uploader.put(listed, tags.CATALOGUE))
-        moves = [place for place in places if place.manifest != now[place.tag]]
-        # A tag may be on an image that was published after the survey.
-        if moves and survey.is_current(remote):
-            for place in moves:
-                uploader.put(remote.repo.manifest(str(place.manifest)), place.tag)
-        if not (moves or any(changed)):
-            return places
+        if history.entries:
+            tagged = positions | {target.tag: target.manifest for target in targets}
+            catalogue = snapshot.catalogue(remote, history.catalogue_entries(tagged))
+            changed |= remote.put(catalogue.to_artifact(), tags.CATALOGUE)
+
+        moves = [target for target in targets if target.manifest != positions[target.tag]]
+        if not moves and not changed:
+            return targets
+        # A tag may be on an image that was published after the snapshot, and must not move back.
+        if moves and snapshot.is_current(remote):
+            for target in moves:
+                remote.put(remote.repo.manifest(str(target.manifest)), target.tag)
     message = f"another publisher keeps changing {remote.repo.at(tags.CATALOGUE)}"
     raise MachineError(message, hint="every record is stored; publish again")
 
 
-def _positions(
-    uploader: Uploader, moving: Collection[str], fingerprints: Collection[str | None]
-) -> Iterator[tuple[str, str | None]]:
-    for tag in sorted(moving):
-        # A cell's name may look like another's tag that never moves.
+def _tag_positions(
+    remote: PublishedRepository, history: PublishHistory, fingerprints: Collection[str | None]
+) -> dict[str, str | None]:
+    """Return the manifest that each moving tag points to now, or None if it does not exist."""
+    positions = {}
+    for tag in sorted(history.moving_tags):
+        # A cell's name may look like another cell's CELL-FINGERPRINT, which never moves.
         if aliases.may_move(tag) and tag.rpartition("-")[2] not in fingerprints:
-            there = uploader.remote.repo.head(tag) if tag in uploader.remote.tags else None
-            yield tag, there.digest if there else None
+            descriptor = remote.repo.head(tag) if tag in remote.tags else None
+            positions[tag] = descriptor.digest if descriptor else None
+    return positions
 
 
-def _refer(uploader: Uploader, fingerprint: str, image: str) -> bool:
-    """So that `oras discover` finds our artifacts. What others listed there is kept."""
-    tag = tags.referrers(image)
-    index = uploader.remote.repo.find(tag)
+def _update_referrers(remote: PublishedRepository, fingerprint: str, manifest: str) -> bool:
+    """Add our artifacts to an image's referrers index, and return whether it changed.
+
+    `oras discover` reads that index. What others have listed in it is kept.
+    """
+    tag = tags.referrers(manifest)
+    index = remote.repo.find(tag)
     if index and not index.is_index:  # GitLab answers for this tag with the image itself
         return False
-    listed = list(index.children) if index else []
-    known = {each.digest for each in listed}
-    if not (
-        new := [e for e in uploader.remote.referrers(fingerprint, image) if e.digest not in known]
-    ):
+    listed = index.children if index else ()
+    known = {entry.digest for entry in listed}
+    new = [entry for entry in remote.referrers(fingerprint, manifest) if entry.digest not in known]
+    if not new:
         return False
-    entries = [each.to_json() for each in (*listed, *new)]
+    entries = [entry.to_json() for entry in (*listed, *new)]
     value = {"schemaVersion": 2, "mediaType": OCI_INDEX, "manifests": entries}
-    return uploader.put(Manifest.from_json(value), tag)
+    return remote.put(Manifest.from_json(value), tag)
