@@ -4,9 +4,7 @@ import itertools
 import json
 import shutil
 import subprocess
-import uuid
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 
 import pytest
 
@@ -24,78 +22,37 @@ from tests.support.workspace import Ran, Workspace
 CELL = "tiny-main-b"
 
 
-@dataclass
-class Publisher:
-    folder: Path
-    capsys: pytest.CaptureFixture
-    name: str
-
-    @property
-    def repo(self):
-        return Repository.open(self.name, push=True)
-
-    def run(self, *arguments):
-        self.capsys.readouterr()
-        status = main(["publish", "--json", f"--repository={self.name}", *map(str, arguments)])
-        return Ran(status, *self.capsys.readouterr())
-
-    def export(self, built, *records):
-        return built.export(self.folder / uuid.uuid4().hex, *records)
-
-    def send(self, built, *records, flags=()):
-        ran = self.run("--from", self.export(built, *records), *flags)
-        assert ran.status == 0, ran.err
-        return ran
-
-    def under(self, tag):
-        found = self.repo.find(tag)
-        return found and found.config.digest
-
-    def catalogue(self):
-        return [
-            (card.image, card.status, card.superseded) for card in catalogue.published(self.name)
-        ]
-
-
-@pytest.fixture
-def publisher(secure, tmp_path, monkeypatch, capsys):
-    for name, value in (secure.login() | {"KMATRIX_CACHE": str(tmp_path / "store")}).items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.chdir(tmp_path)
-    return Publisher(tmp_path, capsys, f"{secure.address}/{uuid.uuid4().hex}")
-
-
 def test_tags_wait_for_an_image_that_is_as_verified(publisher):
     old, new, newer = (Built(f"p{day}", day, aliases=("stable",)) for day in (1, 2, 3))
     publisher.send(old, old.on_gpu())
     held = publisher.send(new).cell
     assert (held["pushed"], len(held["tags"])) == (True, 1)
     assert "--allow-less-verified" in held["notes"][0]
-    assert publisher.under(CELL) == publisher.under("stable") == old.image
+    assert publisher.image_at(CELL) == publisher.image_at("stable") == old.image
     expected = [(new.image, "cpu-verified", False), (old.image, "gpu-verified", True)]
     assert publisher.catalogue() == expected
 
     # A machine with no matrix, which has only run `verify --image`.
     ResultStore(Store.default()).add(read_record(new.on_gpu() | {"code": "another release's"}))
     assert "do not count" in publisher.run().cell["notes"][0]
-    assert publisher.under(CELL) == old.image
+    assert publisher.image_at(CELL) == old.image
     ResultStore(Store.default()).add(read_record(new.on_gpu()))
     ResultStore(Store.default()).add(read_record(newer.on_gpu()))
     late = publisher.run()
     assert (late.status, late.cell["status"], late.cell["records"]) == (0, "gpu-verified", 1)
-    assert publisher.under(CELL) == publisher.under("stable") == new.image
+    assert publisher.image_at(CELL) == publisher.image_at("stable") == new.image
 
     publisher.send(newer, flags=["--allow-less-verified"])
-    assert publisher.under(CELL) == newer.image
+    assert publisher.image_at(CELL) == newer.image
     assert publisher.catalogue() == [(newer.image, "cpu-verified", False)]
-    assert publisher.under(f"{CELL}-{old.fingerprint}") == old.image
+    assert publisher.image_at(f"{CELL}-{old.fingerprint}") == old.image
 
 
 def test_a_failure_moves_no_tag_and_a_late_one_moves_it_back(publisher):
     first, second, broken = Built("a", 1), Built("b", 2), Built("c", 3, failing="imports")
     for built in (first, second, broken):
         publisher.send(built)
-    assert (publisher.under(CELL), publisher.under(f"image-{broken.fingerprint}")) == (
+    assert (publisher.image_at(CELL), publisher.image_at(f"image-{broken.fingerprint}")) == (
         second.image,
         None,
     )
@@ -104,7 +61,7 @@ def test_a_failure_moves_no_tag_and_a_late_one_moves_it_back(publisher):
     assert (good.image, good.require_cuda) == (second.image, "cuda>=13.0")
 
     publisher.send(second, second.on_gpu("failed"))
-    assert publisher.under(CELL) == first.image
+    assert publisher.image_at(CELL) == first.image
     stuck = publisher.send(first, first.on_gpu("failed")).cell
     assert "has since failed" in stuck["notes"][-1]
     assert publisher.catalogue() == [(broken.image, "failed", False)]
@@ -116,12 +73,12 @@ def test_a_pin_can_go_back_but_an_old_export_cannot_take_it_there(publisher):
     publisher.send(new)
     assert publisher.send(old).json["written"] == []
     assert publisher.send(Built("late", 1)).cell["pushed"]
-    assert publisher.under(CELL) == new.image
+    assert publisher.image_at(CELL) == new.image
     assert not publisher.send(Built("a", 3)).cell["pushed"]
-    assert publisher.under(CELL) == old.image
+    assert publisher.image_at(CELL) == old.image
     assert "--allow-older" in publisher.send(new).cell["notes"][0]
     publisher.send(new, flags=["--allow-older"])
-    assert publisher.under(CELL) == new.image
+    assert publisher.image_at(CELL) == new.image
 
 
 def test_the_catalogue_keeps_each_engines_last_good_image(publisher, secure):
@@ -162,7 +119,7 @@ def test_a_list_of_tags_that_lags_does_not_hide_our_own(publisher, monkeypatch):
     cached = list(publisher.repo.tags())
     monkeypatch.setattr(Repository, "tags", lambda _: iter(cached))
     publisher.send(new := Built("b", 2))
-    assert publisher.under(CELL) == new.image
+    assert publisher.image_at(CELL) == new.image
     assert publisher.catalogue() == [(new.image, "cpu-verified", False)]
 
 
@@ -176,7 +133,7 @@ def test_a_registry_may_take_the_referrers_tag_for_the_digest(publisher, monkeyp
 
     monkeypatch.setattr(Session, "send", as_gitlab)
     publisher.send(built := Built("a"))
-    assert publisher.under(CELL) == built.image
+    assert publisher.image_at(CELL) == built.image
 
 
 class Killed(BaseException):
@@ -210,14 +167,14 @@ def test_a_publish_may_stop_after_any_tag(publisher, secure, monkeypatch):
             except Killed:
                 finished = None
         stopped = every_tag_is_whole(publisher.repo)
-        assert {publisher.under(CELL), publisher.under("stable")} <= {old.image, new.image}
+        assert {publisher.image_at(CELL), publisher.image_at("stable")} <= {old.image, new.image}
         assert publisher.run("--from", after).status == 0
         ends.append({tag: publisher.repo.head(tag).digest for tag in publisher.repo.tags()})
         if finished:
             break
     assert step == len(finished.json["written"]) == 11
     assert all(end == stopped for end in ends)
-    assert publisher.under(CELL) == publisher.under("stable") == new.image
+    assert publisher.image_at(CELL) == publisher.image_at("stable") == new.image
 
 
 def test_the_registry_may_stop(publisher, secure, monkeypatch):
@@ -239,9 +196,9 @@ def test_the_registry_may_stop(publisher, secure, monkeypatch):
             secure.stop()
             secure.start()
     every_tag_is_whole(publisher.repo)
-    assert publisher.under(CELL) == old.image
+    assert publisher.image_at(CELL) == old.image
     assert publisher.run("--from", export).status == 0
-    assert publisher.under(CELL) == new.image
+    assert publisher.image_at(CELL) == new.image
 
 
 def test_machines_that_publish_at_once_lose_nothing(publisher, tmp_path):
@@ -287,7 +244,7 @@ def test_a_writer_that_overwrites_anothers_catalogue_mends_it(publisher, monkeyp
     monkeypatch.setattr(Repository, "put_artifact", after_a_rival)
     publisher.send(Built("a", 1))
     assert publisher.catalogue() == [(Built("b").image, "cpu-verified", False)]
-    assert publisher.under(CELL) == Built("b").image
+    assert publisher.image_at(CELL) == Built("b").image
 
 
 def test_of_two_builds_the_first_keeps_the_fingerprint(publisher, monkeypatch):
@@ -304,7 +261,7 @@ def test_of_two_builds_the_first_keeps_the_fingerprint(publisher, monkeypatch):
     monkeypatch.setattr(Repository, "put_manifest", then_a_rival)
     assert not publisher.send(second).cell["pushed"]
     for tag in (CELL, f"{CELL}-{first.fingerprint}", f"image-{first.fingerprint}"):
-        assert publisher.under(tag) == first.image
+        assert publisher.image_at(tag) == first.image
 
 
 def test_a_dry_run_names_the_tags_and_writes_none(publisher, secure):
@@ -368,7 +325,7 @@ def test_the_matrix_names_an_exports_aliases(publisher, workspace, aliases, said
     export = publisher.export(built := Built("a", aliases=("theirs",)))
     ran = publisher.run("-f", workspace.folder / "matrix.yaml", "--from", export)
     assert ran.status == (2 if said else 0) and said in ran.err
-    assert (publisher.under("stable"), publisher.under("theirs")) == (
+    assert (publisher.image_at("stable"), publisher.image_at("theirs")) == (
         None if said else built.image,
         None,
     )

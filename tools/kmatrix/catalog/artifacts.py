@@ -11,7 +11,8 @@ from kmatrix.registry import Artifact, Descriptor, Layer
 from kmatrix.store import digest
 
 RECORD = "application/vnd.kmatrix.record.v1"
-CARD = "application/vnd.kmatrix.card.v1"
+ANY_CARD = "application/vnd.kmatrix.card."  # how the type starts in every version
+CARD = f"{ANY_CARD}v1"
 WHEEL = "application/vnd.kmatrix.wheel.v1"
 CATALOGUE = "application/vnd.kmatrix.catalogue.v1"
 

@@ -6,9 +6,11 @@ from reading every old record again.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from kmatrix.catalog import artifacts, tags
+from kmatrix.catalog.unreadable import UnreadableCard, unreadable_cards
 from kmatrix.errors import AbsentError, InputError, MachineError
 from kmatrix.records.summary import CellSummary
 from kmatrix.registry import Artifact, Manifest, Repository
@@ -36,6 +38,11 @@ class Catalogue:
             cards=cards if isinstance(cards, list) else (),
             groups=groups if isinstance(groups, dict) else {},
         )
+
+    @cached_property
+    def unreadable(self) -> list[UnreadableCard]:
+        """The listed cards that this release cannot read."""
+        return unreadable_cards(self.cards)
 
     def to_artifact(self) -> Artifact:
         """Return the artifact to store under the catalogue's tag."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from kmatrix.catalog import artifacts, tags
 from kmatrix.catalog.artifacts import LoggedRecord
+from kmatrix.catalog.unreadable import UnreadableCard, unreadable_cards
 from kmatrix.errors import MachineError
 from kmatrix.once import Once
 from kmatrix.records.summary import CellSummary, own_labels, read_record
@@ -137,13 +138,22 @@ class PublishedRepository:
         image = self.image(fingerprint) if tags.image(fingerprint) in self.tags else None
         records = self.records(fingerprint)
         cards = []
-        for files in self._artifacts(f"card-{fingerprint}-", artifacts.CARD):
-            card = CellSummary.from_json(artifacts.parse_json(files.get("card.json", b"")))
+        for card in map(CellSummary.from_json, self._stored_cards(fingerprint)):
             if not card or (image and card.image != image.id):
                 continue
-            card = image.describe(card) if image else replace(card, manifest=None)
-            cards.append(completed(card, records))
+            described = image.describe(card) if image else replace(card, manifest=None)
+            cards.append(completed(described, records))
         return cards
+
+    def unreadable_cards(self, fingerprint: str) -> list[UnreadableCard]:
+        """Return the cards with this fingerprint that this release cannot read."""
+        return unreadable_cards(self._stored_cards(fingerprint))
+
+    def _stored_cards(self, fingerprint: str) -> list[dict[str, Any]]:
+        """Return the JSON under each card's tag. It is empty if the tag has no JSON object."""
+        stored = self._artifacts(f"card-{fingerprint}-", artifacts.ANY_CARD)
+        values = (artifacts.parse_json(files.get("card.json", b"")) for files in stored)
+        return [value if isinstance(value, dict) else {} for value in values]
 
     def referrers(self, fingerprint: str, subject: str) -> list[Descriptor]:
         """Return the artifacts of a fingerprint whose subject is the manifest with this digest."""
@@ -172,13 +182,13 @@ class PublishedRepository:
         """Return the manifest of a tag that never moves."""
         return self._once(("manifest", tag), partial(self.repo.find, tag))
 
-    def _artifacts(self, prefix: str, artifact_type: str) -> list[dict[str, bytes]]:
-        """Return the files of each artifact of a type whose tag starts with `prefix`."""
-        manifests = (self._manifest(tag) for tag in sorted(self.tags) if tag.startswith(prefix))
+    def _artifacts(self, tag_prefix: str, type_prefix: str) -> list[dict[str, bytes]]:
+        """Return the files of each artifact whose tag and type start as given."""
+        manifests = (self._manifest(tag) for tag in sorted(self.tags) if tag.startswith(tag_prefix))
         return [
             self._once(manifest.digest, partial(self._fetch_files, manifest))
             for manifest in manifests
-            if manifest and manifest.artifact_type == artifact_type
+            if manifest and manifest.artifact_type.startswith(type_prefix)
         ]
 
     def _fetch_files(self, manifest: Manifest) -> dict[str, bytes]:

@@ -4,12 +4,15 @@ A registry has no compare-and-swap, so two publishers may overwrite each other h
 until a round changes nothing. Whoever wrote last has then seen all that the other had added.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from kmatrix.catalog import tags
+from kmatrix.catalog.catalogue import Catalogue
 from kmatrix.catalog.history import PublishHistory, TagTarget
 from kmatrix.catalog.published import PublishedRepository
 from kmatrix.catalog.snapshot import Snapshot
+from kmatrix.catalog.unreadable import UnreadableCard
 from kmatrix.errors import MachineError
 from kmatrix.matrix import aliases
 from kmatrix.registry import Manifest
@@ -47,9 +50,13 @@ def reconcile(
             for tag, manifest in positions.items()
             if history.moving_tags[tag] in cells
         ]
+        # Fetched in each round, since a later release may have listed new cards meanwhile.
+        stored = Catalogue.fetch(remote.repo)
+        unreadable = [*stored.unreadable, *snapshot.unreadable_cards]
+        targets = [_unless_owned(target, positions[target.tag], unreadable) for target in targets]
         if history.entries:
             tagged = positions | {target.tag: target.manifest for target in targets}
-            catalogue = snapshot.catalogue(remote, history.catalogue_entries(tagged))
+            catalogue = snapshot.catalogue(remote, history.catalogue_entries(tagged), stored)
             changed |= remote.put(catalogue.to_artifact(), tags.CATALOGUE)
 
         moves = [target for target in targets if target.manifest != positions[target.tag]]
@@ -61,6 +68,16 @@ def reconcile(
                 remote.put(remote.repo.manifest(str(target.manifest)), target.tag)
     message = f"another publisher keeps changing {remote.repo.at(tags.CATALOGUE)}"
     raise MachineError(message, hint="every record is stored; publish again")
+
+
+def _unless_owned(
+    target: TagTarget, now: str | None, unreadable: Sequence[UnreadableCard]
+) -> TagTarget:
+    """Return the target, or the tag's present manifest if an unreadable card owns the tag."""
+    if target.manifest == now or not any(card.owns(target.tag, now) for card in unreadable):
+        return target
+    note = f"{target.tag} stays, as it belongs to a card that we cannot read; upgrade kmatrix"
+    return replace(target, manifest=now, note=note)
 
 
 def _tag_positions(
