@@ -9,7 +9,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kmatrix.ci import matrices
+from kmatrix.ci import changes, matrices
 from kmatrix.ci.runners import Runners
 from kmatrix.cli import main
 from tests.support.git import Repo
@@ -21,6 +21,7 @@ GIT = {"git": "https://example.invalid/tiny", "commit": "abc1234"}
 
 @pytest.fixture
 def jobs(workspace, capsys, monkeypatch):
+    """Run `list --format github` and return its jobs. `jobs.err` is the last run's stderr."""
     monkeypatch.setenv("KMATRIX_CACHE", str(workspace.folder.parent / "store"))
     monkeypatch.delenv("GITHUB_ACTIONS", raising=False)
 
@@ -86,14 +87,14 @@ def test_kernels_that_are_compiled_on_a_gpu_need_its_runner(workspace, jobs):
 
 @given(st.integers(0, 900), st.integers(1, 300), st.integers(1, 7))
 def test_every_cell_is_in_one_job_on_its_runner_and_within_the_limit(total, bases, stride):
-    recipe = SimpleNamespace(spec=SimpleNamespace(memory=SimpleNamespace(build=1)))
+    # Stand-ins, because reading a matrix of this size for each example would be slow.
+    library = SimpleNamespace(memory=1, pin=SimpleNamespace(warm=None))
     cells = [
         SimpleNamespace(
             id=f"c{n}",
             base_name=f"b{n % bases}",
             base=SimpleNamespace(image="a", cpu="arm64" if n % bases % stride else "amd64"),
-            recipe=recipe,
-            pin=SimpleNamespace(prebuild=False, warm=None),
+            libraries=[library],
         )
         for n in range(total)
     ]
@@ -107,6 +108,8 @@ def test_every_cell_is_in_one_job_on_its_runner_and_within_the_limit(total, base
 
 
 def edit(*path, value):
+    """Return a change that sets one key of the matrix."""
+
     def change(folder):
         node = content = yaml.safe_load((folder / "matrix.yaml").read_text())
         for key in path[:-1]:
@@ -118,6 +121,7 @@ def edit(*path, value):
 
 
 def write(name, text="changed"):
+    """Return a change that writes one file."""
     return lambda folder: write_files(folder, {name: text})
 
 
@@ -158,6 +162,11 @@ def test_only_the_cells_whose_inputs_changed(workspace, jobs, change, expected):
         repo.commit()
 
 
+def test_the_inputs_that_all_cells_share_exist():
+    """If one is moved and this list is not updated, CI silently stops rebuilding for it."""
+    assert [path for path in changes._SHARED_INPUTS if not path.exists()] == []
+
+
 def test_a_first_matrix_is_all_new_and_an_unknown_revision_is_bad_input(workspace, jobs):
     workspace.matrix({"p": GIT}, {"a": SMALL})
     jobs("--changed-since", "HEAD", status=2)
@@ -171,7 +180,7 @@ def test_a_first_matrix_is_all_new_and_an_unknown_revision_is_bad_input(workspac
         assert f"--changed-since: {workspace.folder} has no commit {revision!r}\n" in jobs.err
 
 
-def test_it_is_said_when_no_cell_has_changed(workspace):
+def test_an_empty_selection_is_explained_on_stderr(workspace):
     workspace.matrix({"p": GIT}, {"a": SMALL})
     Repo(workspace.folder).commit()
     ran = workspace.run("list", "--changed-since", "HEAD")

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from kmatrix.store import file_digest
 
-_PACKAGE = Path(__file__).resolve().parent
-_INSTALLED = (_PACKAGE / "_docker").is_dir()
+PACKAGE = Path(__file__).resolve().parent
+_INSTALLED = (PACKAGE / "_docker").is_dir()
 
-DOCKER = _PACKAGE / "_docker" if _INSTALLED else _PACKAGE.parents[1] / "docker"
+DOCKER = PACKAGE / "_docker" if _INSTALLED else PACKAGE.parents[1] / "docker"
 # The folder with the matrix.yaml and matrix.lock that `kmatrix init` copies.
-STARTER = _PACKAGE / "_starter" if _INSTALLED else _PACKAGE.parents[1]
+STARTER = PACKAGE / "_starter" if _INSTALLED else PACKAGE.parents[1]
 
 
 def list_files(folder: Path) -> dict[str, Path]:

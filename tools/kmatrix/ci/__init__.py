@@ -1,1 +1,1 @@
-"""Cells as jobs of GitHub Actions: which need a job, and which runner takes each."""
+"""Turn cells into jobs for GitHub Actions: which cells need a job, and which runner takes each."""

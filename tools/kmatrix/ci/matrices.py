@@ -1,94 +1,137 @@
-"""The `include` lists of a workflow's matrices."""
+"""Make the jobs that a workflow puts under `strategy.matrix.include`."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
-from kmatrix.ci.runners import Labels, Runners, kinds, obstacle
+from kmatrix.ci.runners import Labels, Runners, runner_kinds, why_not_hosted
 from kmatrix.errors import InputError
 from kmatrix.matrix.cells import Cell, libraries_of
 
-MOST_JOBS = 256
-Job = dict[str, Any]
+_MAX_JOBS = 256  # GitHub's limit for one matrix
+
+JobEntry = dict[str, Any]
 
 
-def unplaced(cells: Iterable[Cell], runners: Runners) -> dict[str, str]:
-    """The cells that no runner holds, each with the reason."""
-    return {
-        cell.id: f"{obstacle(cell)}; no `{'` or `'.join(kinds(cell))}` runner is named"
-        for cell in cells
-        if not runners.building(cell)
-    }
+class _Assignment(NamedTuple):
+    """A cell and the runner that it goes to."""
+
+    cell: Cell
+    runner: Labels
+    arch: str = ""  # the runner's GPU, in a job that is there to use it
 
 
-def for_cells(cells: Sequence[Cell], runners: Runners) -> list[Job]:
-    return _packed([(cell, _runner(cell, runners), "") for cell in cells])
+def without_runner(cells: Iterable[Cell], runners: Runners) -> dict[str, str]:
+    """Return the names of the cells that no runner can build, each with the reason."""
+    reasons = {}
+    for cell in cells:
+        if not runners.for_build(cell):
+            kinds = " or ".join(f"`{kind}`" for kind in runner_kinds(cell))
+            reasons[cell.id] = f"{why_not_hosted(cell)}; no {kinds} runner is named"
+    return reasons
 
 
-def for_bases(cells: Sequence[Cell], runners: Runners) -> list[Job]:
-    """One cell stands for each base."""
-    first = {cell.base_name: cell for cell in sorted(cells, key=obstacle, reverse=True)}
-    jobs = _packed([(cell, _runner(cell, runners), "") for cell in first.values()])
-    names = {cell.id: name for name, cell in first.items()}
-    return [job | {"name": names[job["cell"].split()[0]]} for job in jobs]
+def for_cells(cells: Sequence[Cell], runners: Runners) -> list[JobEntry]:
+    """Return a job that builds each cell."""
+    return _jobs([_Assignment(cell, _build_runner(cell, runners)) for cell in cells])
 
 
-def for_gpus(cells: Sequence[Cell], runners: Runners) -> list[Job]:
-    return _packed([(c, *pair) for c in cells for pair in runners.with_gpu(c).items()])
+def for_bases(cells: Sequence[Cell], runners: Runners) -> list[JobEntry]:
+    """Return a job that builds each base, by naming one cell that stands on it."""
+    # The last one wins, so a base goes to a hosted runner if any of its cells can.
+    hosted_last = sorted(cells, key=why_not_hosted, reverse=True)
+    cell_by_base = {cell.base_name: cell for cell in hosted_last}
+    base_names = {cell.id: name for name, cell in cell_by_base.items()}
+    jobs = for_cells(list(cell_by_base.values()), runners)
+    for job in jobs:
+        first_cell = job["cell"].split()[0]
+        job["name"] = base_names[first_cell]
+    return jobs
 
 
-def for_pins(cells: Sequence[Cell], every: Sequence[Cell], runners: Runners) -> list[Job]:
-    """Those that have an upstream. A bump builds all of a pin's cells, selected or not."""
-    jobs = []
-    followed = [
-        library for library in libraries_of(cells) if library.source.kind in ("git", "pypi")
-    ]
-    for one in followed:
-        its_cells = [cell for cell in every if cell.contains(one.source_name)]
-        hardest = max(its_cells, key=lambda cell: (bool(obstacle(cell)), cell.base.cpu == "amd64"))
-        jobs.append(
-            {
-                "name": f"{one.recipe.name}+{one.pin_name}",
-                "library": one.recipe.name,
-                "pin": one.pin_name,
-                "runner": list(_runner(hardest, runners)),
-                "build": bool(runners.building(hardest)),
-            }
-        )
-    return _within_limit(jobs)
-
-
-def _runner(cell: Cell, runners: Runners) -> Labels:
-    return runners.building(cell) or runners.labels[cell.base.cpu]
-
-
-def _packed(work: Sequence[tuple[Cell, Labels, str]]) -> list[Job]:
-    """One job a cell. Beyond the limit, neighbours on a base share one."""
-    if len(work) <= MOST_JOBS:
-        return [_job([cell], labels, arch) for cell, labels, arch in work]
-    queues: dict[tuple[Labels, str], list[Cell]] = defaultdict(list)
-    for cell, labels, arch in sorted(work, key=lambda each: each[0].base_name):
-        queues[labels, arch].append(cell)
-    room = max(MOST_JOBS, len(queues))
-    size = next(n for n in count(2) if sum(-(-len(q) // n) for q in queues.values()) <= room)
-    return _within_limit(
+def for_gpus(cells: Sequence[Cell], runners: Runners) -> list[JobEntry]:
+    """Return a job for each pair of a cell and a runner that can run its kernels."""
+    return _jobs(
         [
-            _job(queue[start : start + size], labels, arch)
-            for (labels, arch), queue in queues.items()
-            for start in range(0, len(queue), size)
+            _Assignment(cell, runner, arch)
+            for cell in cells
+            for runner, arch in runners.for_kernels(cell).items()
         ]
     )
 
 
-def _job(cells: Sequence[Cell], labels: Labels, arch: str) -> Job:
-    # No name in the matrix holds a plus, so these are unique, and fit for an artifact.
-    name = "+".join(filter(None, (cells[0].id, arch, str(len(cells) - 1) if cells[1:] else "")))
-    return {"name": name, "cell": " ".join(cell.id for cell in cells), "runner": list(labels)}
+def for_pins(cells: Sequence[Cell], all_cells: Sequence[Cell], runners: Runners) -> list[JobEntry]:
+    """Return a job that bumps each of the cells' pins, apart from those with no upstream.
 
+    A bump builds all of a pin's cells, selected or not, so the most demanding one picks the runner.
+    """
 
-def _within_limit(jobs: list[Job]) -> list[Job]:
-    if len(jobs) > MOST_JOBS:
-        message = f"{len(jobs)} jobs are more than the {MOST_JOBS} that a matrix may have"
-        raise InputError(message, hint="select fewer cells")
+    def demands(cell: Cell) -> tuple[bool, bool]:
+        return bool(why_not_hosted(cell)), cell.base.cpu == "amd64"
+
+    jobs = []
+    for library in libraries_of(cells):
+        if library.source.kind not in ("git", "pypi"):
+            continue
+        its_cells = [cell for cell in all_cells if cell.contains(library.source_name)]
+        most_demanding = max(its_cells, key=demands)
+        jobs.append(
+            {
+                "name": f"{library.recipe.name}+{library.pin_name}",
+                "library": library.recipe.name,
+                "pin": library.pin_name,
+                "runner": list(_build_runner(most_demanding, runners)),
+                "build": bool(runners.for_build(most_demanding)),
+            }
+        )
+    _check_count(jobs)
     return jobs
+
+
+def _build_runner(cell: Cell, runners: Runners) -> Labels:
+    """Return the runner that can build the cell or, if there is none, the usual one for its CPU."""
+    return runners.for_build(cell) or runners.labels[cell.base.cpu]
+
+
+def _jobs(assignments: Sequence[_Assignment]) -> list[JobEntry]:
+    """Return a job for each assignment or, if that is too many, jobs that take several cells."""
+    if len(assignments) <= _MAX_JOBS:
+        return [_job([cell], runner, arch) for cell, runner, arch in assignments]
+    # Sorted by base, so that the cells of one job tend to share theirs.
+    queues: dict[tuple[Labels, str], list[Cell]] = defaultdict(list)
+    for cell, runner, arch in sorted(assignments, key=lambda each: each.cell.base_name):
+        queues[runner, arch].append(cell)
+    size = _cells_per_job([len(queue) for queue in queues.values()])
+    jobs = [
+        _job(queue[start : start + size], runner, arch)
+        for (runner, arch), queue in queues.items()
+        for start in range(0, len(queue), size)
+    ]
+    _check_count(jobs)
+    return jobs
+
+
+def _cells_per_job(queue_lengths: Sequence[int]) -> int:
+    """Return the fewest cells per job with which the queues stay within GitHub's limit."""
+    limit = max(_MAX_JOBS, len(queue_lengths))  # each queue needs a job of its own
+    size = 2
+    while sum(math.ceil(length / size) for length in queue_lengths) > limit:
+        size += 1
+    return size
+
+
+def _job(cells: Sequence[Cell], runner: Labels, arch: str) -> JobEntry:
+    # No name in a matrix has a plus sign, so the job's is unique. It is valid for an artifact too.
+    name = cells[0].id
+    if arch:
+        name += f"+{arch}"
+    if len(cells) > 1:
+        name += f"+{len(cells) - 1}"
+    return {"name": name, "cell": " ".join(cell.id for cell in cells), "runner": list(runner)}
+
+
+def _check_count(jobs: Sequence[JobEntry]) -> None:
+    if len(jobs) > _MAX_JOBS:
+        message = f"{len(jobs)} jobs are more than the {_MAX_JOBS} that a matrix may have"
+        raise InputError(message, hint="select fewer cells")

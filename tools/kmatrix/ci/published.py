@@ -1,4 +1,7 @@
-"""What a repository already holds, so that no job starts with nothing to do."""
+"""Select cells by what their repository holds, so that no job starts with nothing to do.
+
+Some registries deny access to a repository that does not exist yet, so a denial counts as empty.
+"""
 
 from collections.abc import Sequence
 
@@ -12,26 +15,32 @@ from kmatrix.project.project import OfflineResolver, Project, repository_name
 
 
 def lacking(project: Project, cells: Sequence[Cell]) -> list[Cell]:
-    """Those without a published image and current records."""
-    known, remote = OfflineResolver(project), PublishedRepository.open(_repository(project))
+    """Return the cells that lack a published image with current records."""
+    resolver = OfflineResolver(project)
+    remote = PublishedRepository.open(_repository(project))
     try:
-        return [cell for cell in cells if not is_settled(known, cell, remote)]
-    except (AbsentError, DeniedError):  # how some registries speak of a new repository
+        return [cell for cell in cells if not is_settled(resolver, cell, remote)]
+    except (AbsentError, DeniedError):
         return list(cells)
 
 
 def passing(project: Project, cells: Sequence[Cell]) -> list[Cell]:
-    """Those whose published image passed."""
+    """Return the cells whose newest published image passed its checks."""
     try:
-        found = summaries.merged(catalogue.published(_repository(project)))
+        published = summaries.merged(catalogue.published(_repository(project)))
     except (AbsentError, DeniedError):
         return []
-    good = {c.cell for c in found if c.manifest and c.verdict.verified and not c.superseded}
-    return [cell for cell in cells if cell.id in good]
+    passed = {
+        summary.cell
+        for summary in published
+        if summary.manifest and summary.verdict.verified and not summary.superseded
+    }
+    return [cell for cell in cells if cell.id in passed]
 
 
 def _repository(project: Project) -> str:
-    if name := repository_name(None, project.matrix):
-        return name
-    hint = "set KMATRIX_REPOSITORY, or `repository` in the matrix"
-    raise InputError("no repository is named to look in", hint=hint)
+    name = repository_name(None, project.matrix)
+    if not name:
+        hint = "set KMATRIX_REPOSITORY, or `repository` in the matrix"
+        raise InputError("no repository is named to look in", hint=hint)
+    return name

@@ -143,7 +143,7 @@ def _show_jobs(
     elif args.per == "gpus":
         jobs = matrices.for_gpus(cells, runners)
     else:
-        unplaced = matrices.unplaced(cells, runners)
+        unplaced = matrices.without_runner(cells, runners)
         if args.fitting:
             cells = [cell for cell in cells if cell.id not in unplaced]
         if args.per == "bases":
