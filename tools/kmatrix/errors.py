@@ -1,4 +1,7 @@
-"""The errors that reach a user, each with its exit status."""
+"""The errors that reach a user, each with its exit status.
+
+This file also runs inside images, so it may import only the standard library.
+"""
 
 import difflib
 import threading
@@ -69,7 +72,7 @@ def check_interrupt() -> None:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
-    """Add `path` to an OSError that names no file, as that of a full disk does not."""
+    """Add `path` to an OSError that names no file, such as the one for a full disk."""
     try:
         yield
     except OSError as error:

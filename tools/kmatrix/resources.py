@@ -7,6 +7,7 @@ from kmatrix.store import file_digest
 PACKAGE = Path(__file__).resolve().parent
 _INSTALLED = (PACKAGE / "_docker").is_dir()
 
+# The folder with the Dockerfile, its steps, the probe and the recipes.
 DOCKER = PACKAGE / "_docker" if _INSTALLED else PACKAGE.parents[1] / "docker"
 # The folder with the matrix.yaml and matrix.lock that `kmatrix init` copies.
 STARTER = PACKAGE / "_starter" if _INSTALLED else PACKAGE.parents[1]

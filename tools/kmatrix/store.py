@@ -1,5 +1,6 @@
 """The on-disk cache. Its entries are whole or absent, even after a crash or beside another run."""
 
+import ctypes
 import fcntl
 import hashlib
 import json
@@ -17,7 +18,7 @@ from kmatrix.errors import MachineError, check_interrupt, interrupted, writing
 
 _MARKERS = ".kmatrix"  # holds an empty file for each top-level folder that we created
 _SCRATCH_LOCK = ".kmatrix-held"  # suffix of a file that a scratch folder's owner keeps locked
-_FEW_FILES = 200
+_MAX_FSYNCS = 200  # above this many files, one call that flushes the whole disk is quicker
 
 
 def digest(value: Any) -> str:
@@ -91,9 +92,7 @@ def _sync(folder: Path) -> None:
     paths = []
     for parent, _, names in os.walk(folder):
         paths += [Path(parent), *(Path(parent, name) for name in names)]
-        if len(paths) > _FEW_FILES:  # one call for the whole disk is then quicker
-            import ctypes  # late: it is slow to load, and `list` and `check` rarely get here
-
+        if len(paths) > _MAX_FSYNCS:
             with _opened(folder, os.O_RDONLY) as file:
                 if ctypes.CDLL(None, use_errno=True).syncfs(file) == 0:
                     return
@@ -135,7 +134,8 @@ class Store:
         chosen = os.environ.get("KMATRIX_CACHE")
         if chosen:
             return cls(Path(os.path.expanduser(chosen)).resolve())
-        import platformdirs  # late: the one-file zip lacks it, and always sets KMATRIX_CACHE
+        # Imported here because the one-file zip lacks it. That always sets KMATRIX_CACHE.
+        import platformdirs
 
         return cls(platformdirs.user_cache_path("kmatrix"))
 
@@ -172,6 +172,7 @@ class Store:
         write_atomic(self.folder(*parts[:-1]) / parts[-1], text)
 
     def _lock_path(self, *name: str) -> Path:
+        """Return a named lock's file. The name is hashed, since it may be a path or a URL."""
         return self.folder("locks") / digest(name)[:24]
 
     @cached_property
@@ -191,6 +192,7 @@ class Store:
             _wait_for_lock(file, fcntl.LOCK_SH)
 
     def _join(self) -> None:
+        """Start to use the store, unless this object has done so already."""
         return self._joined
 
     @contextmanager

@@ -1,6 +1,8 @@
 """The command line. Each command parses its arguments, calls another package, and prints.
 
-A command's module is imported only when that command runs, which keeps `kmatrix --help` fast.
+Only the chosen command's module is imported. Loading pydantic and PyYAML takes six times as long
+as all of `kmatrix --help`, and loading the Docker and registry clients takes as long as all of
+`kmatrix list`. For the same reason, a few functions in this package import what only they need.
 """
 
 import argparse
@@ -78,6 +80,7 @@ def main(argv: Sequence[str] | None = None, *, prog: str = "") -> int:
 
 def main_parser() -> argparse.ArgumentParser:
     """Return the parser for the global options and the command's name."""
+    # The commands are not subparsers, because building those would import every command.
     listing = "".join(f"\n  {name:<9}{summary}" for name, summary in COMMANDS.items())
     parser = _ArgumentParser(
         "kmatrix",
@@ -115,7 +118,7 @@ def _parse(argv: Sequence[str], prog: str) -> argparse.Namespace:
     parser = main_parser()
     args = parser.parse_args(argv)
     if args.version:
-        from importlib.metadata import version  # late: it would slow down `--help`
+        from importlib.metadata import version
 
         print(f"kmatrix {version('kmatrix')}")
         sys.exit(0)

@@ -12,7 +12,7 @@ from kmatrix.cli import options
 from kmatrix.cli.context import CommandContext
 from kmatrix.console.progress import live_progress
 from kmatrix.console.text import counted, plain
-from kmatrix.contract import Folder
+from kmatrix.contract import Finding, Folder
 from kmatrix.errors import InputError
 from kmatrix.host.log import ProgressReporter
 from kmatrix.matrix.selection import Selection
@@ -32,6 +32,7 @@ status is 2 if the bad end has no failure that the good end lacks.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `bisect`."""
     parser.add_argument(
         "library",
         metavar="LIBRARY",
@@ -74,22 +75,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:
+    """Search for the first bad commit, and print it."""
     search = _by_engine if args.cell is None else _by_cell
     try:
         with live_progress() as progress:
-            found = search(args, context, progress)
+            result = search(args, context, progress)
     except NothingToFind as error:
         # The two steps are the tests of the good and the bad end.
         return context.fail(error, {"first_bad": None, "candidates": [], "steps": 2})
-    resumed = f", after {found.resumed} of an earlier run" if found.resumed else ""
-    span = counted(len(found.versions.points) - 1, "commit")
-    cost = f"{counted(found.steps, 'step')}{resumed}, over {span}"
+    resumed = f", after {result.resumed} of an earlier run" if result.resumed else ""
+    span = counted(len(result.versions.points) - 1, "commit")
+    cost = f"{counted(result.steps, 'step')}{resumed}, over {span}"
     lines = [
-        *text.lines(found),
-        f"newest good commit: {found.versions.titles([found.good])[0]}",
+        *text.lines(result),
+        f"newest good commit: {result.versions.titles([result.good])[0]}",
         cost,
     ]
-    context.show(plain("\n".join(lines)), found.to_json())
+    context.show(plain("\n".join(lines)), result.to_json())
     return 0
 
 
@@ -102,11 +104,15 @@ def _by_engine(
     source, module = ends.source_named(context.matrix, args.library)
     commits = ends.commits(Fetcher(store, packages_only), source, args.good, args.bad)
     tree = open_named(args.engine, store, matrix=context.matrix, packages_only=packages_only)
+
+    def is_tracked(finding: Finding) -> bool:
+        return fnmatchcase(finding.symbol, args.failure) or fnmatchcase(finding.kind, args.failure)
+
     engine = EngineUnderTest(
-        Folder(tree.path, tree.key),
-        lambda found: any(fnmatchcase(name, args.failure) for name in (found.symbol, found.kind)),
-        args.library_package or module,
-        args.engine_package,
+        folder=Folder(tree.path, tree.key),
+        counts=is_tracked,
+        library_package=args.library_package or module,
+        engine_package=args.engine_package,
     )
     with store.scratch() as scratch:
         return bisect(commits, EngineTest(commits, engine, scratch), progress)
@@ -116,7 +122,6 @@ def _by_cell(
     args: argparse.Namespace, context: CommandContext, progress: ProgressReporter
 ) -> BisectResult:
     """Search by building and verifying `--cell` at each commit."""
-    # Late: these load the Docker client, which a search by engine does without.
     from kmatrix.bisect.cell import CellTest
     from kmatrix.bisect.trials import TrialResolver
 

@@ -34,6 +34,7 @@ no cell was verified.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `build`."""
     options.add_run_options(parser)
     parser.add_argument(
         "--locked",
@@ -84,6 +85,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:
+    """Build the selected cells or their bases, and print the results."""
     _refuse_conflicts(args)
     project = context.project()
     cells = Selection(args.cells, args.platform, args.all, args.pin).apply(project.matrix)
@@ -140,6 +142,7 @@ def _refuse_conflicts(args: argparse.Namespace) -> None:
 
 
 def _lock_mode(args: argparse.Namespace) -> Mode:
+    """Return what the run may do with the lock. A trial of `--pin` must not change it."""
     if args.locked:
         return "refuse"
     return "trial" if args.pin else "fill"
@@ -170,6 +173,7 @@ def _show_bases(context: CommandContext, outcome: BuildOutcome) -> None:
 
 
 def _bases_json(bases: Sequence[BaseResult]) -> dict[str, Any]:
+    """Return the JSON of `--bases-only`."""
     entries = [asdict(base) for base in bases]
     for entry in entries:
         del entry["exit_status"]
@@ -177,6 +181,7 @@ def _bases_json(bases: Sequence[BaseResult]) -> dict[str, Any]:
 
 
 def _registry_json(outcome: BuildOutcome) -> dict[str, Any]:
+    """Return the JSON that says which repository was consulted, and how it answered."""
     if not outcome.registry_state:
         return {}
     repository = outcome.resolver.repository

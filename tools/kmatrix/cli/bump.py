@@ -28,6 +28,7 @@ failed, and 3 if it could not be tested.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `bump`."""
     parser.add_argument("library", metavar="LIBRARY", help="a library of the matrix")
     parser.add_argument("pin", metavar="PIN", help="the name of the pin to move")
     parser.add_argument(
@@ -90,20 +91,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:
+    """Check the candidate, move the pin if it passes, and print the outcome."""
     _refuse_conflicts(args)
     project = context.project()
     if args.body:
         _prepare_body(args.body, project.matrix.path, project.lock_path)
     request = BumpRequest(
-        args.library,
-        args.pin,
-        args.ref,
-        args.newest_tag,
-        args.engine,
+        library=args.library,
+        pin=args.pin,
+        ref=args.ref,
+        newest_tag=args.newest_tag,
+        engine=args.engine,
         dry_run=args.dry_run,
         take_good=args.take_good,
         search=not args.no_bisect,
-        strictness=Strictness(args.contract_only, args.strict, args.require_gpu, args.emulate),
+        strictness=Strictness(
+            contract_only=args.contract_only,
+            strict=args.strict,
+            require_gpu=args.require_gpu,
+            emulate=args.emulate,
+        ),
     )
     with live_progress() as progress:
         outcome = bump(project, request, progress)

@@ -23,6 +23,7 @@ be reached.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `check`."""
     parser.add_argument(
         "--engine",
         metavar="SOURCE",
@@ -71,6 +72,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:
+    """Run the contract check, and print its findings."""
     atexit.register(gc.freeze)  # otherwise the exit spends its time freeing syntax trees
     result = check(
         args.engine,

@@ -19,6 +19,7 @@ If Docker cannot be reached, only the store is cleaned and the exit status is 3.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `clean`."""
     parser.add_argument(
         "--keep-verified",
         action="store_true",
@@ -30,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:
+    """Clean the store and the daemon, and print what was removed."""
     daemon = None
     try:
         daemon = Daemon.connect()

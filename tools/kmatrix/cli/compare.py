@@ -25,6 +25,7 @@ is not built.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `compare`."""
     parser.add_argument(
         "old",
         metavar="A",
@@ -47,21 +48,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:
+    """Compare the two sides, and print the comparison."""
     if args.markdown and args.markdown.is_dir():
         raise InputError(f"--markdown {args.markdown} is a folder")
     comparison = _compare(args, context)
     context.show(report.terminal(comparison, context.stream), comparison.to_json())
     if args.markdown:
         write_atomic(args.markdown, report.markdown(comparison))
+    return _exit_status(comparison, require_gpu=args.require_gpu)
+
+
+def _exit_status(comparison: Comparison, *, require_gpu: bool) -> int:
+    """Return 1 for a regression, and 3 if one could have gone unseen."""
     if comparison.regressions:
         return 1
-    untimed = args.require_gpu and all(kernel.call == "unknown" for kernel in comparison.speed)
+    untimed = require_gpu and all(kernel.call == "unknown" for kernel in comparison.speed)
     sides = (comparison.old, comparison.new)
     unchecked = any(side["status"] in ("skipped", "unbuilt") for side in sides)
     return 3 if untimed or unchecked else 0
 
 
 def _compare(args: argparse.Namespace, context: CommandContext) -> Comparison:
+    """Verify both sides and compare them."""
     if not (args.old and args.new):
         raise InputError("a side's name is empty")
     wanted = DiscoveryOptions(args.library, only=options.shapes(args.kernel))

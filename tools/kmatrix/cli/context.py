@@ -58,6 +58,7 @@ class CommandContext:
 
     @classmethod
     def from_arguments(cls, args: argparse.Namespace) -> "CommandContext":
+        """Read the global options from parsed arguments and from the environment."""
         variable = os.environ.get("KMATRIX_PACKAGES_ONLY", "").lower()
         return cls(
             json=getattr(args, "json", False),
@@ -68,6 +69,7 @@ class CommandContext:
 
     @property
     def store(self) -> Store:
+        """The user's cache. Each use opens it anew."""
         return Store.default()
 
     @property
@@ -85,7 +87,6 @@ class CommandContext:
 
     def project(self) -> "Project":
         """Read the matrix and its lock."""
-        # Late: this loads pydantic, which `--help` does not need and the one-file zip lacks.
         from kmatrix.project.project import Project
 
         return Project.open(self.matrix, self.store, packages_only=self.packages_only)
@@ -106,6 +107,7 @@ class CommandContext:
             print(json.dumps(document, indent=1), flush=True)
 
     def print_error(self, error: KmatrixError) -> None:
+        """Print an error and its hint on stderr."""
         print(f"{paint('error', sys.stderr)}: {plain(str(error))}", file=sys.stderr, flush=True)
 
     def fail(self, error: KmatrixError, document: dict[str, Any] | None = None) -> int:

@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:
+    """Print a row for each thing that a build needs."""
     items = list(examine(context.store, context.matrix if context.has_matrix else None))
     rows = []
     for item in items:

@@ -23,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:
+    """Write the starter files that do not exist yet."""
     if context.matrix.exists():
         raise InputError(f"{context.matrix} exists already", hint="name another file with -f")
     files = {

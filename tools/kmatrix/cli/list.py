@@ -1,8 +1,4 @@
-"""`kmatrix list`: show every cell and its status.
-
-The options that need a registry or Docker import their modules late, because those take as long
-to load as a plain `list` takes to run.
-"""
+"""`kmatrix list`: show every cell and its status."""
 
 import argparse
 import json
@@ -32,6 +28,7 @@ The last two read the repository named by `KMATRIX_REPOSITORY`, or else the matr
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `list`."""
     options.add_cells(parser, "every cell")
     parser.add_argument(
         "--format",
@@ -80,6 +77,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:
+    """Print the selected cells in the chosen format."""
     if args.format != "github" and (args.per or args.runners or args.fitting):
         raise InputError("--for, --runners and --fitting go with --format github")
     project = context.project()
@@ -121,6 +119,7 @@ def _filter_by_registry(
 def _show_statuses(
     args: argparse.Namespace, context: CommandContext, project: Project, cells: list[Cell]
 ) -> None:
+    """Print the cells' statuses and, if no cells were named, those that the matrix excludes."""
     resolver = OfflineResolver(project)
     results = [status.current(resolver, cell) for cell in cells]
     excluded = {} if args.cells else project.matrix.excluded
@@ -143,19 +142,19 @@ def _show_jobs(
     elif args.per == "gpus":
         jobs = matrices.for_gpus(cells, runners)
     else:
-        unplaced = matrices.without_runner(cells, runners)
+        too_large = matrices.without_runner(cells, runners)
         if args.fitting:
-            cells = [cell for cell in cells if cell.id not in unplaced]
+            cells = [cell for cell in cells if cell.id not in too_large]
         if args.per == "bases":
             jobs = matrices.for_bases(cells, runners)
         else:
-            _warn_of_unplaced(context, unplaced, left_out=args.fitting)
+            _warn_of_no_runner(context, too_large, left_out=args.fitting)
             jobs = matrices.for_cells(cells, runners)
     print(json.dumps({"include": jobs}), flush=True)
 
 
-def _warn_of_unplaced(context: CommandContext, reasons: dict[str, str], *, left_out: bool) -> None:
+def _warn_of_no_runner(context: CommandContext, reasons: dict[str, str], *, left_out: bool) -> None:
     prefix = "::warning::" if os.environ.get("GITHUB_ACTIONS") else "warning: "
-    fate = "is left out" if left_out else "will not fit"
+    outcome = "is left out" if left_out else "will not fit"
     for name, reason in reasons.items():
-        context.say(f"{prefix}{name} {fate}: {reason}")
+        context.say(f"{prefix}{name} {outcome}: {reason}")

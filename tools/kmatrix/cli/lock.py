@@ -21,6 +21,7 @@ Existing entries change only with `--update`. `kmatrix build` also adds the entr
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `lock`."""
     options.add_cells(parser, "every cell")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument(
@@ -35,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:
+    """Fill in or check the lock, and print what changed or is wrong."""
     project = context.project()
     cells = Selection(args.cells, args.platform, everything=True).apply(project.matrix)
     with live_progress() as progress:

@@ -24,6 +24,7 @@ of the copies cannot take the pin.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `pins`."""
     parser.usage = (
         "%(prog)s scan SOURCE [--engine SOURCE] [--library NAME]\n"
         "       %(prog)s sync DIR [--pin NAME] [--library NAME] [--check]"
@@ -68,6 +69,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:
+    """Run `pins scan` or `pins sync`."""
     if args.action == "sync":
         if args.engine is not None:
             raise InputError("--engine goes with `pins scan`")

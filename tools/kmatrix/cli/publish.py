@@ -34,6 +34,7 @@ access, a tested image is gone, or there is nothing to publish.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `publish`."""
     options.add_cells(parser, "all that this machine has built or checked")
     parser.add_argument(
         "--repository",
@@ -89,6 +90,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:
+    """Publish the selected cells, and print what was written."""
     if args.rebuild_catalogue and (args.cells or args.exports or args.bases_only):
         raise InputError(
             "--rebuild-catalogue publishes nothing, so it takes no cells and no --from"

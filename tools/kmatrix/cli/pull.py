@@ -32,6 +32,7 @@ reached.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `pull`."""
     parser.add_argument(
         "name",
         nargs="?",
@@ -88,6 +89,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:
+    """Choose an image, pull it, and print the command that runs it."""
     if args.name and args.repository and args.name != args.repository:
         raise InputError("the repository is given twice, and not the same")
     if context.packages_only and not args.dry_run:

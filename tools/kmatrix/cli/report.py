@@ -27,6 +27,7 @@ the cells' statuses, and 3 if the registry is down or denies access.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `report`."""
     options.add_cells(parser, "every cell")
     parser.add_argument(
         "--format",
@@ -58,6 +59,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:
+    """Collect the results, and print or write the report."""
     if args.format == "html" and not args.output:
         raise InputError("--format html writes a folder", hint="name it with --output")
     grid = _grid(args, context)

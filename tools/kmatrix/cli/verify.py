@@ -20,10 +20,11 @@ from kmatrix.probe_client.python import Python
 from kmatrix.records import CellResult, exit_status
 from kmatrix.records.documents import as_json
 from kmatrix.report import cells as report
+from kmatrix.verify import zipapp
 from kmatrix.verify.discovery import DiscoveryOptions
 from kmatrix.verify.local import Here
 
-# Options by their names in the parsed arguments.
+# Options that are valid only in some combinations, by their names in the parsed arguments.
 _NEED_HERE_OR_IMAGE = ("library", "arch", "toolchain", "kernel", "warm")
 _NEED_HERE = ("fill", "one_file")
 _NOT_KEPT_IN_ONE_FILE = ("require_gpu", "strict", "arch", "toolchain", "kernel", "warm", "fill")
@@ -40,6 +41,7 @@ verified.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments of `verify`."""
     options.add_run_options(parser)
     where = parser.add_mutually_exclusive_group()
     where.add_argument(
@@ -99,6 +101,7 @@ def add_target_options(
 
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:
+    """Check cells, an image or this Python, or write the one-file zip."""
     _refuse_conflicts(args)
     if not args.here and args.image is None:
         from kmatrix.cli.build import verify_cells
@@ -114,8 +117,6 @@ def run(args: argparse.Namespace, context: CommandContext) -> int:
     recipes = known_libraries.known(context.matrix.parent.resolve())
     recipes = [recipe for recipe in recipes if args.platform in (None, recipe.platform)]
     if args.one_file:
-        from kmatrix.verify import zipapp
-
         zipapp.write(args.one_file, wanted.among(recipes))
         context.show(f"wrote {args.one_file}", {"file": str(args.one_file)})
         return 0

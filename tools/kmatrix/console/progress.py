@@ -34,17 +34,21 @@ class Progress:
         self._started = time.monotonic()
 
     def step(self, name: str, text: str) -> None:
+        """Show that `name`, usually a cell, has started a step."""
         self._rows[name] = _ProgressRow(text)
         if not self._console.is_terminal:
             self._say(name, text)
 
     def line(self, name: str, text: str) -> None:
+        """Show the latest line of a step's output. Only a terminal gets it."""
         row = self._rows.get(name)
         if row and text.strip():
             row.line = text
 
     def done(self, name: str, outcome: str = "") -> None:
-        if self._rows.pop(name, None) and outcome:
+        """Remove the row of `name` and, if it had one, print the outcome."""
+        row = self._rows.pop(name, None)
+        if row and outcome:
             self._say(name, outcome)
 
     def print_heartbeat(self) -> None:

@@ -5,11 +5,17 @@ import re
 from collections.abc import Sequence
 from typing import TextIO
 
-# ANSI colour codes (green, red, yellow), and the words that take them.
+_RED, _GREEN, _YELLOW = "31", "32", "33"  # ANSI codes
 _COLOURS = {
-    "32": ("passed", "ok", "cpu-verified", "gpu-verified"),
-    "31": ("failed", "missing", "error"),
-    "33": ("skipped", "warning"),
+    "passed": _GREEN,
+    "ok": _GREEN,
+    "cpu-verified": _GREEN,
+    "gpu-verified": _GREEN,
+    "failed": _RED,
+    "missing": _RED,
+    "error": _RED,
+    "skipped": _YELLOW,
+    "warning": _YELLOW,
 }
 
 
@@ -20,9 +26,10 @@ def plain(text: str) -> str:
 
 def paint(word: str, stream: TextIO) -> str:
     """Return a status word in its colour if the stream is a terminal, and other text plain."""
-    code = next((code for code, words in _COLOURS.items() if word in words), None)
-    in_colour = code and stream.isatty() and not os.environ.get("NO_COLOR")
-    return f"\x1b[{code}m{word}\x1b[0m" if in_colour else plain(word)
+    colour = _COLOURS.get(word)
+    if colour and stream.isatty() and not os.environ.get("NO_COLOR"):
+        return f"\x1b[{colour}m{word}\x1b[0m"
+    return plain(word)
 
 
 def table(rows: Sequence[Sequence[str]], stream: TextIO) -> str:
