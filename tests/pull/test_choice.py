@@ -1,8 +1,10 @@
+"""Which published image `pull` chooses for a machine, and the reasons that it gives."""
+
 import io
 from dataclasses import replace
 
 import pytest
-from hypothesis import given
+from hypothesis import event, given
 from hypothesis import strategies as st
 
 from kmatrix.errors import InputError
@@ -14,21 +16,21 @@ from kmatrix.pull.target import Target, named_gpu
 from kmatrix.records.summary import EngineSummary, NoImageReason
 from tests.support.sample_cards import NEEDS_13_2, OLD_VLLM, VLLM, card, remote
 
-SHELF = remote()
+PUBLISHED = remote()
 
 
-def wish(gpu, driver=None, engine=None, cpu=None, **more):
+def requirements(gpu, driver=None, engine=None, cpu=None, **more):
     target = Target.describe([], gpu, cpu or (None if "GH" in gpu else "amd64"), driver)
     return PullRequirements(target, engine and WantedEngine.parse(engine, [VLLM, OLD_VLLM]), **more)
 
 
-def chosen(wished, cards=SHELF):
-    best = choose(cards, wished).best
+def chosen(wanted, cards=PUBLISHED):
+    best = choose(cards, wanted).best
     return best and best.card.cell
 
 
-def reasons(wished, cards=SHELF):
-    return {each.card.cell: each.reason for each in choose(cards, wished).others}
+def reasons(wanted, cards=PUBLISHED):
+    return {each.card.cell: each.reason for each in choose(cards, wanted).others}
 
 
 @pytest.mark.parametrize(
@@ -47,7 +49,7 @@ def reasons(wished, cards=SHELF):
     ],
 )
 def test_each_machine_gets_its_image(names, driver, cpu, expected):
-    assert {chosen(wish(name, driver, cpu=cpu)) for name in names} == {expected}
+    assert {chosen(requirements(name, driver, cpu=cpu)) for name in names} == {expected}
 
 
 def test_a_grace_board_is_arm_unless_the_cpu_is_given():
@@ -74,7 +76,7 @@ def test_a_flag_that_cannot_be_right_is_bad_input(gpu, driver):
 
 
 def test_it_says_why_not_each_of_the_others():
-    assert reasons(wish("MI300X")) == {
+    assert reasons(requirements("MI300X")) == {
         "rocm-vllm": "it is only cpu-verified",
         "rocm-new": "it is only cpu-verified",
         "cu128": "it is for sm_90a, not gfx942",
@@ -83,11 +85,13 @@ def test_it_says_why_not_each_of_the_others():
         "debian": "it is a toolchain image, which cannot run models (--toolchain takes it)",
         "grace": "it is for sm_90a, not gfx942",
     }
-    assert reasons(wish("MI355X"))["rocm-new"].startswith("it failed on MI355X (gfx950): compile")
-    old = reasons(wish("H100", "570.124.06"))
+    assert reasons(requirements("MI355X"))["rocm-new"].startswith(
+        "it failed on MI355X (gfx950): compile"
+    )
+    old = reasons(requirements("H100", "570.124.06"))
     assert old["cu130"] == "CUDA 13.0 needs driver 580 or later, and this one is 570.124.06"
     assert old["grace"] == "it is for arm64, not amd64"
-    assert reasons(wish("B200", "590.44"))["cu132"] == (
+    assert reasons(requirements("B200", "590.44"))["cu132"] == (
         "its NVIDIA_REQUIRE_CUDA (cuda>=13.2) refuses driver 590.44; 595 or later meets it"
     )
 
@@ -116,14 +120,14 @@ def test_an_images_own_requirement_is_read_as_nvidia_reads_it(expression, name, 
 
 def test_torchs_cuda_counts_and_what_is_not_known_is_said():
     newer_torch = card("a", "sm_90a", labels={"kmatrix.versions.torch": "2.11.0+cu130"})
-    assert not chosen(wish("H100", "575"), [newer_torch])
+    assert not chosen(requirements("H100", "575"), [newer_torch])
     for driver, offered, said in [
-        (None, SHELF[2], "not checked, since --driver was not given; it works with 595"),
-        ("535", SHELF[0], "older than CUDA 12.8"),
+        (None, PUBLISHED[2], "not checked, since --driver was not given; it works with 595"),
+        ("535", PUBLISHED[0], "older than CUDA 12.8"),
         ("535", card("a", "sm_90a"), "does not say which CUDA"),
     ]:
-        wished = wish("H100", driver)
-        assert said in explain.warnings(choose([offered], wished).best, wished)[0]
+        wanted = requirements("H100", driver)
+        assert said in explain.warnings(choose([offered], wanted).best, wanted)[0]
 
 
 @pytest.mark.parametrize(
@@ -139,15 +143,15 @@ def test_torchs_cuda_counts_and_what_is_not_known_is_said():
     ],
 )
 def test_an_engine_is_held_or_only_suited(gpu, engine, expected, said):
-    best = choose(SHELF, wish(gpu, "595", engine)).best
+    best = choose(PUBLISHED, requirements(gpu, "595", engine)).best
     assert best.card.cell == expected and said in "\n".join(explain.reasons(best))
 
 
 def test_an_engine_that_breaks_or_was_not_checked_rules_an_image_out():
-    found = reasons(wish("H100", "595", "vllm==0.35.0"))
+    found = reasons(requirements("H100", "595", "vllm==0.35.0"))
     assert found["cu128"] == "it does not suit vllm 0.35.0: vllm-0.35, a.py:1: f is gone"
     assert found["cu130"] == "it was not checked against vllm==0.35.0"
-    assert not chosen(wish("MI300X", engine="sglang"))
+    assert not chosen(requirements("MI300X", engine="sglang"))
     with pytest.raises(InputError, match="not an engine"):
         WantedEngine.parse("vllm=>1", [])
 
@@ -162,7 +166,7 @@ def test_an_engine_at_a_commit_is_known_by_name_and_by_no_release():
 def test_an_engines_last_good_image_is_found_after_its_pin_has_moved_on():
     kept = card("kept", "gfx942", fits={OLD_VLLM: True}, superseded=True, version="2")
     cards = [kept, card("now", "gfx942", fits={OLD_VLLM: False, VLLM: True})]
-    assert [chosen(wish("MI300X", None, e), cards) for e in (None, "vllm", "vllm-0.9")] == [
+    assert [chosen(requirements("MI300X", None, e), cards) for e in (None, "vllm", "vllm-0.9")] == [
         "now",
         "now",
         "kept",
@@ -171,19 +175,21 @@ def test_an_engines_last_good_image_is_found_after_its_pin_has_moved_on():
 
 def test_a_toolchain_image_is_never_for_running_models():
     only = [card("debian", "gfx942", toolchain=True, fits={VLLM: True})]
-    assert not chosen(wish("MI300X"), only) and not chosen(wish("none", engine="vllm"), only)
-    for wished in (wish("none"), wish("MI300X", toolchain=True)):
-        best = choose(only, wished).best
-        assert "cannot run models" in explain.warnings(best, wished)[0]
+    assert not chosen(requirements("MI300X"), only) and not chosen(
+        requirements("none", engine="vllm"), only
+    )
+    for wanted in (requirements("none"), requirements("MI300X", toolchain=True)):
+        best = choose(only, wanted).best
+        assert "cannot run models" in explain.warnings(best, wanted)[0]
         assert "--device" not in explain.run_line(best, explain.Devices())
-    assert chosen(wish("MI300X", toolchain=True), SHELF[5:]) == "rocm-vllm"
+    assert chosen(requirements("MI300X", toolchain=True), PUBLISHED[5:]) == "rocm-vllm"
 
 
 def test_of_mixed_gpus_the_most_are_served_and_the_rest_are_named():
     gpus = (Gpu("rocm", "Radeon", "gfx942", ""), *[Gpu("cuda", "H100", "sm_90", "595")] * 2)
-    wished = PullRequirements(Target("amd64", gpus))
-    best = choose(SHELF, wished).best
-    assert (best.card.cell, explain.warnings(best, wished)) == (
+    wanted = PullRequirements(Target("amd64", gpus))
+    best = choose(PUBLISHED, wanted).best
+    assert (best.card.cell, explain.warnings(best, wanted)) == (
         "cu130",
         ["it is not for Radeon (gfx942)"],
     )
@@ -200,16 +206,16 @@ def test_of_mixed_gpus_the_most_are_served_and_the_rest_are_named():
     ],
 )
 def test_the_run_line_has_the_device_flags_and_the_digest(gpu, devices, flags):
-    best = choose(SHELF, wish(gpu)).best
+    best = choose(PUBLISHED, requirements(gpu)).best
     flags = flags.replace("AMD", "--device=/dev/kfd --device=/dev/dri")
     assert explain.run_line(best, devices) == f"docker run --rm -it {flags}{best.card.reference}"
 
 
 def test_a_publishers_text_cannot_drive_the_terminal():
-    failed = replace(SHELF[0], setback=NoImageReason("failed", "\x1b[2Jgone\nmore"))
-    wished = wish("H100", "595")
+    failed = replace(PUBLISHED[0], setback=NoImageReason("failed", "\x1b[2Jgone\nmore"))
+    wanted = requirements("H100", "595")
     cards = [failed, card("a", "sm_90a", version="1\x1b]0;x\x07")]
-    text = explain.text(choose(cards, wished), wished, io.StringIO())
+    text = explain.text(choose(cards, wanted), wanted, io.StringIO())
     assert "gone" in text and not set(text) & {"\x1b", "\x07"}
 
 
@@ -237,52 +243,52 @@ def cards(draw):
     return [one(number) for number in range(draw(st.integers(2, 10)))]
 
 
-WISHES = st.builds(
-    wish,
+REQUIREMENTS = st.builds(
+    requirements,
     st.sampled_from(["H100", "GH200", "B200", "MI300X", "MI355X", "none"]),
     st.sampled_from([None, "520", "570.1", "580.1"]),
     st.sampled_from([None, None, "vllm", "vllm-0.9"]),
 )
 
 
-@given(cards(), WISHES)
-def test_what_is_chosen_would_work_and_every_other_card_has_a_reason(cards, wished):
-    choice = choose(cards, wished)
+@given(cards(), REQUIREMENTS)
+def test_what_is_chosen_would_work_and_every_other_card_has_a_reason(cards, wanted):
+    choice = choose(cards, wanted)
     assert len(choice.others) + bool(choice.best) == len(cards)
     assert all(each.reason for each in choice.others)
-    for offered in [
-        each.card
-        for each in (choice.best, *choice.others)
-        if each and getattr(each, "would_work", True)
-    ]:
-        assert offered.cpu == wished.target.cpu
-        for gpu in wished.target.gpus:
+    working = [other.card for other in choice.others if other.would_work]
+    working += [choice.best.card] if choice.best else []
+    event(f"some image would work: {bool(working)}")
+    for offered in working:
+        assert offered.cpu == wanted.target.cpu
+        for gpu in wanted.target.gpus:
             (status,) = [s for arch, s in offered.verdict.archs.items() if gpu.runs(arch)]
             assert status.endswith("-verified") and not offered.toolchain
             floor = {"12": "525", "13": "580"}[offered.versions["toolkit"][:2]]
             assert gpu.platform == "rocm" or not gpu.driver or gpu.driver >= floor
-        if wished.engine:
+        if wanted.engine:
             assert any(
-                f.status == "passed" and wished.engine.matches(f.engine) for f in offered.fits
+                f.status == "passed" and wanted.engine.matches(f.engine) for f in offered.fits
             )
 
 
-@given(cards(), WISHES, st.randoms())
-def test_neither_the_order_nor_the_losers_decide(cards, wished, random):
-    choice = choose(cards, wished)
-    assert choose(random.sample(cards, len(cards)), wished) == choice
+@given(cards(), REQUIREMENTS, st.randoms())
+def test_neither_the_order_nor_the_losers_decide(cards, wanted, random):
+    choice = choose(cards, wanted)
+    assert choose(random.sample(cards, len(cards)), wanted) == choice
     for other in choice.others:
         assert (
-            choose([each for each in cards if each is not other.card], wished).best == choice.best
+            choose([each for each in cards if each is not other.card], wanted).best == choice.best
         )
 
 
 @given(cards(), st.sampled_from(["H100", "B200", "MI300X", "MI355X"]))
 def test_nothing_less_verified_wins_and_a_newer_driver_loses_nothing(cards, gpu):
-    alone = [best.status for each in cards if (best := choose([each], wish(gpu, "570")).best)]
-    best = choose(cards, wish(gpu, "570")).best
+    choices_of_one = [choose([each], requirements(gpu, "570")) for each in cards]
+    alone = [choice.best.status for choice in choices_of_one if choice.best]
+    best = choose(cards, requirements(gpu, "570")).best
     assert (best and best.status) == max(alone, key="gpu-verified".__eq__, default=None)
-    assert not best or choose([best.card], wish(gpu, "595")).best
+    assert not best or choose([best.card], requirements(gpu, "595")).best
 
 
 @given(st.text("cudarivebn<>=!,. 0159", max_size=30), st.text(max_size=8))

@@ -1,1 +1,1 @@
-"""`pull`: the published image that suits a machine best."""
+"""Choose the published image that suits a machine best, and pull it."""

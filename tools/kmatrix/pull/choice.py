@@ -1,4 +1,4 @@
-"""Which published image suits a machine best, and why not each of the others. Pure."""
+"""Rank published images for a machine, and give a reason for each that loses. There is no I/O."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -13,11 +13,13 @@ from kmatrix.records import Record, Status
 from kmatrix.records.devices import ON_DEVICE
 from kmatrix.records.summary import CellSummary, EngineCompatibility
 
-_VERIFIED = ("cpu-verified", "gpu-verified")
+_VERIFIED = ("cpu-verified", "gpu-verified")  # the weaker first
 
 
 @dataclass(frozen=True)
 class PullRequirements:
+    """The machine that an image must run on, and the filters of `kmatrix pull`."""
+
     target: Target
     engine: WantedEngine | None = None
     library: str | None = None
@@ -26,160 +28,182 @@ class PullRequirements:
     toolchain: bool = False
 
     def selects(self, card: CellSummary) -> bool:
+        """Return whether a card passes the filters by library, platform and cell."""
         return (
             self.library in (None, card.library)
             and self.platform in (None, card.platform)
-            and (not self.cells or any(fnmatchcase(card.cell, each) for each in self.cells))
+            and (not self.cells or any(fnmatchcase(card.cell, glob) for glob in self.cells))
         )
 
     @property
     def takes_toolchains(self) -> bool:
-        """With neither a GPU nor an engine, nobody means to run a model."""
+        """Whether an image that cannot run models will do, as it does with no GPU and no engine."""
         return self.toolchain or not (self.target.gpus or self.engine)
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """An image that would work."""
+    """An image that would work on the target."""
 
     card: CellSummary
-    status: Status  # on these GPUs
+    status: Status  # the weakest on any of `gpus`
     gpus: tuple[Gpu, ...] = ()  # those of the target that it runs on
     fit: EngineCompatibility | None = None  # with the engine that was asked for
 
     @property
-    def doubts(self) -> list[str]:
-        found = (nvidia.doubt(self.card, gpu) for gpu in self.gpus if gpu.platform == "cuda")
-        return list(dict.fromkeys(filter(None, found)))
+    def driver_warnings(self) -> list[str]:
+        """What could still go wrong with the target's NVIDIA driver."""
+        warnings = (nvidia.warning(self.card, gpu) for gpu in self.gpus if gpu.platform == "cuda")
+        return list(dict.fromkeys(filter(None, warnings)))
 
     @property
-    def devices(self) -> list[dict[str, Any]]:
-        """Where its kernels ran, of the GPUs with an arch of the target's."""
+    def tested_devices(self) -> list[dict[str, Any]]:
+        """The GPUs on which its kernels ran, as far as they have one of the target's archs."""
         record = self.card.found.get(ON_DEVICE)
-        ran = record.data.get("devices", []) if isinstance(record, Record) else []
-        archs = {each for gpu in self.gpus for each in (gpu.arch, gpu.target)}
-        ours = [each for each in ran if each.get("arch") in archs]
-        return ours if self.status == "gpu-verified" else []
+        if self.status != "gpu-verified" or not isinstance(record, Record):
+            return []
+        archs = {arch for gpu in self.gpus for arch in (gpu.arch, gpu.target)}
+        return [device for device in record.data.get("devices", []) if device.get("arch") in archs]
 
 
 @dataclass(frozen=True)
 class PassedOver:
+    """An image that was not chosen, with the reason."""
+
     card: CellSummary
     reason: str
     would_work: bool = False
+    needs_newer_driver: bool = False
 
 
 @dataclass(frozen=True)
 class Choice:
+    """The best image, if any would work, and all the others."""
+
     best: Candidate | None
     others: tuple[PassedOver, ...]  # those that would work come first, the better before
 
 
-def _ran_on_this_model(offer: Candidate) -> bool:
-    models = {model_of(gpu.name) for gpu in offer.gpus} - {None}
-    return any(model_of(str(each.get("gpu"))) in models for each in offer.devices)
+def _ran_on_this_model(candidate: Candidate) -> bool:
+    models = {model_of(gpu.name) for gpu in candidate.gpus} - {None}
+    return any(model_of(str(device.get("gpu"))) in models for device in candidate.tested_devices)
 
 
-# What makes one image better, weightiest first, and what is said of the one that lacks it.
-_MERITS: tuple[tuple[Callable[[Candidate], Any], str], ...] = (
-    (lambda o: not o.card.toolchain, "it is a toolchain image"),
-    (lambda o: len(o.gpus), "it runs on fewer of these GPUs"),
-    (lambda o: _VERIFIED.index(o.status), "it is only cpu-verified"),
-    (lambda o: o.card.verdict.verified, "it did not pass on all its archs"),
-    (lambda o: bool(o.fit and o.fit.engine.held), "it suits the engine and does not hold it"),
-    (lambda o: version_of(o.fit.engine.version if o.fit else ""), "it is for an older engine"),
-    (lambda o: bool(o.fit and o.fit.engine.served), "its pin was not made for this engine"),
-    (lambda o: not o.card.superseded, "its cell has a newer image"),
-    (lambda o: not o.doubts, "it is less sure to work with this driver"),
+# The criteria by which candidates are ranked, the most important first. Each has a score, of which
+# the higher wins, and the reason that is given for a candidate that loses by it.
+_CRITERIA: tuple[tuple[Callable[[Candidate], Any], str], ...] = (
+    (lambda c: not c.card.toolchain, "it is a toolchain image"),
+    (lambda c: len(c.gpus), "it runs on fewer of these GPUs"),
+    (lambda c: _VERIFIED.index(c.status), "it is only cpu-verified"),
+    (lambda c: c.card.verdict.verified, "it did not pass on all its archs"),
+    (lambda c: bool(c.fit and c.fit.engine.held), "it suits the engine and does not hold it"),
+    (lambda c: version_of(c.fit.engine.version if c.fit else ""), "it is for an older engine"),
+    (lambda c: bool(c.fit and c.fit.engine.served), "its pin was not made for this engine"),
+    (lambda c: not c.card.superseded, "its cell has a newer image"),
+    (lambda c: not c.driver_warnings, "it is less sure to work with this driver"),
     (_ran_on_this_model, "its kernels did not run on this model of GPU"),
-    (lambda o: version_of(o.card.versions.get(o.card.library, "")), "its library is older"),
-    (lambda o: o.card.labels.get("kmatrix.warm") == "true", "it has no kernels compiled ahead"),
-    (lambda o: o.card.created, "it was published earlier"),
-    (lambda o: (o.card.cell, o.card.manifest), "it is as good, and the name decided"),
+    (lambda c: version_of(c.card.versions.get(c.card.library, "")), "its library is older"),
+    (lambda c: c.card.labels.get("kmatrix.warm") == "true", "it has no kernels compiled ahead"),
+    (lambda c: c.card.created, "it was published earlier"),
+    (lambda c: (c.card.cell, c.card.manifest), "it is as good, and the name decided"),
 )
 
 
 def choose(
-    cards: Iterable[CellSummary], wish: PullRequirements, gone: Sequence[str] = ()
+    cards: Iterable[CellSummary], wanted: PullRequirements, missing: Sequence[str] = ()
 ) -> Choice:
-    """`gone` has the manifests that the catalogue names and the registry no longer holds."""
-    offers, refused = [], []
-    for card in sorted(
-        filter(wish.selects, cards), key=lambda c: (c.cell, c.superseded, c.created)
-    ):
-        found = _offer(card, wish)
-        if isinstance(found, Candidate) and card.manifest in gone:
-            found = "the registry no longer has its image"
-        if isinstance(found, Candidate):
-            offers.append(found)
+    """Rank the cards that `wanted` selects.
+
+    `missing` has the manifests that the catalogue names and the registry no longer holds.
+    """
+    selected = [card for card in cards if wanted.selects(card)]
+    selected.sort(key=lambda card: (card.cell, card.superseded, card.created))
+    candidates, refused = [], []
+    for card in selected:
+        outcome = _qualify(card, wanted)
+        if isinstance(outcome, PassedOver):
+            refused.append(outcome)
+        elif card.manifest in missing:
+            refused.append(PassedOver(card, "the registry no longer has its image"))
         else:
-            refused.append(PassedOver(card, found))
-    offers.sort(key=lambda offer: [merit(offer) for merit, _ in _MERITS], reverse=True)
-    if not offers:
+            candidates.append(outcome)
+    if not candidates:
         return Choice(None, tuple(refused))
-    best = offers[0]
-    lesser = [PassedOver(each.card, _shortfall(each, best), True) for each in offers[1:]]
-    return Choice(best, (*lesser, *refused))
+    best, *rest = sorted(candidates, key=_scores, reverse=True)
+    losers = [PassedOver(loser.card, _why_worse(loser, best), would_work=True) for loser in rest]
+    return Choice(best, (*losers, *refused))
 
 
-def _shortfall(offer: Candidate, best: Candidate) -> str:
-    if offer.card.manifest == best.card.manifest:
+def _scores(candidate: Candidate) -> list[Any]:
+    return [score(candidate) for score, _ in _CRITERIA]
+
+
+def _why_worse(candidate: Candidate, best: Candidate) -> str:
+    """Return the reason of the first criterion by which two candidates differ."""
+    if candidate.card.manifest == best.card.manifest:
         return "it is the same image"
-    return next(said for merit, said in _MERITS if merit(offer) != merit(best))
+    return next(reason for score, reason in _CRITERIA if score(candidate) != score(best))
 
 
-def _offer(card: CellSummary, wish: PullRequirements) -> Candidate | str:
-    """Or the first reason why the image will not do."""
-    target = wish.target
-    suited = [gpu for gpu in target.gpus if any(map(gpu.runs, card.archs))]
-    if target.gpus and not suited:
-        ours = ", ".join(dict.fromkeys(gpu.arch for gpu in target.gpus))
-        return f"it is for {', '.join(card.archs)}, not {ours}"
+def _qualify(card: CellSummary, wanted: PullRequirements) -> Candidate | PassedOver:
+    """Return a card as a candidate, or with the first reason why its image will not do."""
+    target = wanted.target
+    gpus = [gpu for gpu in target.gpus if any(map(gpu.runs, card.archs))]
+    if target.gpus and not gpus:
+        target_archs = ", ".join(dict.fromkeys(gpu.arch for gpu in target.gpus))
+        return PassedOver(card, f"it is for {', '.join(card.archs)}, not {target_archs}")
     if card.cpu != target.cpu:
-        return f"it is for {card.cpu}, not {target.cpu}"
-    tried = [_on_gpu(card, gpu) for gpu in suited] or [_without_gpu(card)]
-    offers = [each for each in tried if isinstance(each, Candidate)]
-    if not offers:
-        return tried[0]
+        return PassedOver(card, f"it is for {card.cpu}, not {target.cpu}")
+    outcomes = [_on_gpu(card, gpu) for gpu in gpus] or [_without_gpu(card)]
+    working = [outcome for outcome in outcomes if isinstance(outcome, Candidate)]
+    if not working:
+        return outcomes[0]
     if not card.manifest:
-        return "its image was not published"
-    if card.toolchain and not wish.takes_toolchains:
-        return "it is a toolchain image, which cannot run models (--toolchain takes it)"
-    status = min((each.status for each in offers), key=_VERIFIED.index)
-    offer = Candidate(card, status, tuple(gpu for each in offers for gpu in each.gpus))
-    return _with_engine(offer, wish.engine) if wish.engine else offer
+        return PassedOver(card, "its image was not published")
+    if card.toolchain and not wanted.takes_toolchains:
+        reason = "it is a toolchain image, which cannot run models (--toolchain takes it)"
+        return PassedOver(card, reason)
+    status = min((outcome.status for outcome in working), key=_VERIFIED.index)
+    candidate = Candidate(card, status, tuple(gpu for outcome in working for gpu in outcome.gpus))
+    return _with_engine(candidate, wanted.engine) if wanted.engine else candidate
 
 
-def _on_gpu(card: CellSummary, gpu: Gpu) -> Candidate | str:
-    """A pass or a failure on one arch says nothing of another."""
-    found = [status for arch, status in card.verdict.archs.items() if gpu.runs(arch)]
-    passed = [status for status in found if status in _VERIFIED]
-    if "failed" in found or not passed:
-        return _unverified(card, "failed" if "failed" in found else found[0], f" on {label(gpu)}")
-    if gpu.platform == "cuda" and (refusal := nvidia.refusal(card, gpu)):
-        return refusal
+def _on_gpu(card: CellSummary, gpu: Gpu) -> Candidate | PassedOver:
+    """Judge a card for one GPU. A pass or a failure on another arch does not count."""
+    statuses = [status for arch, status in card.verdict.archs.items() if gpu.runs(arch)]
+    passed = [status for status in statuses if status in _VERIFIED]
+    if "failed" in statuses:
+        return _unverified(card, "failed", gpu)
+    if not passed:
+        return _unverified(card, statuses[0], gpu)
+    refusal = nvidia.refusal(card, gpu) if gpu.platform == "cuda" else ""
+    if refusal:
+        return PassedOver(card, refusal, needs_newer_driver=True)
     return Candidate(card, max(passed, key=_VERIFIED.index), (gpu,))
 
 
-def _without_gpu(card: CellSummary) -> Candidate | str:
-    return (
-        Candidate(card, card.status)
-        if card.verdict.verified
-        else _unverified(card, card.status, "")
-    )
+def _without_gpu(card: CellSummary) -> Candidate | PassedOver:
+    if card.verdict.verified:
+        return Candidate(card, card.status)
+    return _unverified(card, card.status, None)
 
 
-def _unverified(card: CellSummary, status: Status, where: str) -> str:
-    reason = card.verdict.reason.partition("\n")[0]
-    said = "it failed" if status == "failed" else "it is not verified"
-    return f"{said}{where if card.image else ''}{reason and ': '}{reason}"
+def _unverified(card: CellSummary, status: Status, gpu: Gpu | None) -> PassedOver:
+    """Pass over a card that is not verified, with the first line of its verdict's reason."""
+    reason = "it failed" if status == "failed" else "it is not verified"
+    if gpu and card.image:  # a build that failed has nothing to do with the GPU
+        reason += f" on {label(gpu)}"
+    detail = card.verdict.reason.partition("\n")[0]
+    return PassedOver(card, f"{reason}: {detail}" if detail else reason)
 
 
-def _with_engine(offer: Candidate, wanted: WantedEngine) -> Candidate | str:
-    fit = wanted.fit(offer.card)
+def _with_engine(candidate: Candidate, engine: WantedEngine) -> Candidate | PassedOver:
+    """Keep a candidate only if its contract with the engine has passed."""
+    fit = engine.best_fit(candidate.card)
     if not fit:
-        return f"it was not checked against {wanted.text}"
+        return PassedOver(candidate.card, f"it was not checked against {engine.text}")
     if fit.status == "passed":
-        return replace(offer, fit=fit)
-    said = "it does not suit" if fit.status == "failed" else "it is not known to suit"
-    return f"{said} {title(fit.engine)}: {fit.reason.partition(chr(10))[0]}"
+        return replace(candidate, fit=fit)
+    problem = "it does not suit" if fit.status == "failed" else "it is not known to suit"
+    detail = fit.reason.partition("\n")[0]
+    return PassedOver(candidate.card, f"{problem} {title(fit.engine)}: {detail}")

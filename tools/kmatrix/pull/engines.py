@@ -1,7 +1,8 @@
-"""What `--engine` means, and how an image stands to it."""
+"""Parse `pull --engine`, and match it against the engines that an image was checked with."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -11,58 +12,83 @@ from packaging.version import InvalidVersion, Version
 from kmatrix.errors import InputError
 from kmatrix.records.summary import CellSummary, EngineCompatibility, EngineSummary
 
+# vllm, vllm-0.35 or vllm>=0.35
+_REQUIREMENT = re.compile(
+    r"(?P<package>[A-Za-z][\w.-]*?)(?:-(?P<series>[0-9][0-9.]*)|\s*(?P<specifier>[=<>!~].*))?"
+)
+_OUTCOMES = ("skipped", "failed", "passed")  # the least useful first
+_NO_VERSION = Version("0")
+
 
 @dataclass(frozen=True)
 class WantedEngine:
+    """The value of `--engine`."""
+
     text: str
     package: str = ""
     versions: SpecifierSet | None = None  # None: only the matrix's engine of this name will do
 
     @classmethod
     def parse(cls, text: str, known: Iterable[EngineSummary]) -> "WantedEngine":
-        """A package (vllm), releases of one (vllm==0.35.0), or a name in the publisher's matrix."""
-        named = [each for each in known if not each.held and text in (each.name, each.source)]
-        if any(each.package != text for each in named):
-            releases = {(each.package, each.version) for each in named}
-            (package, version), *others = releases
-            is_one_release = version and not others and version_of(version) != Version("0")
-            return cls(text, package, SpecifierSet(f"=={version}") if is_one_release else None)
-        found = re.fullmatch(r"([A-Za-z][\w.-]*?)(?:-([0-9][0-9.]*)|\s*([=<>!~].*))?", text.strip())
-        try:
-            if found:
-                versions = SpecifierSet(f"=={found[2]}.*" if found[2] else found[3] or "")
-                return cls(text, found[1], versions)
-        except InvalidSpecifier:
-            pass
+        """Read a package (vllm), releases of one (vllm==0.35.0), or a name among `known`."""
+        named = [engine for engine in known if _is_named(engine, text)]
+        # An engine that the matrix names after its package must not hide the other releases.
+        if any(engine.package != text for engine in named):
+            return cls._of_named(text, named)
+        match = _REQUIREMENT.fullmatch(text.strip())
+        if match:
+            specifier = f"=={match['series']}.*" if match["series"] else match["specifier"] or ""
+            with suppress(InvalidSpecifier):
+                return cls(text, match["package"], SpecifierSet(specifier))
         hint = "write vllm, vllm==0.35.0, or an engine's name in the publisher's matrix"
         raise InputError(f"--engine {text!r} is not an engine", hint=hint)
 
+    @classmethod
+    def _of_named(cls, text: str, named: Sequence[EngineSummary]) -> "WantedEngine":
+        """Return a matrix's engine. If it is one release, that release in an image matches too."""
+        (package, version), *others = {(engine.package, engine.version) for engine in named}
+        is_one_release = not others and version_of(version) != _NO_VERSION
+        return cls(text, package, SpecifierSet(f"=={version}") if is_one_release else None)
+
     def matches(self, engine: EngineSummary) -> bool:
-        if not engine.held and self.text in (engine.name, engine.source):
+        """Return whether an engine is one that was asked for."""
+        if _is_named(engine, self.text):
             return True
-        same = canonicalize_name(engine.package) == canonicalize_name(self.package)
-        if self.versions is None or not same:
+        is_same_package = canonicalize_name(engine.package) == canonicalize_name(self.package)
+        if self.versions is None or not is_same_package:
             return False
-        is_within = self.versions.contains(version_of(engine.version), prereleases=True)
-        return not self.versions or (bool(engine.version) and is_within)
+        if not self.versions:  # the package alone was asked for, so a commit will do too
+            return True
+        version = version_of(engine.version)
+        return bool(engine.version) and self.versions.contains(version, prereleases=True)
 
-    def fit(self, card: CellSummary) -> EngineCompatibility | None:
-        """One that passed if any did: in the image first, and then the newest."""
+    def best_fit(self, card: CellSummary) -> EngineCompatibility | None:
+        """Return a card's best contract result for this engine, or None if it has none.
 
-        def merit(fit: EngineCompatibility) -> tuple[object, ...]:
-            engine, status = fit.engine, ("skipped", "failed", "passed").index(fit.status)
-            return status, engine.held, version_of(engine.version), engine.served
+        A pass comes first, then an engine that is in the image, and then the newest.
+        """
 
-        return max((fit for fit in card.fits if self.matches(fit.engine)), key=merit, default=None)
+        def rank(fit: EngineCompatibility) -> tuple[object, ...]:
+            engine = fit.engine
+            outcome = _OUTCOMES.index(fit.status)
+            return outcome, engine.held, version_of(engine.version), engine.served
+
+        return max((fit for fit in card.fits if self.matches(fit.engine)), key=rank, default=None)
+
+
+def _is_named(engine: EngineSummary, text: str) -> bool:
+    """Return whether the publisher's matrix has this engine under this name or source."""
+    return not engine.held and text in (engine.name, engine.source)
 
 
 def title(engine: EngineSummary) -> str:
+    """Return an engine's name for messages, such as "vllm 0.35.0"."""
     return f"{engine.package} {engine.version}" if engine.version else engine.name
 
 
 def version_of(text: str) -> Version:
-    """What is not a version sorts before all that are."""
+    """Parse a version for sorting. Text that is not a version sorts before every release."""
     try:
         return Version(text)
     except InvalidVersion:
-        return Version("0")
+        return _NO_VERSION

@@ -1,4 +1,4 @@
-"""A choice in words and as JSON, and the command that runs its image."""
+"""Describe a choice in words and as JSON, and write the command that runs its image."""
 
 import shlex
 from collections.abc import Sequence
@@ -15,99 +15,126 @@ from kmatrix.records.summary import CellSummary, EngineSummary
 
 @dataclass(frozen=True)
 class Devices:
-    """How this host lends its GPUs to a container."""
+    """How this host passes its GPUs to a container."""
 
-    amd_groups: Sequence[int] = ()
-    by_cdi: bool = False
-
-
-def run_line(offer: Candidate, devices: Devices) -> str:
-    flags = []
-    if offer.gpus and not offer.card.toolchain and offer.card.platform == "cuda":
-        flags = ["--device=nvidia.com/gpu=all" if devices.by_cdi else "--gpus=all"]
-    elif offer.gpus and not offer.card.toolchain:
-        # For another machine, its own shell finds the number.
-        groups = [*map(str, devices.amd_groups)] or [f'"$(stat -c %g {AMD_DEVICES[0]})"']
-        flags = [f"--device={each}" for each in AMD_DEVICES]
-        flags += [f"--group-add={each}" for each in groups]
-    return " ".join(["docker run --rm -it", *flags, shlex.quote(str(offer.card.reference))])
+    amd_groups: Sequence[int] = ()  # the groups that own AMD's device files
+    by_cdi: bool = False  # NVIDIA GPUs go through CDI, and not through `--gpus`
 
 
-def reasons(offer: Candidate) -> list[str]:
-    card = offer.card
-    archs = [arch for arch in card.archs if any(gpu.runs(arch) for gpu in offer.gpus)]
-    where = ", ".join(archs or card.archs)
-    ran = [
-        f"{d.get('gpu')}" + f" (driver {d.get('driver')})" * bool(d.get("driver"))
-        for d in offer.devices
-    ]
-    if offer.status == "cpu-verified":
-        found = [f"cpu-verified for {where}: its checks passed, and no kernel ran on such a GPU"]
-    else:
-        found = [f"gpu-verified for {where}: its kernels ran on {', '.join(ran) or 'a GPU'}"]
-    passed = [offer.fit] if offer.fit else [fit for fit in card.fits if fit.status == "passed"]
-    held = [title(fit.engine) for fit in card.fits if fit.engine.held]
-    for engine in (fit.engine for fit in passed):
-        if engine.held:
-            found.append(f"it holds {title(engine)}")
-        elif title(engine) not in held:
-            instead = f", and holds {', '.join(held)}" if held else " and does not hold it"
-            found.append(f"it suits {title(engine)}{instead}: install that yourself")
-    if not (passed or held):
-        found.append("it holds no engine")
-    if versions := ", ".join(f"{name} {each}" for name, each in card.versions.items()):
-        found.append(f"it has {versions}")
-    return found
+def run_line(candidate: Candidate, devices: Devices) -> str:
+    """Return the `docker run` command for an image."""
+    reference = shlex.quote(str(candidate.card.reference))
+    return " ".join(["docker run --rm -it", *_gpu_flags(candidate, devices), reference])
 
 
-def warnings(offer: Candidate, wish: PullRequirements) -> list[str]:
-    card, found = offer.card, offer.doubts
+def _gpu_flags(candidate: Candidate, devices: Devices) -> list[str]:
+    if not candidate.gpus or candidate.card.toolchain:
+        return []
+    if candidate.card.platform == "cuda":
+        return ["--device=nvidia.com/gpu=all" if devices.by_cdi else "--gpus=all"]
+    # If the image is for another machine, that machine's shell has to look up the group.
+    groups = [*map(str, devices.amd_groups)] or [f'"$(stat -c %g {AMD_DEVICES[0]})"']
+    flags = [f"--device={device}" for device in AMD_DEVICES]
+    return flags + [f"--group-add={group}" for group in groups]
+
+
+def reasons(candidate: Candidate) -> list[str]:
+    """Return what speaks for an image: how it was verified, its engines and its versions."""
+    lines = [_verification(candidate), *_engines(candidate)]
+    versions = [f"{name} {version}" for name, version in candidate.card.versions.items()]
+    if versions:
+        lines.append(f"it has {', '.join(versions)}")
+    return lines
+
+
+def _verification(candidate: Candidate) -> str:
+    """Say how far the image is verified on the target's archs, and on which GPUs."""
+    card = candidate.card
+    target_archs = [arch for arch in card.archs if any(gpu.runs(arch) for gpu in candidate.gpus)]
+    archs = ", ".join(target_archs or card.archs)
+    if candidate.status == "cpu-verified":
+        return f"cpu-verified for {archs}: its checks passed, and no kernel ran on such a GPU"
+    tested = []
+    for device in candidate.tested_devices:
+        gpu, driver = device.get("gpu"), device.get("driver")
+        tested.append(f"{gpu} (driver {driver})" if driver else str(gpu))
+    return f"gpu-verified for {archs}: its kernels ran on {', '.join(tested) or 'a GPU'}"
+
+
+def _engines(candidate: Candidate) -> list[str]:
+    """Say which engines the image holds, and which it only works with."""
+    fits = candidate.card.fits
+    passed = [candidate.fit] if candidate.fit else [fit for fit in fits if fit.status == "passed"]
+    installed = [title(fit.engine) for fit in fits if fit.engine.held]
+    if not passed and not installed:
+        return ["it holds no engine"]
+    instead = f", and holds {', '.join(installed)}" if installed else " and does not hold it"
+    lines = []
+    for fit in passed:
+        name = title(fit.engine)
+        if fit.engine.held:
+            lines.append(f"it holds {name}")
+        elif name not in installed:
+            lines.append(f"it suits {name}{instead}: install that yourself")
+    return lines
+
+
+def warnings(candidate: Candidate, wanted: PullRequirements) -> list[str]:
+    """Return what a user should know before relying on an image."""
+    card = candidate.card
+    lines = list(candidate.driver_warnings)
     if card.toolchain:
-        found.append("this is a toolchain image: it compiles kernels and cannot run models")
-    elif not offer.gpus:
-        found.append("with no GPU it imports the library and compiles kernels, and runs no model")
-    unserved = dict.fromkeys(label(gpu) for gpu in wish.target.gpus if gpu not in offer.gpus)
-    if unserved:
-        found.append(f"it is not for {', '.join(unserved)}")
-    if failed := [arch for arch, status in card.verdict.archs.items() if status == "failed"]:
-        found.append(f"it failed on {', '.join(failed)}")
+        lines.append("this is a toolchain image: it compiles kernels and cannot run models")
+    elif not candidate.gpus:
+        lines.append("with no GPU it imports the library and compiles kernels, and runs no model")
+    left_out = [label(gpu) for gpu in wanted.target.gpus if gpu not in candidate.gpus]
+    if left_out:
+        lines.append(f"it is not for {', '.join(dict.fromkeys(left_out))}")
+    failed = [arch for arch, status in card.verdict.archs.items() if status == "failed"]
+    if failed:
+        lines.append(f"it failed on {', '.join(failed)}")
     if card.superseded:
-        found.append(f"{card.cell} has moved on since this image")
-    return found
+        lines.append(f"{card.cell} has moved on since this image")
+    return lines
 
 
-def text(choice: Choice, wish: PullRequirements, stream: TextIO) -> str:
-    lines = [f"for {wish.target}"]
-    if best := choice.best:
+def text(choice: Choice, wanted: PullRequirements, stream: TextIO) -> str:
+    """Return a choice as text for `stream`: the best image, and a table of the others."""
+    lines = [f"for {wanted.target}"]
+    best = choice.best
+    if best:
         lines.append(f"chose {best.card.tag} ({size(best.card.size)})")
-        lines += [f"  {each}" for each in reasons(best)]
-        lines += [f"  warning: {each}" for each in warnings(best, wish)]
-    said = [plain("\n".join(lines))]
+        lines += [f"  {reason}" for reason in reasons(best)]
+        lines += [f"  warning: {warning}" for warning in warnings(best, wanted)]
+    parts = [plain("\n".join(lines))]
     if choice.others:
-        rows = [("", _name(each.card), each.reason[:300]) for each in choice.others]
-        said += ["not chosen", table(rows, stream)]
-    return "\n".join(said)
+        rows = [("", _name(other.card), other.reason[:300]) for other in choice.others]
+        parts += ["not chosen", table(rows, stream)]
+    return "\n".join(parts)
 
 
 def size(count: int) -> str:
+    """Return a number of bytes in GB or MB."""
     return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"
 
 
 def _name(card: CellSummary) -> str:
+    """Return the cell's name, with the fingerprint if the cell has a newer image."""
     return str(card.tag) if card.superseded else card.cell
 
 
-def as_json(choice: Choice, wish: PullRequirements) -> dict[str, Any]:
+def as_json(choice: Choice, wanted: PullRequirements) -> dict[str, Any]:
+    """Return a choice as `pull --json` prints it."""
     gpus = [
-        {"platform": each.platform, "name": each.name, "arch": each.arch, "driver": each.driver}
-        for each in wish.target.gpus
+        {"platform": gpu.platform, "name": gpu.name, "arch": gpu.arch, "driver": gpu.driver}
+        for gpu in wanted.target.gpus
     ]
     return {
-        "host": {"cpu": wish.target.cpu, "gpus": gpus},
-        "chosen": choice.best and _offer_json(choice.best, wish),
+        "host": {"cpu": wanted.target.cpu, "gpus": gpus},
+        "chosen": _candidate_json(choice.best, wanted) if choice.best else None,
         "others": [
-            _card_json(each.card) | {"would_work": each.would_work, "reason": each.reason}
-            for each in choice.others
+            _card_json(other.card) | {"would_work": other.would_work, "reason": other.reason}
+            for other in choice.others
         ],
     }
 
@@ -116,16 +143,16 @@ def _card_json(card: CellSummary) -> dict[str, Any]:
     return {"id": card.cell, "fingerprint": card.fingerprint, "reference": card.reference}
 
 
-def _offer_json(offer: Candidate, wish: PullRequirements) -> dict[str, Any]:
-    card = offer.card
+def _candidate_json(candidate: Candidate, wanted: PullRequirements) -> dict[str, Any]:
+    card = candidate.card
     return _card_json(card) | {
-        "status": offer.status,
+        "status": candidate.status,
         "toolchain": card.toolchain,
         "size": card.size,
         "versions": card.versions,
-        "engine": offer.fit and _engine_json(offer.fit.engine),
-        "reasons": reasons(offer),
-        "warnings": warnings(offer, wish),
+        "engine": _engine_json(candidate.fit.engine) if candidate.fit else None,
+        "reasons": reasons(candidate),
+        "warnings": warnings(candidate, wanted),
     }
 
 

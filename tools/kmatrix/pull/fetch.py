@@ -1,17 +1,19 @@
-"""The choice against a registry, and the pull. Its requests do not grow with the tags."""
+"""Choose from a registry's catalogue and pull, in requests that do not grow with its tags."""
 
-import re
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 
 from kmatrix.catalog import catalogue
 from kmatrix.daemon import Daemon, transfer
 from kmatrix.errors import AbsentError, InputError, KmatrixError, MachineError, suggest
 from kmatrix.pull.choice import Choice, PullRequirements, choose
+from kmatrix.pull.engines import WantedEngine
 from kmatrix.records.summary import CellSummary
 from kmatrix.registry import Repository
 
 
 def published(repository: Repository) -> list[CellSummary]:
+    """Return the catalogue's cards. Raise AbsentError if there are none."""
     cards = catalogue.read(repository)
     if not cards:
         hint = "check the name; `kmatrix publish` writes the catalogue"
@@ -19,62 +21,77 @@ def published(repository: Repository) -> list[CellSummary]:
     return cards
 
 
-def check_selection(cards: Sequence[CellSummary], wish: PullRequirements, repository: str) -> None:
-    """A name that nothing has is a mistake, not a machine that nothing suits."""
-    libraries, cells = {c.library for c in cards}, {c.cell for c in cards}
-    if wish.library and wish.library not in libraries:
-        hint = suggest(wish.library, libraries)
-        raise InputError(f"{repository} has no library {wish.library!r}", hint=hint)
-    for glob in wish.cells:
-        if not any(map(PullRequirements(wish.target, cells=[glob]).selects, cards)):
+def check_selection(
+    cards: Sequence[CellSummary], wanted: PullRequirements, repository: str
+) -> None:
+    """Raise InputError for a filter that matches nothing, which is most likely a typing mistake."""
+    libraries = {card.library for card in cards}
+    if wanted.library and wanted.library not in libraries:
+        hint = suggest(wanted.library, libraries)
+        raise InputError(f"{repository} has no library {wanted.library!r}", hint=hint)
+    cells = {card.cell for card in cards}
+    for glob in wanted.cells:
+        if not any(fnmatchcase(cell, glob) for cell in cells):
             raise InputError(f"{repository} has no cell {glob!r}", hint=suggest(glob, cells))
-    if not any(map(wish.selects, cards)):
+    if not any(map(wanted.selects, cards)):
         raise InputError(f"no cell of {repository} matches --platform, --library and --cell")
+    if wanted.engine:
+        _check_engine(cards, wanted.engine, repository)
+
+
+def _check_engine(cards: Sequence[CellSummary], wanted: WantedEngine, repository: str) -> None:
     engines = [fit.engine for card in cards for fit in card.fits]
-    if wish.engine and not any(map(wish.engine.matches, engines)):
-        known = {f"{e.package}=={e.version}" if e.version else e.name for e in engines}
-        hint = f"there is {', '.join(sorted(known))}" if known else "its matrix names no engine"
-        message = f"no image of {repository} was checked against {wish.engine.text}"
-        raise InputError(message, hint=hint)
+    if any(map(wanted.matches, engines)):
+        return
+    known = {
+        f"{engine.package}=={engine.version}" if engine.version else engine.name
+        for engine in engines
+    }
+    hint = f"there is {', '.join(sorted(known))}" if known else "its matrix names no engine"
+    raise InputError(f"no image of {repository} was checked against {wanted.text}", hint=hint)
 
 
 def choose_available(
-    repository: Repository, cards: Sequence[CellSummary], wish: PullRequirements
+    repository: Repository, cards: Sequence[CellSummary], wanted: PullRequirements
 ) -> Choice:
-    """The best image that is still there, and is the one that the records speak of."""
-    gone: list[str] = []
-    while best := (choice := choose(cards, wish, gone)).best:
-        card = best.card
+    """Choose the best image that the registry still has, and check that it is the tested one."""
+    missing: list[str] = []
+    while True:
+        choice = choose(cards, wanted, missing)
+        if not choice.best:
+            return choice
+        card = choice.best.card
         assert card.manifest
         try:
-            config = repository.image(card.manifest, card.cpu).config.digest
+            manifest = repository.image(card.manifest, card.cpu)
         except AbsentError:
-            gone.append(card.manifest)
+            missing.append(card.manifest)
             continue
-        if config != card.image:
+        if manifest.config.digest != card.image:
             message = f"{card.reference} is not the image that {card.cell}'s records are of"
             raise MachineError(message, hint="its publisher has to rebuild the catalogue")
-        break
-    return choice
+        return choice
 
 
-def nothing_fits(choice: Choice, wish: PullRequirements, repository: str) -> KmatrixError:
-    engine = f", with {wish.engine.text}" if wish.engine else ""
-    message = f"{repository} has no verified image for {wish.target}{engine}"
-    is_driver = any(re.search(r"(needs|refuses) driver", each.reason) for each in choice.others)
+def nothing_fits(choice: Choice, wanted: PullRequirements, repository: str) -> KmatrixError:
+    """Return the error for a choice that found no image."""
+    engine = f", with {wanted.engine.text}" if wanted.engine else ""
+    message = f"{repository} has no verified image for {wanted.target}{engine}"
+    is_driver = any(other.needs_newer_driver for other in choice.others)
     hint = "update the driver" if is_driver else "`kmatrix build` makes an image of your own"
     return MachineError(message, hint=hint)
 
 
 def no_gpu(cards: Sequence[CellSummary]) -> KmatrixError:
+    """Return the error for a host that has no GPU, when no flag says what to pull."""
     archs = sorted({arch for card in cards if card.manifest for arch in card.archs})
     hint = f"--gpu names another machine's (there are images for {', '.join(archs) or 'none'}); "
     hint += "`--gpu none` takes an image to import and compile in"
     return MachineError("this host has no GPU, so no image would run a model here", hint=hint)
 
 
-def pull(daemon: Daemon, card: CellSummary, say: transfer.LineHandler) -> None:
-    """By digest. It gets the tag that never moves, or `docker image prune` would take it."""
-    image = transfer.pull(daemon, str(card.reference), card.cpu, say)
+def pull(daemon: Daemon, card: CellSummary, on_line: transfer.LineHandler) -> None:
+    """Pull an image by digest, and tag it so that `docker image prune` does not remove it."""
+    image = transfer.pull(daemon, str(card.reference), card.cpu, on_line)
     if card.tag:
         daemon.tag(image, f"{card.repository}:{card.tag}")

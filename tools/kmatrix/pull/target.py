@@ -1,4 +1,4 @@
-"""The machine that an image is for: this one, or what flags say in its place."""
+"""Describe the machine that an image is for: this one, or the one that flags describe."""
 
 import platform
 import re
@@ -31,54 +31,73 @@ _WITH_GRACE = ("GH200", "GB200", "GB300", "GB10")  # on one board with an Arm CP
 
 @dataclass(frozen=True)
 class Target:
+    """The CPU and the GPUs that an image has to run on."""
+
     cpu: str
     gpus: tuple[Gpu, ...] = ()
 
     @classmethod
     def describe(
-        cls, found: Sequence[Gpu], gpu: str | None, cpu: str | None, driver: str | None
+        cls, detected: Sequence[Gpu], gpu: str | None, cpu: str | None, driver: str | None
     ) -> "Target":
-        """`found` is what this host has, and the others are flags."""
-        gpus = tuple(found)
-        if gpu is not None:
-            gpus = () if gpu.lower() == NO_GPU else (named_gpu(gpu),)
-            drivers = {each.platform: each.driver for each in found}
-            gpus = tuple(replace(each, driver=drivers.get(each.platform, "")) for each in gpus)
+        """Return this host, with whatever `--gpu`, `--cpu` and `--driver` replace."""
+        if gpu is None:
+            gpus = tuple(detected)
+        elif gpu.lower() == NO_GPU:
+            gpus = ()
+        else:
+            named = named_gpu(gpu)
+            drivers = {local.platform: local.driver for local in detected}
+            gpus = (replace(named, driver=drivers.get(named.platform, "")),)
         if driver is not None:
-            if not re.fullmatch(r"[0-9]{1,6}(\.[0-9]{1,9}){0,3}", driver):
-                raise InputError(f"--driver {driver!r} is not a version", hint="as in 580.65.06")
-            if any(each.platform == "cuda" for each in gpus) and int(driver.split(".")[0]) < 100:
-                hint = "give the driver's, as in 580.65.06; nvidia-smi shows both"
-                raise InputError(f"--driver {driver} looks like a version of CUDA", hint=hint)
-            gpus = tuple(replace(each, driver=driver) for each in gpus)
+            _check_driver(driver, gpus)
+            gpus = tuple(replace(device, driver=driver) for device in gpus)
         if not cpu and gpu and model_of(gpu) in _WITH_GRACE:
             cpu = "arm64"
         machine = cpu or platform.machine().lower()
         return cls(CPUS.get(machine, machine), gpus)
 
     def __str__(self) -> str:
-        kinds = [label(each) + (each.driver and f", driver {each.driver}") for each in self.gpus]
-        counted = (f"{n} x {kind}" if n > 1 else kind for kind, n in Counter(kinds).items())
-        return f"{'; '.join(counted) or 'no GPU'}, on {self.cpu}"
+        counts = Counter(
+            f"{label(gpu)}, driver {gpu.driver}" if gpu.driver else label(gpu) for gpu in self.gpus
+        )
+        kinds = [f"{count} x {kind}" if count > 1 else kind for kind, count in counts.items()]
+        return f"{'; '.join(kinds) or 'no GPU'}, on {self.cpu}"
+
+
+def _check_driver(driver: str, gpus: Sequence[Gpu]) -> None:
+    """Raise InputError unless `--driver` looks like the version of a driver."""
+    if not re.fullmatch(r"[0-9]{1,6}(\.[0-9]{1,9}){0,3}", driver):
+        raise InputError(f"--driver {driver!r} is not a version", hint="as in 580.65.06")
+    if any(gpu.platform == "cuda" for gpu in gpus) and int(driver.partition(".")[0]) < 100:
+        hint = "give the driver's, as in 580.65.06; nvidia-smi shows both"
+        raise InputError(f"--driver {driver} looks like a version of CUDA", hint=hint)
 
 
 def label(gpu: Gpu) -> str:
+    """Return a GPU's name for messages, such as "H100 (sm_90)"."""
     return gpu.arch if gpu.name == gpu.arch else f"{gpu.name} ({gpu.arch})"
 
 
 def model_of(name: str) -> str | None:
-    """H100, of "NVIDIA H100 80GB HBM3"."""
+    """Return the known model in a GPU's name: H100 for "NVIDIA H100 80GB HBM3"."""
     return next((word for word in re.findall(r"[A-Z0-9]+", name.upper()) if word in _ARCHS), None)
 
 
 def named_gpu(text: str) -> Gpu:
-    """A model, an arch such as gfx942 or sm_90a, or a compute capability such as 9.0."""
+    """Parse `--gpu`: a model, an arch such as gfx942 or sm_90a, or a capability such as 9.0."""
     word = text.strip().lower()
-    if found := re.fullmatch(r"sm_?([0-9]{2,3})[af]?|([0-9]{1,2})\.([0-9])", word):
-        name = arch = f"sm_{found[1] or found[2] + found[3]}"
-    elif found := re.fullmatch(r"(gfx[0-9a-f]{3,4})(:\S+)?", word):
-        name = arch = found[1]
-    elif model := model_of(text):
+    nvidia_arch = re.fullmatch(r"sm_?([0-9]{2,3})[af]?", word)
+    capability = re.fullmatch(r"([0-9]{1,2})\.([0-9])", word)
+    amd_arch = re.fullmatch(r"(gfx[0-9a-f]{3,4})(:\S+)?", word)
+    model = model_of(text)
+    if nvidia_arch:
+        name = arch = f"sm_{nvidia_arch[1]}"
+    elif capability:
+        name = arch = f"sm_{capability[1]}{capability[2]}"
+    elif amd_arch:
+        name = arch = amd_arch[1]
+    elif model:
         name, arch = model, _ARCHS[model]
     else:
         hint = f"give its arch, as in sm_90 or gfx942, or {suggest(text.upper(), _ARCHS)}"
