@@ -1,3 +1,5 @@
+"""Whether a failed build blames the cell, the machine or the network, by Docker's output."""
+
 from pathlib import Path
 
 import pytest

@@ -1,4 +1,4 @@
-"""Docker's words, when another machine is involved."""
+"""Which error Docker's output becomes when a registry or a remote builder is involved."""
 
 from pathlib import Path
 

@@ -68,7 +68,8 @@ def test_a_pulled_image_is_the_registrys_however_it_is_named(said, name):
 
 
 def test_the_systems_containerd_keeps_images_in_its_own_folder(tmp_path, monkeypatch):
-    monkeypatch.setattr(client, "_CONTAINERD_SETTINGS", settings := tmp_path / "config.toml")
+    settings = tmp_path / "config.toml"
+    monkeypatch.setattr(client, "_CONTAINERD_SETTINGS", settings)
     api = docker.APIClient(f"unix://{tmp_path}/unused", version="1.51")
     info = {"DockerRootDir": str(tmp_path / "data")}
     info |= {"Containerd": {"Address": "/run/containerd/containerd.sock"}}

@@ -54,13 +54,15 @@ def all_tags(publisher):
 
 def test_a_later_card_and_its_tags_outlast_a_publish_and_a_rebuild(publisher, later_release):
     with later_release():
-        publisher.send(later := Built("later", 2, aliases=("stable",)))
+        later = Built("later", 2, aliases=("stable",))
+        publisher.send(later)
     (card,) = listed(publisher)
     assert card["format"] == LATER_FORMAT
     tags = all_tags(publisher)
     del tags["catalogue"]
 
-    publisher.send(ours := Built("a", 3, cell=OTHER))
+    ours = Built("a", 3, cell=OTHER)
+    publisher.send(ours)
     assert publisher.catalogue() == [(ours.image, "cpu-verified", False)]
     assert later_cards(publisher) == [card]
     assert publisher.run("--rebuild-catalogue").json["written"] == []
@@ -76,7 +78,8 @@ def test_a_later_card_supersedes_an_older_one_and_keeps_the_cells_tag(publisher,
     old = Built("a", 1, engines={"0.9": True})  # stays listed, as the last image for this engine
     publisher.send(old)
     with later_release():
-        publisher.send(later := Built("later", 2))
+        later = Built("later", 2)
+        publisher.send(later)
     before = listed(publisher)
 
     again = publisher.send(old)
@@ -95,7 +98,8 @@ def test_a_later_card_supersedes_an_older_one_and_keeps_the_cells_tag(publisher,
 
 def test_an_alias_of_a_later_card_is_not_taken(publisher, later_release):
     with later_release():
-        publisher.send(later := Built("later", 1, aliases=("stable",)))
+        later = Built("later", 1, aliases=("stable",))
+        publisher.send(later)
     ours = Built("a", 2, cell=OTHER, aliases=("stable",))
     assert publisher.send(ours).cell["notes"][0].startswith("stable stays")
     assert (publisher.image_at("stable"), publisher.image_at(OTHER)) == (later.image, ours.image)
@@ -142,7 +146,8 @@ def test_a_card_is_carried_over_whatever_its_fields_hold(publisher):
     no_json = Artifact("application/vnd.kmatrix.card.v9", [Layer(b"\0", "text/plain", "card.bin")])
     publisher.repo.put_artifact(no_json, f"card-{'f' * 12}-0")
 
-    publisher.send(ours := Built("a"))
+    ours = Built("a")
+    publisher.send(ours)
     assert publisher.run("--rebuild-catalogue").json["written"] == []
     assert len(listed(publisher)) == 4 and all(card in listed(publisher) for card in strange)
     assert publisher.image_at(CELL) == ours.image
@@ -152,6 +157,8 @@ def test_a_card_with_a_field_that_we_do_not_know_stays_listed(publisher, monkeyp
     to_json = CellSummary.to_json
     with monkeypatch.context() as later:
         later.setattr(CellSummary, "to_json", lambda card: to_json(card) | {"novelty": 1})
-        publisher.send(theirs := Built("later", 1))
-    publisher.send(ours := Built("a", 2, cell=OTHER))
+        theirs = Built("later", 1)
+        publisher.send(theirs)
+    ours = Built("a", 2, cell=OTHER)
+    publisher.send(ours)
     assert [image for image, _, _ in publisher.catalogue()] == [ours.image, theirs.image]

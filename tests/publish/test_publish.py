@@ -1,4 +1,4 @@
-"""publish against a real registry, with hand-made exports: no daemon is needed."""
+"""`kmatrix publish` against a real registry, with synthetic exports that need no daemon."""
 
 import itertools
 import json
@@ -118,7 +118,8 @@ def test_a_list_of_tags_that_lags_does_not_hide_our_own(publisher, monkeypatch):
     publisher.send(Built("a", 1))
     cached = list(publisher.repo.tags())
     monkeypatch.setattr(Repository, "tags", lambda _: iter(cached))
-    publisher.send(new := Built("b", 2))
+    new = Built("b", 2)
+    publisher.send(new)
     assert publisher.image_at(CELL) == new.image
     assert publisher.catalogue() == [(new.image, "cpu-verified", False)]
 
@@ -132,12 +133,13 @@ def test_a_registry_may_take_the_referrers_tag_for_the_digest(publisher, monkeyp
         return send(session, request)
 
     monkeypatch.setattr(Session, "send", as_gitlab)
-    publisher.send(built := Built("a"))
+    built = Built("a")
+    publisher.send(built)
     assert publisher.image_at(CELL) == built.image
 
 
 class Killed(BaseException):
-    pass
+    """Stops a run as a kill would: no handler of ordinary errors sees it."""
 
 
 def test_a_publish_may_stop_after_any_tag(publisher, secure, monkeypatch):
@@ -148,7 +150,9 @@ def test_a_publish_may_stop_after_any_tag(publisher, secure, monkeypatch):
     repositories = secure.folder / "docker/registry/v2/repositories"
     start, send, ends = publisher.name, Session.send, []
 
-    def until(left):
+    def killed_after(left):
+        """Return a `Session.send` that raises Killed once `left` has counted down to zero."""
+
         def counted(session, request):
             response = send(session, request)
             if request.method == "PUT" and "/manifests/" in request.url and next(left) == 0:
@@ -161,7 +165,7 @@ def test_a_publish_may_stop_after_any_tag(publisher, secure, monkeypatch):
         publisher.name = f"{start}-{step}"
         shutil.copytree(*(repositories / n.partition("/")[2] for n in (start, publisher.name)))
         with monkeypatch.context() as patched:
-            patched.setattr(Session, "send", until(itertools.count(step, -1)))
+            patched.setattr(Session, "send", killed_after(itertools.count(step, -1)))
             try:
                 finished = publisher.run("--from", after)
             except Killed:
@@ -178,8 +182,10 @@ def test_a_publish_may_stop_after_any_tag(publisher, secure, monkeypatch):
 
 
 def test_the_registry_may_stop(publisher, secure, monkeypatch):
-    publisher.send(old := Built("a", 1))
-    export, put = publisher.export(new := Built("b", 2)), Repository.put_manifest
+    old = Built("a", 1)
+    publisher.send(old)
+    new = Built("b", 2)
+    export, put = publisher.export(new), Repository.put_manifest
 
     def then_stop(repo, manifest, tag=None):
         stored = put(repo, manifest, tag)
@@ -202,7 +208,8 @@ def test_the_registry_may_stop(publisher, secure, monkeypatch):
 
 
 def test_machines_that_publish_at_once_lose_nothing(publisher, tmp_path):
-    publisher.send(shared := Built("a"))
+    shared = Built("a")
+    publisher.send(shared)
     exports = [
         [
             shared.export(
@@ -266,15 +273,18 @@ def test_of_two_builds_the_first_keeps_the_fingerprint(publisher, monkeypatch):
 
 def test_a_dry_run_names_the_tags_and_writes_none(publisher, secure):
     before, built = len(secure.requests()), Built("a", aliases=("stable",))
-    rehearsed = publisher.send(built, flags=["--dry-run"]).json["written"]
+    predicted = publisher.send(built, flags=["--dry-run"]).json["written"]
     assert writes(secure, before) == []
-    assert rehearsed == publisher.send(built).json["written"]
+    assert predicted == publisher.send(built).json["written"]
 
 
 def _edit(change):
+    """Return a function that applies `change` to the JSON of the export in a folder."""
+
     def edit(folder):
         path = next(folder.glob("*.kmatrix.json"))
-        change(value := json.loads(path.read_text()))
+        value = json.loads(path.read_text())
+        change(value)
         path.write_text(json.dumps(value))
 
     return edit
@@ -303,7 +313,8 @@ def _top_layer(folder):
     ],
 )
 def test_a_damaged_export_is_refused(publisher, damage, said):
-    damage(folder := publisher.export(Built("a")))
+    folder = publisher.export(Built("a"))
+    damage(folder)
     refused = publisher.run("--from", folder)
     assert refused.status == 2 and said in refused.err and str(folder) in refused.err
     assert not [tag for tag in publisher.repo.tags() if tag.startswith(("tiny", "image"))]
@@ -322,7 +333,8 @@ def test_a_damaged_export_is_refused(publisher, damage, said):
 def test_the_matrix_names_an_exports_aliases(publisher, workspace, aliases, said):
     base = {"platform": "rocm", "image": "debian", "archs": ["gfx942"]}
     workspace.matrix({"main": {"path": "."}}, {"b": base}, aliases=aliases)
-    export = publisher.export(built := Built("a", aliases=("theirs",)))
+    built = Built("a", aliases=("theirs",))
+    export = publisher.export(built)
     ran = publisher.run("-f", workspace.folder / "matrix.yaml", "--from", export)
     assert ran.status == (2 if said else 0) and said in ran.err
     assert (publisher.image_at("stable"), publisher.image_at("theirs")) == (

@@ -15,7 +15,7 @@ from kmatrix.registry import Repository, retry, trust
 
 
 @dataclass
-class Seen:
+class ReceivedRequest:
     method: str
     path: str
     headers: dict
@@ -24,13 +24,13 @@ class Seen:
 
 @dataclass
 class Stub:
-    """`answer(seen)` gives (status, headers, body), or None to hang up."""
+    """A fake registry. `answer(request)` gives (status, headers, body), or None to hang up."""
 
     scheme: str
     port: int = 0
     answer: object = lambda seen: (404, {}, b"")
-    ping: tuple = (200, {}, b"{}")
-    to_tls: bytes = b"HTTP/1.0 400 Bad Request\r\n\r\n"
+    ping: tuple = (200, {}, b"{}")  # the answer to /v2/
+    to_tls: bytes = b"HTTP/1.0 400 Bad Request\r\n\r\n"  # a plain port's answer to a TLS handshake
     seen: list = field(default_factory=list)
 
     @property
@@ -47,10 +47,11 @@ class Stub:
 
     @property
     def asked(self):
+        """The requests that it has received, without the pings."""
         return [each for each in self.seen if each.path != "/v2/"]
 
     def in_turn(self, *answers):
-        """The last one is repeated."""
+        """Give these answers in order, and then repeat the last."""
         self.answer = lambda seen: answers[min(len(self.asked), len(answers)) - 1]
 
 
@@ -58,8 +59,10 @@ def _handler(stub):
     class Handler(http.server.BaseHTTPRequestHandler):
         def respond(self):
             body = self.rfile.read(int(self.headers["Content-Length"] or 0))
-            stub.seen.append(seen := Seen(self.command, self.path, dict(self.headers), body))
-            if not (answer := stub.ping if self.path == "/v2/" else stub.answer(seen)):
+            seen = ReceivedRequest(self.command, self.path, dict(self.headers), body)
+            stub.seen.append(seen)
+            answer = stub.ping if self.path == "/v2/" else stub.answer(seen)
+            if not answer:
                 return
             status, headers, content = answer
             content = content if isinstance(content, bytes) else json.dumps(content).encode()
@@ -92,7 +95,8 @@ def authority():
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch, authority):
     """Docker's folder, with no login; and only the stubs' CA is trusted."""
-    (folder := tmp_path / "docker").mkdir()
+    folder = tmp_path / "docker"
+    folder.mkdir()
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_DIR", "DOCKER_AUTH_CONFIG"):
         monkeypatch.delenv(name, raising=False)
@@ -105,7 +109,8 @@ def home(tmp_path, monkeypatch, authority):
 @pytest.fixture(autouse=True)
 def waits(monkeypatch):
     """The pauses between tries, which are noted and not taken."""
-    monkeypatch.setattr(retry, "pause", (noted := []).append)
+    noted = []
+    monkeypatch.setattr(retry, "pause", noted.append)
     return noted
 
 
@@ -119,6 +124,8 @@ def docker_says(monkeypatch):
 
 @pytest.fixture
 def log_in(home):
+    """A function that stores a login as `docker login` does, and returns its base64 form."""
+
     def write(address, password, user="someone"):
         auth = base64.b64encode(f"{user}:{password}".encode()).decode()
         (home / "config.json").write_text(json.dumps({"auths": {address: {"auth": auth}}}))
@@ -129,6 +136,7 @@ def log_in(home):
 
 @pytest.fixture
 def serve(authority):
+    """A function that starts a Stub on loopback. With `mutual`, it wants a client certificate."""
     with contextlib.ExitStack() as stack:
 
         def start(scheme="https", *, mutual=False):
@@ -150,6 +158,7 @@ def serve(authority):
 
 @pytest.fixture
 def real(secure, log_in, monkeypatch):
+    """The real registry, with its login stored and its CA trusted."""
     log_in(secure.address, secure.password, secure.user)
     monkeypatch.setenv("SSL_CERT_FILE", str(secure.ca))
     return secure

@@ -39,7 +39,8 @@ def helper(tmp_path, monkeypatch):
     def write(name, answer, status=0):
         text = answer if isinstance(answer, str) else json.dumps(answer)
         script = f"#!/bin/sh\ncat >{tmp_path}/asked\necho '{text}'\nexit {status}\n"
-        (path := tmp_path / f"docker-credential-{name}").write_text(script)
+        path = tmp_path / f"docker-credential-{name}"
+        path.write_text(script)
         path.chmod(0o755)
 
     return write
@@ -118,7 +119,8 @@ def signed(claims, signer):
 def test_tokens_with_a_real_registry(serve, log_in, home, tmp_path):
     """Anyone may pull, and only the login may push."""
     realm, signer = serve(), trustme.CA(key_type=trustme.KeyType.RSA)
-    signer.cert_pem.write_to_path(bundle := str(tmp_path / "signer.pem"))
+    bundle = str(tmp_path / "signer.pem")
+    signer.cert_pem.write_to_path(bundle)
 
     def issue(seen):
         given = seen.headers.get("Authorization")
@@ -135,7 +137,8 @@ def test_tokens_with_a_real_registry(serve, log_in, home, tmp_path):
     realm.answer = issue
     token = {"realm": realm.url, "service": "s", "issuer": "i", "rootcertbundle": bundle}
     with secure_registry(tmp_path / "registry", auth={"token": token}) as registry:
-        (certificates := home / "certs.d" / registry.address).mkdir(parents=True)
+        certificates = home / "certs.d" / registry.address
+        certificates.mkdir(parents=True)
         (certificates / "ca.crt").write_bytes(registry.ca.read_bytes())
         auth, name = log_in(registry.address, PASSWORD), f"{registry.address}/a"
         artifact = Artifact("application/x", [Layer(b"content", "text/plain")])

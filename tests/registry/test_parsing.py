@@ -1,7 +1,7 @@
-import contextlib
+"""Image names, challenges, Retry-After and manifests, read with no server."""
 
 import pytest
-from hypothesis import given
+from hypothesis import event, given
 from hypothesis import strategies as st
 
 from kmatrix.errors import InputError, MachineError
@@ -60,14 +60,28 @@ def test_a_repository_has_no_tag_and_a_tag_no_path():
     st.just("") | st.from_regex(DIGEST, fullmatch=True),
 )
 def test_a_name_survives_being_written_and_read(host, path, tag, digest):
-    assert Reference.parse(str(name := Reference(host, path, tag, digest))) == name
+    name = Reference(host, path, tag, digest)
+    assert Reference.parse(str(name)) == name
 
 
-@given(st.text("ab1A./:@[]-_ \n?#%", max_size=14))
+@st.composite
+def names_with_noise(draw):
+    """Draw a valid name with up to two characters put in, so that many are still valid."""
+    name = draw(st.sampled_from(["ab", "a/b:1", "h.io/a", "h:50/a/b:t", "[::1]/a", f"a@{SHA}"]))
+    at = draw(st.integers(0, len(name)))
+    noise = draw(st.text(st.sampled_from("ab1") | st.sampled_from("A./:@[]-_ \n?#%"), max_size=2))
+    return name[:at] + noise + name[at:]
+
+
+@given(names_with_noise())
 def test_any_text_is_a_name_or_bad_input(text):
-    with contextlib.suppress(InputError):
+    try:
         name = Reference.parse(text)
-        assert Reference.parse(str(name)) == name and not set(str(name)) & set(" \n?#%")
+    except InputError:
+        event("refused")
+        return
+    assert Reference.parse(str(name)) == name
+    assert not set(str(name)) & set(" \n?#%")
 
 
 @given(st.dictionaries(st.sampled_from(["service", "scope", "error"]), st.text('a,= "\\:')))

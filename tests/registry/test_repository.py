@@ -1,4 +1,4 @@
-"""Against a real registry, with TLS and a password."""
+"""Manifests, tags and blobs in a real registry, with TLS and a password."""
 
 import json
 import os
@@ -76,7 +76,8 @@ def test_an_index_leads_to_the_cpus_image_and_never_to_an_attestation(repository
 
 @pytest.mark.parametrize("size", [0, 24 << 20])
 def test_a_file_goes_up_and_comes_down_without_being_held_in_memory(repository, tmp_path, size):
-    (sent := tmp_path / "sent").write_bytes(os.urandom(size))
+    sent = tmp_path / "sent"
+    sent.write_bytes(os.urandom(size))
     tracemalloc.start()
     try:
         repository.download(repository.put_blob(sent, "application/zip"), tmp_path / "got")

@@ -31,7 +31,8 @@ def test_an_unknown_ca_is_refused_at_once_with_the_remedy(stranger, waits):
 
 @pytest.mark.parametrize("place", ["docker", "xdg/docker", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"])
 def test_a_private_ca_is_found(stranger, authority, tmp_path, monkeypatch, place):
-    (folder := tmp_path / place / "certs.d" / stranger.address).mkdir(parents=True)
+    folder = tmp_path / place / "certs.d" / stranger.address
+    folder.mkdir(parents=True)
     authority.cert_pem.write_to_path(folder / "any.crt")
     if place.isupper():
         monkeypatch.setenv(place, str(folder / "any.crt"))
@@ -39,7 +40,8 @@ def test_a_private_ca_is_found(stranger, authority, tmp_path, monkeypatch, place
 
 
 def test_a_damaged_certificate_file_is_named(stranger, home):
-    (folder := home / "certs.d" / stranger.address).mkdir(parents=True)
+    folder = home / "certs.d" / stranger.address
+    folder.mkdir(parents=True)
     (folder / "ca.crt").write_text("not PEM")
     with pytest.raises(MachineError, match=r"cannot load the certificate .*ca\.crt"):
         stranger.repository.head("x")
@@ -47,7 +49,8 @@ def test_a_damaged_certificate_file_is_named(stranger, home):
 
 def test_a_client_certificate_is_shown_to_the_registry_alone(serve, authority, home):
     stub, other = serve(mutual=True), serve(mutual=True)
-    (folder := home / "certs.d" / stub.address).mkdir(parents=True)
+    folder = home / "certs.d" / stub.address
+    folder.mkdir(parents=True)
     ours = authority.issue_cert("client")
     ours.cert_chain_pems[0].write_to_path(folder / "client.cert")
     ours.private_key_pem.write_to_path(folder / "client.key")
