@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench.measure import timed
-from kmatrix.daemon.build import docker_command
+from kmatrix.daemon.command import docker_command
 from kmatrix.matrix.cells import Cell
 from kmatrix.resources import DOCKER
 from kmatrix.verify.requests import CheckRequest, questions

@@ -9,7 +9,7 @@ from typing import Literal
 from kmatrix.build.preflight import FLOOR
 from kmatrix.console.text import counted
 from kmatrix.daemon import Daemon
-from kmatrix.daemon.build import docker_command
+from kmatrix.daemon.command import docker_command
 from kmatrix.errors import KmatrixError, MachineError
 from kmatrix.host import gpus
 from kmatrix.host.machine import GB, free_disk

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from kmatrix.catalog import tags
 from kmatrix.daemon import Daemon
-from kmatrix.daemon.build import docker_command
+from kmatrix.daemon.command import docker_command
 from kmatrix.errors import KmatrixError, MachineError
 from kmatrix.host.machine import GB, available_memory, free_disk
 from kmatrix.images import origin

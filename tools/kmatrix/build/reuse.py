@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from kmatrix.catalog import tags
-from kmatrix.catalog.published import PublishedImage, PublishedRepository, completed
+from kmatrix.catalog.published import PublishedImage, PublishedRepository, with_logged_records
 from kmatrix.daemon import Image, transfer
 from kmatrix.errors import AbsentError, KmatrixError, UnreachableError
 from kmatrix.host.gpus import Gpu
@@ -29,7 +29,9 @@ def is_settled(known: OfflineResolver, cell: Cell, remote: PublishedRepository) 
     fingerprint = str(card.fingerprint)
     if tags.image(fingerprint) not in remote.tags or not (image := remote.image(fingerprint)):
         return False
-    return not unanswered(completed(image.describe(card), remote.records(fingerprint)), ())
+    return not unanswered(
+        with_logged_records(image.describe(card), remote.records(fingerprint)), ()
+    )
 
 
 def unanswered(card: CellSummary, gpus: Sequence[Gpu]) -> list[str]:

@@ -142,7 +142,7 @@ class PublishedRepository:
             if not card or (image and card.image != image.id):
                 continue
             described = image.describe(card) if image else replace(card, manifest=None)
-            cards.append(completed(described, records))
+            cards.append(with_logged_records(described, records))
         return cards
 
     def unreadable_cards(self, fingerprint: str) -> list[UnreadableCard]:
@@ -197,7 +197,7 @@ class PublishedRepository:
         }
 
 
-def completed(card: CellSummary, candidates: list[LoggedRecord]) -> CellSummary:
+def with_logged_records(card: CellSummary, candidates: list[LoggedRecord]) -> CellSummary:
     """Return the card with the records that decide its status, and with their logs."""
     card = card.with_records([*card.records, *(logged.record for logged in candidates)])
     logs = {

@@ -41,6 +41,7 @@ class UnreadableCard:
 
     @property
     def created(self) -> str:
+        """Its date, which is empty unless it is in ISO 8601."""
         try:
             datetime.fromisoformat(self._text("created"))
         except ValueError:

@@ -26,8 +26,6 @@ from kmatrix.host import process
 from kmatrix.host.log import Log
 from kmatrix.host.machine import FULL_DISK, is_full
 
-__all__ = ["Build", "csv_fields", "docker_command", "failure", "pull"]
-
 _SECONDS = 12 * 3600
 # Patterns in a build's output that put the blame on the machine, each with its explanation.
 _MACHINE_FAULTS = {

@@ -116,18 +116,19 @@ class Daemon:
                 hint = "join the `docker` group, or use rootless Docker"
             elif os.environ.get("DOCKER_HOST", "").startswith("ssh://"):
                 hint = "`docker version` shows what ssh says"
-            raise MachineError(
-                f"the Docker daemon cannot be reached: {error}", hint=hint
-            ) from error
+            message = f"the Docker daemon cannot be reached: {error}"
+            raise MachineError(message, hint=hint) from error
         api.timeout = _SECONDS
         return cls(api, info)
 
     @property
     def version(self) -> str:
+        """The version of Docker that it runs."""
         return str(self.info["ServerVersion"])
 
     @property
     def cpu(self) -> str:
+        """Its CPU architecture as images name it, such as amd64."""
         return _ARCHES.get(self.info["Architecture"], str(self.info["Architecture"]))
 
     @property

@@ -8,7 +8,7 @@ from functools import partial
 from kmatrix.catalog import artifacts, tags
 from kmatrix.catalog.artifacts import LoggedRecord
 from kmatrix.catalog.history import HistoryEntry, PublishHistory
-from kmatrix.catalog.published import PublishedImage, PublishedRepository, completed
+from kmatrix.catalog.published import PublishedImage, PublishedRepository, with_logged_records
 from kmatrix.errors import DeniedError, DownError, KmatrixError, MachineError
 from kmatrix.host.log import ProgressReporter
 from kmatrix.project import summaries
@@ -102,7 +102,7 @@ class Uploader:
         # These come from the published image, whatever the store or an export says of them.
         card = replace(card, manifest=None, size=0, require_cuda="")
         if card.image:
-            card = completed(card, [*self.remote.records(key), *item.records])
+            card = with_logged_records(card, [*self.remote.records(key), *item.records])
         result.fingerprint = fingerprint
         result.status = card.status
 
@@ -118,7 +118,9 @@ class Uploader:
             if card.image and not is_own:
                 result.notes.append("another build was published first, and stands in for this one")
             # From here on the card is of the published image, whoever built it.
-            card = completed(replace(image.describe(card), logs={}), self.remote.records(key))
+            card = with_logged_records(
+                replace(image.describe(card), logs={}), self.remote.records(key)
+            )
             result.status = card.status
             result.digest = image.manifest.digest
             if not self._is_dry_run:

@@ -37,4 +37,5 @@ class Challenge:
 
     @property
     def scopes(self) -> list[str]:
+        """The permissions that a token must have, such as `repository:a/b:pull`."""
         return self.parameters.get("scope", "").split()

@@ -25,6 +25,7 @@ _BAD_ENTRY = "a manifest has an entry with no sha256 digest or no size"
 
 
 def digest_of(content: bytes) -> str:
+    """Return the digest of some bytes, as sha256:HEX."""
     return f"sha256:{hashlib.sha256(content).hexdigest()}"
 
 
@@ -106,6 +107,7 @@ class Manifest:
 
     @cached_property
     def content(self) -> dict[str, Any]:
+        """The parsed JSON. Reading it raises MachineError if the bytes are no JSON object."""
         return json_object(self.raw, f"the manifest {self.digest}")
 
     @property

@@ -58,6 +58,7 @@ class Reference:
 
     @property
     def repository(self) -> str:
+        """HOST/PATH, without the tag and the digest."""
         return f"{self.host}/{self.path}"
 
     def __str__(self) -> str:

@@ -58,6 +58,7 @@ class Repository:
 
     @property
     def name(self) -> str:
+        """The repository as HOST/PATH."""
         return self.reference.repository
 
     def at(self, ref: str) -> str:
@@ -163,6 +164,7 @@ class Repository:
         return tags, self.session.endpoint.resolve(response, link) if link else ""
 
     def has_blob(self, digest: str) -> bool:
+        """Return whether the repository has a blob, without downloading it."""
         request = Request("HEAD", self._path("blobs", digest))
         return retrying(lambda: self._send(request)) is not None
 
