@@ -13,7 +13,8 @@ from bench.measure import timed
 from kmatrix.daemon.command import docker_command
 from kmatrix.matrix.cells import Cell
 from kmatrix.resources import DOCKER
-from kmatrix.verify.requests import CheckRequest, questions
+from kmatrix.verify.requests import CheckRequest, plan_checks
+from kmatrix.verify.target import CheckTarget
 
 
 def docker(*arguments: str) -> str:
@@ -55,8 +56,11 @@ class ByHand:
 
         What kmatrix does on the host is left out, in the baseline's favour.
         """
-        asked = [q for q in questions(self.cell, []).values() if isinstance(q, CheckRequest)]
-        return sum(self._run(pin, q) for q in asked if q.check not in ("contract", "kernels-gpu"))
+        plan = plan_checks(CheckTarget.of(self.cell), [])
+        asked = [q for q in plan.values() if isinstance(q, CheckRequest)]
+        return sum(
+            self._run(pin, q) for q in asked if q.check.name not in ("contract", "kernels-gpu")
+        )
 
     def _run(self, pin: str, question: CheckRequest) -> float:
         """Run one check in a container, and return the seconds that it took."""
@@ -76,5 +80,5 @@ class ByHand:
             run.stdin.close()
         for case in json.loads(result.partition(b" ")[2])["cases"]:
             if case["status"] == "failed" and case.get("required", True):
-                sys.exit(f"the baseline fails {question.check}: {case}")
+                sys.exit(f"the baseline fails {question.check.name}: {case}")
         return time.perf_counter() - start

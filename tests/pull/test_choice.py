@@ -13,7 +13,8 @@ from kmatrix.pull import explain, nvidia
 from kmatrix.pull.choice import PullRequirements, choose
 from kmatrix.pull.engines import WantedEngine
 from kmatrix.pull.target import Target, named_gpu
-from kmatrix.records.summary import EngineSummary, NoImageReason
+from kmatrix.records import NoImageReason
+from kmatrix.records.summary import EngineSummary
 from tests.support.sample_cards import NEEDS_13_2, OLD_VLLM, VLLM, card, remote
 
 PUBLISHED = remote()

@@ -40,7 +40,7 @@ def test_an_engine_in_the_image_and_an_excused_finding():
     finding = Case("tiny.f", "failed", "vllm in the image, a.py:1: gone")
     contract = replace(contract, cases=(finding, Case("vllm in the image", "passed")))
     card = replace(CARD, records=(identity, imports, contract))
-    assert card.fits[0].engine == EngineSummary("vllm", "vllm", "0.35.0", held=True)
+    assert card.fits[0].engine == EngineSummary("vllm", "vllm", "0.35.0", installed=True)
     assert [fit.status for fit in card.fits] == ["failed", "skipped", "skipped"]
     excused = replace(card, excuses=(ExcuseRule("contract", "tiny.*", "unused"),))
     assert (excused.status, excused.fits[0].status) == ("cpu-verified", "passed")
@@ -48,7 +48,7 @@ def test_an_engine_in_the_image_and_an_excused_finding():
 
 @pytest.mark.parametrize(
     "change",
-    [{"format": 2}, {"cell": "a b"}, {"image": "../x"}, {"archs": []}, {"required": ["x"]}],
+    [{"format": 3}, {"cell": "a b"}, {"image": "../x"}, {"archs": []}, {"required": ["x"]}],
 )
 def test_an_unsound_card_is_not_read(change):
     assert CellSummary.from_json(BUILT.card() | change) is None

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kmatrix.records import CHECKS, Case, ExcuseRule, Record, derive
+from kmatrix.records import CHECK_ORDER, Case, ExcuseRule, Record, derive
+from kmatrix.records.current import CheckKey
 from kmatrix.verify.result_store import ResultStore
 
 ARCHS = ("gfx942", "gfx950")
@@ -71,8 +72,8 @@ _CASES = st.builds(
 
 
 @given(
-    st.dictionaries(st.sampled_from(CHECKS), st.lists(_CASES, max_size=3)),
-    st.sets(st.sampled_from(CHECKS)),
+    st.dictionaries(st.sampled_from(CHECK_ORDER), st.lists(_CASES, max_size=3)),
+    st.sets(st.sampled_from(CHECK_ORDER)),
 )
 def test_verified_means_nothing_failed_and_all_that_is_required_passed(found, required):
     verdict = status(
@@ -93,7 +94,7 @@ def test_the_newest_record_decides_and_none_is_lost(store):
     old, new = record("imports", Case("a", "failed")), record("imports", PASSED, created="2027")
     for each in (new, old, new):
         result_store.add(each)
-    assert result_store.latest("sha256:0", old.key) == new
+    assert result_store.current("sha256:0", {"imports": CheckKey(old.code, old.key)}) == [new]
     assert len(list(store.path("records").glob("*/*"))) == 2
 
 

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from kmatrix.records import CHECKS, Case, Record
-from kmatrix.records.summary import CellSummary, CheckKey, EngineSummary, NoImageReason
+from kmatrix.records import CHECK_ORDER, Case, NoImageReason, Record
+from kmatrix.records.current import CheckKey
+from kmatrix.records.summary import CellSummary, EngineSummary
 from kmatrix.store import digest
 
 ARCHS = ("gfx942", "gfx950")
@@ -45,7 +46,7 @@ def finding(engine, message="`scale` takes no `bias`", file="vllm/ops.py"):
 def card(pin="a", base="b", library="tiny", cases=None, gpus=(), speeds=SPEEDS, **more):
     """Published, and passing but for `cases`, which replaces some checks' cases."""
     image = "sha256:" + digest([library, pin, base, more.get("superseded")])
-    found = {check: [Case("it", "passed")] for check in CHECKS[:-1]}
+    found = {check: [Case("it", "passed")] for check in CHECK_ORDER[:-1]}
     found |= {"contract": [summary(each.name) for each in ENGINES]} | (cases or {})
     packages = {"torch": "2.11.0", "vllm": "0.35.0"}
     records = [record(image, check, each, packages=packages) for check, each in found.items()]
@@ -70,7 +71,7 @@ def card(pin="a", base="b", library="tiny", cases=None, gpus=(), speeds=SPEEDS, 
         image=image,
         labels={"org.opencontainers.image.version": "1.2", "kmatrix.versions.torch": "2.11.0"},
         engines=ENGINES,
-        required=CHECKS[:5],
+        required=CHECK_ORDER[:5],
         asked=asked,
         records=tuple(records),
         repository=REPOSITORY,

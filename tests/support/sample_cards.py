@@ -1,7 +1,8 @@
 """Make up published cards, for GPUs and vendors' images that the tests cannot have."""
 
 from kmatrix.records import Case, Record
-from kmatrix.records.summary import CellSummary, CheckKey, EngineSummary
+from kmatrix.records.current import CheckKey
+from kmatrix.records.summary import CellSummary, EngineSummary
 from kmatrix.store import digest
 
 # The form of NVIDIA's own: a CUDA version, or else some older data-centre branches.

@@ -10,7 +10,7 @@ from kmatrix.bisect.trials import TrialResolver
 from kmatrix.build.run import BuildRun
 from kmatrix.errors import InputError, MachineError, UnreachableError
 from kmatrix.matrix.cells import Cell, PinnedLibrary
-from kmatrix.records import CHECKS, CellResult
+from kmatrix.records import CHECK_ORDER, CellResult
 
 
 class CellTest:
@@ -34,7 +34,7 @@ class CellTest:
         self._library = library
         self._cell = cell
         self._only = only
-        self._last_check = CHECKS[0]
+        self._last_check = CHECK_ORDER[0]
         self._tracked: list[CellFailure] = []
         self._failures_at_ends: list[CellFailure] = []
 
@@ -43,7 +43,7 @@ class CellTest:
 
         The later checks are the slow ones, and no version then has to run them.
         """
-        for check in CHECKS:
+        for check in CHECK_ORDER:
             self._last_check = check
             bad = self._build_end(self._versions.bad_end)
             failures = failures_of(bad, check)
@@ -158,7 +158,7 @@ def _case_statuses(result: CellResult, failure: CellFailure) -> list[str]:
 
 def _why_not_run(result: CellResult, check_name: str) -> str:
     """Return why a check did not run, or "" if it did. For BUILD, the first check stands in."""
-    name = CHECKS[0] if check_name == BUILD else check_name
+    name = CHECK_ORDER[0] if check_name == BUILD else check_name
     check = next(check for check in result.verdict.checks if check.name == name)
     if check.cases:
         return ""

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kmatrix.records import CHECKS, CellResult
+from kmatrix.records import CHECK_ORDER, CellResult
 
 BUILD = "build"  # stands for the check and the case when it is the build that fails
 # Temporary paths, addresses, hashes and numbers differ between two runs of one failure.
@@ -58,7 +58,7 @@ def has_image(result: CellResult) -> bool:
     return any(check.cases for check in result.verdict.checks)
 
 
-def failures_of(result: CellResult, upto: str = CHECKS[-1]) -> list[CellFailure]:
+def failures_of(result: CellResult, upto: str = CHECK_ORDER[-1]) -> list[CellFailure]:
     """Return a cell's failed build, or else its failed required cases up to the check `upto`."""
     verdict = result.verdict
     if verdict.status == "failed" and not has_image(result):
@@ -66,7 +66,7 @@ def failures_of(result: CellResult, upto: str = CHECKS[-1]) -> list[CellFailure]
     return [
         CellFailure(check=check.name, case=case.name, arch=case.arch, reason=case.reason)
         for check in verdict.checks
-        if CHECKS.index(check.name) <= CHECKS.index(upto)
+        if CHECK_ORDER.index(check.name) <= CHECK_ORDER.index(upto)
         for case in check.cases
         if case.status == "failed" and case.required
     ]

@@ -10,6 +10,7 @@ from kmatrix.images import probe
 from kmatrix.images.bases import finished_tags
 from kmatrix.matrix import keys
 from kmatrix.matrix.cells import Cell
+from kmatrix.records.results import combined_exit_status
 
 
 @dataclass
@@ -62,7 +63,5 @@ def _build(resolver: Resolver, cell: Cell, result: BaseResult, *, pulls: bool) -
 
 
 def exit_status(results: Sequence[BaseResult], *, strict: bool) -> int:
-    stops, ready = {each.exit_status for each in results}, [each.is_ready for each in results]
-    if worst := next((status for status in (2, 1, 3) if status in stops), 0):
-        return worst
-    return 0 if (all if strict else any)(ready) else 3
+    statuses = [each.exit_status for each in results]
+    return combined_exit_status(statuses, [each.is_ready for each in results], strict=strict)

@@ -14,7 +14,7 @@ from kmatrix.images.stages import StageRunner
 from kmatrix.matrix.cells import Cell
 from kmatrix.project import summaries
 from kmatrix.project.project import OfflineResolver
-from kmatrix.records import CHECKS, NEEDS, ON_DEVICE
+from kmatrix.records import CHECKS
 from kmatrix.records.summary import CellSummary
 from kmatrix.store import Store, write_atomic
 from kmatrix.verify.result_store import ResultStore
@@ -36,21 +36,21 @@ def is_settled(known: OfflineResolver, cell: Cell, remote: PublishedRepository) 
 
 def unanswered(card: CellSummary, gpus: Sequence[Gpu]) -> list[str]:
     """The checks that a host with these GPUs would still run in the card's image."""
-    stopped = {check.name for check in card.verdict.checks if check.status == "failed"}
-    for check in CHECKS:
-        if stopped.intersection(NEEDS.get(check, ())):
-            stopped.add(check)
     return [
         check
         for check, asked in card.asked.items()
         if asked.code
-        and not stopped.intersection(NEEDS.get(check, ()))
-        and (_has_new_gpu(card, gpus) if check == ON_DEVICE else check not in card.found)
+        and check not in card.verdict.blocked
+        and (
+            _has_new_gpu(card, check, gpus)
+            if CHECKS[check].device == "real"
+            else check not in card.found
+        )
     ]
 
 
-def _has_new_gpu(card: CellSummary, gpus: Sequence[Gpu]) -> bool:
-    tried = (each.environment for each in card.records if each.check == ON_DEVICE)
+def _has_new_gpu(card: CellSummary, check: str, gpus: Sequence[Gpu]) -> bool:
+    tried = (each.environment for each in card.records if each.check == check)
     seen = {(each.get("gpu"), each.get("driver")) for each in tried}
     usable = (gpu for gpu in gpus if not card.toolchain and any(map(gpu.runs, card.archs)))
     return any((gpu.name, gpu.driver) not in seen for gpu in usable)

@@ -21,10 +21,10 @@ from kmatrix.images.stages import StageRunner
 from kmatrix.matrix.cells import Cell
 from kmatrix.project import status, summaries
 from kmatrix.project.project import NotLocked, OfflineResolver
-from kmatrix.records import CellResult, Verdict
+from kmatrix.records import CellResult, NoImageReason, Verdict
 from kmatrix.sources.wheels import Wheel
 from kmatrix.verify.images import runner_for
-from kmatrix.verify.result_store import Built, ResultStore, Setback
+from kmatrix.verify.result_store import Built, ResultStore
 from kmatrix.verify.target import CheckTarget
 
 
@@ -71,7 +71,7 @@ class BuildRun:
             if not cell.trial:
                 summaries.record_first_seen(self.stages.store, cell.id, plan.fingerprint)
             result = self._verified(plan)
-            self.result_store.note_setback(cell, None)
+            self.result_store.note_no_image(cell, None)
         except KmatrixError as error:
             result = self._stopped(cell, plan, error)
         except OSError as error:  # a full or read-only disk, above all
@@ -197,17 +197,19 @@ class BuildRun:
     def _stopped(self, cell: Cell, plan: ResolvedCell | None, error: KmatrixError) -> CellResult:
         store, fingerprint = self.stages.store, plan.fingerprint if plan else None
         if isinstance(error, NotLocked):
-            setback = Setback("unbuilt", "`kmatrix build` has not made its image", fingerprint)
+            setback = NoImageReason(
+                "unbuilt", "`kmatrix build` has not made its image", fingerprint
+            )
         elif isinstance(error, BuildError):
             log = error.log.relative_to(store.root).as_posix() if error.log else None
-            setback = Setback("failed", str(error), fingerprint, log, error.shell)
-            self.result_store.note_setback(cell, setback)
+            setback = NoImageReason("failed", str(error), fingerprint, log, error.shell)
+            self.result_store.note_no_image(cell, setback)
         elif isinstance(error, UnreachableError):
-            setback = Setback("skipped", str(error), fingerprint)
-            self.result_store.note_setback(cell, setback)
+            setback = NoImageReason("skipped", str(error), fingerprint)
+            self.result_store.note_no_image(cell, setback)
         else:  # bad input, or the machine's fault: no verdict on the cell, so nothing is stored
-            setback = Setback("unbuilt", str(error), fingerprint)
-        result = status.stopped(store, cell, setback, fingerprint)
+            setback = NoImageReason("unbuilt", str(error), fingerprint)
+        result = status.without_image(store, cell, setback)
         result.exit_status = 0 if isinstance(error, UnreachableError) else error.exit_status
         return result
 

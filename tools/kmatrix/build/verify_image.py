@@ -80,7 +80,7 @@ class AnyImage:
         )
         result = result_of(name, found, rungs.run(again=True), stages.store)
         result.tags = [self.name]
-        result.about = {"image": rungs.key, "digests": list(self.image.digests)}
+        result.about = {"image": rungs.image, "digests": list(self.image.digests)}
         self.watcher.done(self.name, result.verdict.status)
         return result
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from kmatrix.records import ON_DEVICE, Record
-from kmatrix.records.summary import BUILD_LOG, CellSummary, CheckKey
+from kmatrix.records import CHECKS, Record
+from kmatrix.records.current import CheckKey
+from kmatrix.records.summary import BUILD_LOG, CellSummary
 from kmatrix.registry import Artifact, Descriptor, Layer
 from kmatrix.store import digest
 
@@ -65,10 +66,10 @@ def stored_form(summary: CellSummary) -> CellSummary:
     It has no records, which have tags of their own, and no repository name, since a repository
     may be copied. It also has no key for the GPU check, as that depends on the publisher's GPU.
     """
-    asked = dict(summary.asked)
-    on_device = asked.get(ON_DEVICE)
-    if on_device:
-        asked[ON_DEVICE] = CheckKey(on_device.code, reason=on_device.reason)
+    asked = {
+        name: CheckKey(key.code, reason=key.reason) if CHECKS[name].is_per_device else key
+        for name, key in summary.asked.items()
+    }
     logs = {name: tail for name, tail in summary.logs.items() if name == BUILD_LOG}
     return replace(summary, records=(), logs=logs, asked=asked, repository=None, superseded=False)
 

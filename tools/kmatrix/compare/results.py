@@ -17,7 +17,7 @@ from kmatrix.matrix.cells import Cell
 from kmatrix.matrix.library import Shape
 from kmatrix.probe_client.protocol import Environment
 from kmatrix.records import Case, CellResult
-from kmatrix.records.comparison import ApiChange, Comparison, Result, recorded_speed
+from kmatrix.records.comparison import ApiChange, Comparison, Result, is_about, recorded_speed
 from kmatrix.records.documents import as_json
 from kmatrix.store import Store
 from kmatrix.verify.benchmark import benchmark_interleaved
@@ -40,7 +40,7 @@ class Side:
         hint = "save one with `kmatrix verify --json`"
         try:
             cells = json.loads(path.read_bytes())["cells"]
-            results = [c for c in cells if not library or c["id"].startswith(f"{library}-")]
+            results = [c for c in cells if not library or is_about(c, library)]
             for each in results:  # as far as a comparison reads it
                 Comparison(each, each, recorded_speed(each, each)).to_json()
         except (ValueError, KeyError, TypeError, AttributeError, ZeroDivisionError) as error:

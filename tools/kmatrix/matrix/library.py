@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from kmatrix.errors import InputError
+from kmatrix.records import CHECKS
 
 Shape = tuple[str, dict[str, int]]  # a kernel's name, and some of its sizes
 
 EXAMPLE_ARCHS = {"rocm": "gfx942", "cuda": "sm_90a"}  # each platform's most common one
 _ARCH_PATTERNS = {"rocm": r"gfx[0-9a-f]{3,4}", "cuda": r"sm_\d{2,3}[af]?"}
-_SECONDS = {"compile": 900.0, "kernels-cpu": 300.0, "kernels-gpu": 300.0}
 
 
 @dataclass(frozen=True)
@@ -44,17 +44,17 @@ class PortableRecipe:
             "archs": list(archs),
             "arch_variable": self.spec["arch_variable"],
             "preload": self.spec["preload"],
-            "core": self.spec["core"] if check == "imports" else [],
-            "timeout": self.spec["timeouts"].get(check, _SECONDS.get(check, 180.0)),
+            "core": [],
+            "timeout": self.spec["timeouts"].get(check, CHECKS[check].timeout),
         }
         job |= {"ahead": self.spec["ahead"]} if self.spec["ahead"] else {}
-        if check == "identity":
-            job["scratch"] = self.spec["scratch"]
-        if check == "imports":
-            job["copies"] = self.spec["vendored"]
-        if check in ("imports", "kernels-gpu"):
-            job["caches"] = self.spec["caches"]
-        return job
+        optional = {
+            "core": self.spec["core"],
+            "scratch": self.spec["scratch"],
+            "copies": self.spec["vendored"],
+            "caches": self.spec["caches"],
+        }
+        return job | {key: optional[key] for key in CHECKS[check].job_keys}
 
 
 def is_arch(platform: str, text: str) -> bool:

@@ -1,66 +1,113 @@
-"""A cell's status from the store alone, and the result that every command reports."""
+"""Look up what the store knows of a cell, and turn that into the result that commands report."""
 
 import shlex
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kmatrix.errors import KmatrixError
 from kmatrix.images.resolved import ResolvedCell
 from kmatrix.matrix.cells import Cell
 from kmatrix.project.project import NotLocked, OfflineResolver
-from kmatrix.records import CellResult, Status, Verdict
+from kmatrix.records import CellResult, CheckResult, NoImageReason, Record, Verdict
+from kmatrix.records.current import CheckKey, current_results
 from kmatrix.store import Store
-from kmatrix.verify.requests import answers, questions, verdict
-from kmatrix.verify.result_store import Built, ResultStore, Setback
+from kmatrix.verify.requests import check_keys, plan_checks
+from kmatrix.verify.result_store import Built, ResultStore
+from kmatrix.verify.target import CheckTarget
 
 
-def current(known: OfflineResolver, cell: Cell) -> CellResult:
-    store = known.project.store
-    result_store, plan = ResultStore(store), None
+@dataclass(frozen=True)
+class StoredImage:
+    """A cell's image as the store knows it, with the records that decide its status."""
+
+    resolved: ResolvedCell
+    built: Built
+    keys: dict[str, CheckKey]
+    records: list[Record]
+
+
+def look_up(resolver: OfflineResolver, cell: Cell) -> StoredImage | NoImageReason:
+    """Return the image that the store has for a cell's current fingerprint, or why it has none."""
+    results = ResultStore(resolver.project.store)
+    fingerprint = None
     try:
-        plan = known.plan(cell)
-        if built := result_store.built(plan.fingerprint):
-            found = answers(result_store, built.config, questions(cell, known.engines(cell)))
-            return with_image(store, plan, built, verdict(cell, found))
+        resolved = resolver.plan(cell)
+        fingerprint = resolved.fingerprint
+        built = results.built(fingerprint)
+        if built:
+            keys = current_keys(resolver, cell)
+            return StoredImage(resolved, built, keys, results.current(built.config, keys))
     except NotLocked:
-        pass
+        pass  # an earlier build may have stopped for this very reason, and have noted why
     except KmatrixError as error:
-        return without_image(cell, "unbuilt", str(error))
-    fingerprint = plan.fingerprint if plan else None
-    setback = result_store.setback(cell, fingerprint) or Setback("unbuilt", "", fingerprint)
-    return stopped(store, cell, setback, fingerprint)
+        return NoImageReason("unbuilt", str(error))
+    reason = results.no_image_reason(cell, fingerprint) or NoImageReason("unbuilt")
+    return replace(reason, fingerprint=fingerprint)
 
 
-def without_image(cell: Cell, status: Status, reason: str) -> CellResult:
-    nothing = Verdict.without_image(status, reason, cell.base.archs)
-    return CellResult(cell.id, cell.base.platform, cell.base.toolchain, nothing)
+def current_keys(resolver: OfflineResolver, cell: Cell) -> dict[str, CheckKey]:
+    """Return the keys that a cell's records must have to be current."""
+    return check_keys(plan_checks(CheckTarget.of(cell), resolver.engines(cell)))
 
 
-def stopped(store: Store, cell: Cell, setback: Setback, fingerprint: str | None) -> CellResult:
-    result = without_image(cell, setback.status, setback.reason)
-    result.fingerprint, result.shell = fingerprint, setback.shell
-    result.log = _kept(store, setback.log)
+def current(resolver: OfflineResolver, cell: Cell) -> CellResult:
+    """Return a cell's result from the store alone, with no daemon and no network."""
+    store = resolver.project.store
+    stored = look_up(resolver, cell)
+    if isinstance(stored, NoImageReason):
+        return without_image(store, cell, stored)
+    verdict = CheckTarget.of(cell).judge(current_results(stored.keys, stored.records))
+    return with_image(store, stored.resolved, stored.built, verdict)
+
+
+def without_image(store: Store, cell: Cell, why: NoImageReason) -> CellResult:
+    """Return the result of a cell that has no image."""
+    verdict = Verdict.without_image(why.status, why.reason, cell.base.archs)
+    result = _result(cell, verdict, why.fingerprint)
+    result.shell = why.shell
+    result.log = _existing_file(store, why.log)
     return result
 
 
-def with_image(store: Store, plan: ResolvedCell, built: Built, judged: Verdict) -> CellResult:
-    cell, fingerprint = plan.cell, plan.fingerprint
-    result = CellResult(cell.id, cell.base.platform, cell.base.toolchain, judged, fingerprint)
-    result.tags = [tag for tag in (cell.tag(), cell.tag(fingerprint)) if tag in built.tags]
-    result.tags = result.tags or [tag for tag in built.tags if "/" in tag]  # only published
+def with_image(store: Store, resolved: ResolvedCell, built: Built, verdict: Verdict) -> CellResult:
+    """Return the result of a cell that has an image, with a way to reproduce its first failure."""
+    cell, fingerprint = resolved.cell, resolved.fingerprint
+    local_tags = [tag for tag in (cell.tag(), cell.tag(fingerprint)) if tag in built.tags]
+    published_tags = [tag for tag in built.tags if "/" in tag]
+
+    result = _result(cell, verdict, fingerprint)
+    result.tags = local_tags or published_tags
     result.notes = list(built.notes)
-    result.bootstrapped = plan.root.kind == "bootstrapped"
-    result.wheel = _kept(store, built.wheel)
-    if failed := next((check for check in judged.checks if check.status == "failed"), None):
-        result.log = _kept(store, failed.log)
-        variables = [library.recipe.spec.arch_variable for library in cell.libraries]
-        arch = next(
-            (case.arch for case in failed.cases if case.status == "failed" and case.arch), None
-        )
-        command = ["docker", "run", "--rm", "-it", "--network=none"]
-        command += [f"--env={name}={arch or cell.base.archs[0]}" for name in variables if name]
-        result.shell = shlex.join([*command, "--entrypoint=bash", *result.tags[-1:]])
+    result.bootstrapped = resolved.root.kind == "bootstrapped"
+    result.wheel = _existing_file(store, built.wheel)
+    failed = [check for check in verdict.checks if check.status == "failed"]
+    if failed:
+        result.log = _existing_file(store, failed[0].log)
+        result.shell = _shell_command(cell, failed[0], result.tags)
     return result
 
 
-def _kept(store: Store, name: str | None) -> Path | None:
+def _result(cell: Cell, verdict: Verdict, fingerprint: str | None) -> CellResult:
+    return CellResult(
+        id=cell.id,
+        platform=cell.base.platform,
+        toolchain=cell.base.toolchain,
+        verdict=verdict,
+        fingerprint=fingerprint,
+        libraries=[library.recipe.name for library in cell.libraries],
+    )
+
+
+def _shell_command(cell: Cell, failed: CheckResult, tags: list[str]) -> str:
+    """Return a command that opens a shell in the image, set up for the arch that failed."""
+    failed_archs = [case.arch for case in failed.cases if case.status == "failed" and case.arch]
+    arch = failed_archs[0] if failed_archs else cell.base.archs[0]
+    variables = [library.recipe.spec.arch_variable for library in cell.libraries]
+    command = ["docker", "run", "--rm", "-it", "--network=none"]
+    command += [f"--env={name}={arch}" for name in variables if name]
+    return shlex.join([*command, "--entrypoint=bash", *tags[-1:]])
+
+
+def _existing_file(store: Store, name: str | None) -> Path | None:
+    """Return the path of a file in the store, unless `clean` has removed it."""
     return store.path(name) if name and store.path(name).exists() else None

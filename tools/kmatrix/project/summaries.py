@@ -1,7 +1,8 @@
-"""Cards from this machine's store, from a registry's catalogue and from exports. No daemon."""
+"""Make cells' summaries from the matrix and the store, and merge those from several places."""
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -9,91 +10,120 @@ from pathlib import Path
 from kmatrix.errors import KmatrixError
 from kmatrix.matrix.cells import Cell, Matrix
 from kmatrix.matrix.source import Source, without_credentials
-from kmatrix.project.project import NotLocked, OfflineResolver
-from kmatrix.records import ExcuseRule, Record
-from kmatrix.records.summary import (
-    BUILD_LOG,
-    CellSummary,
-    CheckKey,
-    EngineSummary,
-    NoImageReason,
-    own_labels,
-)
+from kmatrix.project.project import OfflineResolver
+from kmatrix.project.status import StoredImage, current_keys, look_up
+from kmatrix.records import NoImageReason
+from kmatrix.records.summary import BUILD_LOG, CellSummary, EngineSummary, own_labels
 from kmatrix.store import Store
-from kmatrix.verify.requests import questions
-from kmatrix.verify.result_store import ResultStore
+from kmatrix.verify.target import CheckTarget
 
-_WHERE = ("repository", "manifest", "size", "require_cuda")
-_TAIL_BYTES, _TAIL_LINES = 16_000, 200
-
-
-def local(known: OfflineResolver, cells: Sequence[Cell]) -> list[CellSummary]:
-    """One for each cell, with the status that `list` gives it."""
-    return [_local(known, cell) for cell in cells]
+_PUBLISHED_FIELDS = ("repository", "manifest", "size", "require_cuda")
+_TAIL_BYTES = 16_000
+_TAIL_LINES = 200
 
 
-def planned(known: OfflineResolver, cell: Cell) -> CellSummary:
-    """What the matrix and its lock say of a cell, with no image and no records."""
-    card = replace(_declared(known.project.matrix, cell), fingerprint=known.plan(cell).fingerprint)
-    return replace(card, asked=_asked(known, cell))
+def local(resolver: OfflineResolver, cells: Sequence[Cell]) -> list[CellSummary]:
+    """Summarize each cell from this machine's store, with the status that `list` gives it."""
+    return [_from_store(resolver, cell) for cell in cells]
 
 
-def merged(cards: Iterable[CellSummary]) -> list[CellSummary]:
-    """Cards from several places as one set: records are pooled, and each cell has one current."""
-    cards = list(cards)
-    records = [record for card in cards for record in card.records]
-    kept: dict[tuple[str, str | None, bool], CellSummary] = {}
+def planned(resolver: OfflineResolver, cell: Cell) -> CellSummary:
+    """Summarize what the matrix and its lock say of a cell, with no image and no records."""
+    return replace(
+        _declared(resolver.project.matrix, cell),
+        fingerprint=resolver.plan(cell).fingerprint,
+        asked=current_keys(resolver, cell),
+    )
+
+
+def merged(summaries: Iterable[CellSummary]) -> list[CellSummary]:
+    """Merge summaries from several places, so that each cell has exactly one that is current.
+
+    Summaries of the same image pool their records. One that is not current is kept, as
+    superseded, only if its image is published.
+    """
+    summaries = list(summaries)
+    distinct: dict[tuple[str, str | None, bool], CellSummary] = {}
     current: dict[str, CellSummary] = {}
-    for card in sorted(cards, key=lambda c: (not c.superseded, _has_news(c), c.created)):
-        kept[card.cell, card.image, card.superseded] = current[card.cell] = card
+    for summary in sorted(summaries, key=_precedence):
+        distinct[summary.cell, summary.image, summary.superseded] = summary
+        current[summary.cell] = summary
+
     result = []
-    for card in kept.values():
-        twins = [each for each in cards if card.image and each.image == card.image]
-        pooled = replace(
-            card.with_records(records),
-            logs={k: v for each in (*twins, card) for k, v in each.logs.items()},
-            superseded=card.superseded or card is not current[card.cell],
-        )
-        if there := next((each for each in twins if each.manifest), None):
-            pooled = replace(pooled, **{name: getattr(there, name) for name in (*_WHERE, "labels")})
-        if not pooled.superseded or pooled.reference or card is current[card.cell]:
+    for summary in distinct.values():
+        same_image = [each for each in summaries if summary.image and each.image == summary.image]
+        pooled = _pooled(summary, same_image)
+        if summary is current[summary.cell]:
             result.append(pooled)
+        elif pooled.reference:
+            result.append(replace(pooled, superseded=True))
     return result
 
 
-def _has_news(card: CellSummary) -> bool:
-    return bool(card.image) or card.status == "failed"
+def _precedence(summary: CellSummary) -> tuple[bool, bool, str]:
+    """Rank a cell's summaries. A machine that never tried to build it does not override others."""
+    was_tried = bool(summary.image) or summary.status == "failed"
+    return not summary.superseded, was_tried, summary.created
+
+
+def _pooled(summary: CellSummary, same_image: Sequence[CellSummary]) -> CellSummary:
+    """Add the records, the logs and the published place that other summaries of its image have."""
+    logs: dict[str, str] = {}
+    for each in (*same_image, summary):
+        logs |= each.logs
+    records = [record for each in same_image for record in each.records]
+    pooled = replace(summary.with_records(records), logs=logs)
+    published = next((each for each in same_image if each.manifest), None)
+    if not published:
+        return pooled
+    place = {name: getattr(published, name) for name in _PUBLISHED_FIELDS}
+    return replace(pooled, labels=published.labels, **place)
 
 
 def note_labels(store: Store, config: str, labels: dict[str, str]) -> None:
-    """Keep what a card says of an image, for when there is no daemon to ask."""
-    name, ours = f"{config.removeprefix('sha256:')}.json", own_labels(labels)
-    if store.read_json("labels", name) != ours:
-        store.write_json("labels", name, value=ours)
+    """Store an image's labels, so that it can be summarized with no daemon."""
+    _write_if_changed(store, "labels", _image_file(config), own_labels(labels))
 
 
-def note_published(store: Store, card: CellSummary) -> None:
-    """So that a report from this store can say how to pull the image."""
-    name = f"{str(card.image).removeprefix('sha256:')}.json"
-    facts = {key: getattr(card, key) for key in _WHERE}
-    if store.read_json("published", name) != facts:
-        store.write_json("published", name, value=facts)
+def note_published(store: Store, summary: CellSummary) -> None:
+    """Store where an image is published, so that a local report can say how to pull it."""
+    place = {name: getattr(summary, name) for name in _PUBLISHED_FIELDS}
+    _write_if_changed(store, "published", _image_file(str(summary.image)), place)
+
+
+def _write_if_changed(store: Store, folder: str, name: str, value: object) -> None:
+    if store.read_json(folder, name) != value:
+        store.write_json(folder, name, value=value)
+
+
+def _image_file(config: str) -> str:
+    return f"{config.removeprefix('sha256:')}.json"
 
 
 def record_first_seen(store: Store, cell: str, fingerprint: str) -> None:
-    if (store.read_json("meanings", f"{cell}.json") or {}).get("fingerprint") != fingerprint:
+    """Store the present time for `first_seen`, unless the cell already had this fingerprint."""
+    noted = store.read_json("meanings", f"{cell}.json") or {}
+    if noted.get("fingerprint") != fingerprint:
         value = {"fingerprint": fingerprint, "since": now()}
         store.write_json("meanings", f"{cell}.json", value=value)
 
 
-def first_seen(store: Store, card: CellSummary) -> str:
-    """When this machine first took the cell to mean the card's fingerprint."""
-    noted = store.read_json("meanings", f"{card.cell}.json") or {}
-    return str(noted["since"]) if noted and noted["fingerprint"] == card.fingerprint else now()
+def first_seen(store: Store, summary: CellSummary) -> str:
+    """Return when this machine first built or verified the cell at this fingerprint.
+
+    `publish` uses it to refuse to replace a newer pin with an older one.
+    """
+    noted = store.read_json("meanings", f"{summary.cell}.json")
+    if noted and noted["fingerprint"] == summary.fingerprint:
+        return str(noted["since"])
+    return now()
 
 
 def log_tail(store: Store, name: str | None) -> str:
-    """A record may come from another machine, so only a file among our logs is read."""
+    """Return the end of a log without credentials, or nothing if there is no such log.
+
+    The name may come from another machine's record, so only the store's own logs are read.
+    """
     path = store.path(name or "").resolve()
     if path.parent != store.path("logs").resolve() or not path.is_file():
         return ""
@@ -103,57 +133,65 @@ def log_tail(store: Store, name: str | None) -> str:
     return without_credentials("\n".join(lines[-_TAIL_LINES:]))
 
 
-def has_failed(record: Record) -> bool:
-    return any(case.status == "failed" and case.required for case in record.cases)
-
-
 def now() -> str:
+    """Return the present time in the form that records and summaries use."""
     return datetime.now(UTC).isoformat(timespec="microseconds")
 
 
-def _local(known: OfflineResolver, cell: Cell) -> CellSummary:
-    store = known.project.store
-    result_store, card = ResultStore(store), _declared(known.project.matrix, cell)
-    try:
-        card = replace(card, fingerprint=(fingerprint := known.plan(cell).fingerprint))
-        card = replace(card, asked=_asked(known, cell))
-        if built := result_store.built(fingerprint):
-            name = f"{built.config.removeprefix('sha256:')}.json"
-            labels, where = (store.read_json(kind, name) for kind in ("labels", "published"))
-            card = replace(card, **{key: where[key] for key in _WHERE if key in (where or {})})
-            card = replace(card, image=built.config, labels=labels or {}, notes=tuple(built.notes))
-            card = card.with_records(result_store.records(built.config))
-            tails = ((r.check, log_tail(store, r.log)) for r in card.records if has_failed(r))
-            return replace(card, logs={check: tail for check, tail in tails if tail})
-    except NotLocked:
-        pass
-    except KmatrixError as error:
-        return replace(card, setback=NoImageReason("unbuilt", str(error)))
-    setback = result_store.setback(cell, card.fingerprint)
-    if not setback:
-        return replace(card, setback=NoImageReason("unbuilt"))
-    stop = NoImageReason("failed" if setback.status == "failed" else "skipped", setback.reason)
-    tail = log_tail(store, setback.log)
-    return replace(card, setback=stop, logs={BUILD_LOG: tail} if tail else {})
+def _from_store(resolver: OfflineResolver, cell: Cell) -> CellSummary:
+    store = resolver.project.store
+    summary = _declared(resolver.project.matrix, cell)
+    stored = look_up(resolver, cell)
+    if isinstance(stored, StoredImage):
+        return _with_image(store, summary, stored)
+    if stored.fingerprint:
+        with suppress(KmatrixError):  # without an image there are no records for the keys to pick
+            summary = replace(summary, asked=current_keys(resolver, cell))
+    tail = log_tail(store, stored.log)
+    return replace(
+        summary,
+        fingerprint=stored.fingerprint,
+        setback=NoImageReason(stored.status, stored.reason),
+        logs={BUILD_LOG: tail} if tail else {},
+    )
+
+
+def _with_image(store: Store, summary: CellSummary, stored: StoredImage) -> CellSummary:
+    config = stored.built.config
+    place = store.read_json("published", _image_file(config)) or {}
+    tails = [(each.check, log_tail(store, each.log)) for each in stored.records if each.has_failed]
+    return replace(
+        summary,
+        fingerprint=stored.resolved.fingerprint,
+        image=config,
+        labels=store.read_json("labels", _image_file(config)) or {},
+        notes=tuple(stored.built.notes),
+        asked=stored.keys,
+        records=tuple(stored.records),
+        logs={check: tail for check, tail in tails if tail},
+        **{name: place[name] for name in _PUBLISHED_FIELDS if name in place},
+    )
 
 
 def _declared(matrix: Matrix, cell: Cell) -> CellSummary:
-    (library,) = cell.libraries  # a card of format 1 describes one library
-    base, pin = cell.base, library.pin
+    """Summarize what the matrix alone says of a cell."""
+    (library,) = cell.libraries  # no matrix declares a stack, which would also set `stack`
+    target = CheckTarget.of(cell)
+    aliases = matrix.file.aliases
     return CellSummary(
-        cell.id,
-        library.recipe.name,
-        library.pin_name,
-        cell.base_name,
-        base.platform,
-        tuple(base.archs),
-        base.cpu,
-        base.toolchain,
-        source=_label(library.source),
-        aliases=tuple(sorted(tag for tag, name in matrix.file.aliases.items() if name == cell.id)),
-        engines=tuple(_engine(name, each, cell) for name, each in matrix.engines.items()),
-        required=(*library.recipe.spec.required, *(["contract"] if pin.serves else [])),
-        excuses=tuple(ExcuseRule(each.check, each.case, each.reason) for each in pin.excuses),
+        cell=cell.id,
+        library=library.recipe.name,
+        pin=library.pin_name,
+        base=cell.base_name,
+        platform=cell.base.platform,
+        archs=tuple(cell.base.archs),
+        cpu=cell.base.cpu,
+        toolchain=cell.base.toolchain,
+        source=_public_label(library.source),
+        aliases=tuple(sorted(tag for tag, name in aliases.items() if name == cell.id)),
+        engines=tuple(_engine(name, source, cell) for name, source in matrix.engines.items()),
+        required=target.required,
+        excuses=target.excuses,
         created=now(),
     )
 
@@ -162,18 +200,20 @@ def _engine(name: str, source: Source, cell: Cell) -> EngineSummary:
     if source.kind == "pypi":
         package, _, version = source.location.partition("==")
     else:
+        # Only the source says which package this is, and `CellSummary.fits` takes that from the
+        # contract's record. Released clients and old records have just this guess from the name.
         package, version = re.split(r"[-_.\d]", name)[0], ""
-    return EngineSummary(name, package.lower(), version, _label(source), cell.serves(name))
+    return EngineSummary(
+        name=name,
+        package=package.lower(),
+        version=version,
+        source=_public_label(source),
+        served=cell.serves(name),
+    )
 
 
-def _label(source: Source) -> str:
-    """Others read this: no token in a URL's query, and no path of this machine."""
-    is_private = source.is_local_file and Path(source.location).is_absolute()
-    return Path(source.location).name if is_private else source.label.partition("?")[0]
-
-
-def _asked(known: OfflineResolver, cell: Cell) -> dict[str, CheckKey]:
-    return {
-        check: CheckKey(reason=each) if isinstance(each, str) else CheckKey(each.code, each.key)
-        for check, each in questions(cell, known.engines(cell)).items()
-    }
+def _public_label(source: Source) -> str:
+    """Describe a source for others to read: with no token in a query, and no path of this host."""
+    if source.is_local_file and Path(source.location).is_absolute():
+        return Path(source.location).name
+    return source.label.partition("?")[0]

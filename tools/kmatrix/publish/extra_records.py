@@ -10,8 +10,8 @@ from kmatrix.catalog import tags
 from kmatrix.catalog.history import HistoryEntry
 from kmatrix.publish import gather
 from kmatrix.publish.uploader import Uploader, UploadResult
-from kmatrix.records import ON_DEVICE
-from kmatrix.records.summary import CheckKey
+from kmatrix.records import KERNELS_GPU
+from kmatrix.records.current import CheckKey
 from kmatrix.store import Store
 
 _OTHER_TESTS = (
@@ -56,8 +56,8 @@ def _upload_for_image(uploader: Uploader, store: Store, entry: HistoryEntry) -> 
     )
     if card.tag in remote.tags:
         result.tags.append(str(card.tag))
-    gpu_codes = {logged.record.code for logged in stored if logged.record.check == ON_DEVICE}
-    if gpu_codes and card.asked.get(ON_DEVICE, CheckKey()).code not in gpu_codes:
+    gpu_codes = {logged.record.code for logged in stored if logged.record.check == KERNELS_GPU}
+    if gpu_codes and card.asked.get(KERNELS_GPU, CheckKey()).code not in gpu_codes:
         result.notes.append(_OTHER_TESTS)
     return result
 

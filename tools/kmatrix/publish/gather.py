@@ -27,7 +27,7 @@ def records(store: Store, image: str) -> list[LoggedRecord]:
     found = []
     for record in ResultStore(store).records(image):
         if record.image == image:
-            log = summaries.log_tail(store, record.log) if summaries.has_failed(record) else ""
+            log = summaries.log_tail(store, record.log) if record.has_failed else ""
             found.append(LoggedRecord(record, log))
     return found
 

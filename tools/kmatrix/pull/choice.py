@@ -9,8 +9,7 @@ from kmatrix.host.gpus import Gpu
 from kmatrix.pull import nvidia
 from kmatrix.pull.engines import WantedEngine, title, version_of
 from kmatrix.pull.target import Target, label, model_of
-from kmatrix.records import Record, Status
-from kmatrix.records.devices import ON_DEVICE
+from kmatrix.records import KERNELS_GPU, Record, Status
 from kmatrix.records.summary import CellSummary, EngineCompatibility
 
 _VERIFIED = ("cpu-verified", "gpu-verified")  # the weaker first
@@ -59,7 +58,7 @@ class Candidate:
     @property
     def tested_devices(self) -> list[dict[str, Any]]:
         """The GPUs on which its kernels ran, as far as they have one of the target's archs."""
-        record = self.card.found.get(ON_DEVICE)
+        record = self.card.found.get(KERNELS_GPU)
         if self.status != "gpu-verified" or not isinstance(record, Record):
             return []
         archs = {arch for gpu in self.gpus for arch in (gpu.arch, gpu.target)}
@@ -96,7 +95,7 @@ _CRITERIA: tuple[tuple[Callable[[Candidate], Any], str], ...] = (
     (lambda c: len(c.gpus), "it runs on fewer of these GPUs"),
     (lambda c: _VERIFIED.index(c.status), "it is only cpu-verified"),
     (lambda c: c.card.verdict.verified, "it did not pass on all its archs"),
-    (lambda c: bool(c.fit and c.fit.engine.held), "it suits the engine and does not hold it"),
+    (lambda c: bool(c.fit and c.fit.engine.installed), "it suits the engine and does not hold it"),
     (lambda c: version_of(c.fit.engine.version if c.fit else ""), "it is for an older engine"),
     (lambda c: bool(c.fit and c.fit.engine.served), "its pin was not made for this engine"),
     (lambda c: not c.card.superseded, "its cell has a newer image"),

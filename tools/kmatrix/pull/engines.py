@@ -71,14 +71,14 @@ class WantedEngine:
         def rank(fit: EngineCompatibility) -> tuple[object, ...]:
             engine = fit.engine
             outcome = _OUTCOMES.index(fit.status)
-            return outcome, engine.held, version_of(engine.version), engine.served
+            return outcome, engine.installed, version_of(engine.version), engine.served
 
         return max((fit for fit in card.fits if self.matches(fit.engine)), key=rank, default=None)
 
 
 def _is_named(engine: EngineSummary, text: str) -> bool:
     """Return whether the publisher's matrix has this engine under this name or source."""
-    return not engine.held and text in (engine.name, engine.source)
+    return not engine.installed and text in (engine.name, engine.source)
 
 
 def title(engine: EngineSummary) -> str:

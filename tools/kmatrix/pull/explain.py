@@ -65,14 +65,14 @@ def _engines(candidate: Candidate) -> list[str]:
     """Say which engines the image holds, and which it only works with."""
     fits = candidate.card.fits
     passed = [candidate.fit] if candidate.fit else [fit for fit in fits if fit.status == "passed"]
-    installed = [title(fit.engine) for fit in fits if fit.engine.held]
+    installed = [title(fit.engine) for fit in fits if fit.engine.installed]
     if not passed and not installed:
         return ["it holds no engine"]
     instead = f", and holds {', '.join(installed)}" if installed else " and does not hold it"
     lines = []
     for fit in passed:
         name = title(fit.engine)
-        if fit.engine.held:
+        if fit.engine.installed:
             lines.append(f"it holds {name}")
         elif name not in installed:
             lines.append(f"it suits {name}{instead}: install that yourself")
@@ -157,4 +157,4 @@ def _candidate_json(candidate: Candidate, wanted: PullRequirements) -> dict[str,
 
 
 def _engine_json(engine: EngineSummary) -> dict[str, Any]:
-    return {"name": engine.name, "version": engine.version, "held": engine.held}
+    return {"name": engine.name, "version": engine.version, "held": engine.installed}

@@ -1,30 +1,24 @@
-"""What a check found, and the status derived from it. Nothing here touches a file."""
+"""The checks, their recorded results, and the status derived from them. Nothing here does I/O."""
 
-from kmatrix.records.devices import ON_DEVICE, on_devices
-from kmatrix.records.record import CHECKS, NEEDS, Case, Outcome, Record
-from kmatrix.records.status import (
-    CellResult,
-    CheckResult,
-    ExcuseRule,
-    Status,
-    Verdict,
-    derive,
-    exit_status,
-)
+from kmatrix.records.checks import CHECK_ORDER, CHECKS, KERNELS_GPU, Check
+from kmatrix.records.record import Case, Outcome, Record
+from kmatrix.records.results import CellResult, NoImageReason, exit_status
+from kmatrix.records.status import CheckResult, ExcuseRule, Status, Verdict, derive
 
 __all__ = [
     "CHECKS",
-    "NEEDS",
-    "ON_DEVICE",
+    "CHECK_ORDER",
+    "KERNELS_GPU",
     "Case",
     "CellResult",
+    "Check",
     "CheckResult",
     "ExcuseRule",
+    "NoImageReason",
     "Outcome",
     "Record",
     "Status",
     "Verdict",
     "derive",
     "exit_status",
-    "on_devices",
 ]

@@ -1,18 +1,22 @@
-"""What changes between two results, each in the JSON form that `build` and `verify` print."""
+"""Compare two results, each in the JSON form that `build` and `verify` print."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from kmatrix.records.devices import ON_DEVICE
+from kmatrix.records.checks import KERNELS_GPU
+from kmatrix.records.findings import with_engine
+from kmatrix.records.record import Case
+from kmatrix.records.status import VERIFIED
 from kmatrix.records.timing import Timing
 
 Result = Mapping[str, Any]
-_VERIFIED = ("cpu-verified", "gpu-verified")
 
 
 @dataclass(frozen=True)
 class Change:
+    """The old and the new value of one thing, such as a check's status or a package's version."""
+
     name: str
     old: Any  # None: absent
     new: Any
@@ -21,92 +25,113 @@ class Change:
 
 @dataclass(frozen=True)
 class ApiChange:
+    """An engine's use of the library that breaks on only one of the two sides."""
+
     symbol: str
     kind: str
     message: str
-    mended: bool = False
+    mended: bool = False  # it broke on the old side
     decides: bool = True  # it is in an engine that is served or installed, and has no guard
 
 
 @dataclass(frozen=True)
 class Comparison:
+    """All that differs between an old and a new result."""
+
     old: Result
     new: Result
     speed: Sequence[Timing]
-    silent: Sequence[ApiChange] = ()  # what only reading both versions together shows
+    silent: Sequence[ApiChange] = ()  # changes that show only when both versions are read together
     notes: Sequence[str] = field(default_factory=list)
 
     @property
     def checks(self) -> list[Change]:
-        before = _checks(self.old)
+        """Return the old and the new status of every check."""
         return [
-            Change(name, before.get(name, {}).get("status"), check["status"], check["reason"])
-            for name, check in _checks(self.new).items()
+            Change(
+                name=check["name"],
+                old=_check(self.old, check["name"]).get("status"),
+                new=check["status"],
+                reason=check["reason"],
+            )
+            for check in self.new["checks"]
         ]
 
     @property
     def packages(self) -> list[Change]:
-        old, new = (_checks(r).get("identity", {}).get("packages") for r in (self.old, self.new))
-        names = sorted({*old, *new}) if old and new else []
-        return [Change(n, old.get(n), new.get(n)) for n in names if old.get(n) != new.get(n)]
+        """Return the packages that were added, removed or changed, if both sides list theirs."""
+        old = _check(self.old, "identity").get("packages")
+        new = _check(self.new, "identity").get("packages")
+        if not old or not new:
+            return []
+        changed = sorted(name for name in {*old, *new} if old.get(name) != new.get(name))
+        return [Change(name, old.get(name), new.get(name)) for name in changed]
 
     @property
     def api(self) -> list[ApiChange]:
-        if not all(_checks(each).get("contract", {}).get("cases") for each in (self.old, self.new)):
+        """Return the contract findings that are new, those that are gone, and the silent ones."""
+        if not all(_check(side, "contract").get("cases") for side in (self.old, self.new)):
             return list(self.silent)
-        old, new = _breaks(self.old), _breaks(self.new)
-        changed = [(c, False) for k, c in new.items() if k not in old]
-        changed += [(c, True) for k, c in old.items() if k not in new]
-        found = (
-            ApiChange(c["name"], c["cause"], c["reason"], m, c["required"]) for c, m in changed
-        )
-        return [*found, *self.silent]
+        old, new = _findings(self.old), _findings(self.new)
+        broken = [_api_change(case, mended=False) for key, case in new.items() if key not in old]
+        mended = [_api_change(case, mended=True) for key, case in old.items() if key not in new]
+        return [*broken, *mended, *self.silent]
 
     @property
     def numerics(self) -> list[Change]:
-        return self._figures("error")
+        """Return each kernel's error against its reference."""
+        return self._kernel_figures("error")
 
     @property
     def compiles(self) -> list[Change]:
-        return self._figures("compiles")
+        """Return how often each kernel was compiled."""
+        return self._kernel_figures("compiles")
 
     @property
     def regressions(self) -> list[str]:
-        """Why the new one should not replace the old. What was wrong before does not count."""
-        found = list(self._failures())
-        if not found and self.new["status"] not in _VERIFIED and self.old["status"] in _VERIFIED:
-            found.append(f"it is {self.new['status']}: {self.new['reason']}")
-        found += [f"{each.kind}: {each.message}" for each in self.silent if each.decides]
-        slower = (each for each in self.speed if each.call == "slower")
-        return found + [f"{t.kernel} {t.shape} is {t.change:.0%} slower" for t in slower]
+        """Return the reasons not to replace the old side. What was wrong before does not count."""
+        reasons = list(self._new_failures())
+        lost_status = self.old["status"] in VERIFIED and self.new["status"] not in VERIFIED
+        if lost_status and not reasons:
+            reasons.append(f"it is {self.new['status']}: {self.new['reason']}")
+        reasons += [f"{each.kind}: {each.message}" for each in self.silent if each.decides]
+        for timing in self.speed:
+            if timing.call == "slower":
+                reasons.append(f"{timing.kernel} {timing.shape} is {timing.change:.0%} slower")
+        return reasons
 
     def to_json(self) -> dict[str, Any]:
-        sides = {"old": self.old, "new": self.new}
-        changes = ("checks", "packages", "api", "numerics", "compiles")
+        """Return the document that `compare --json` prints."""
+        headline = ("id", "status", "reason", "fingerprint")
         return {
-            **{
-                side: {key: result.get(key) for key in ("id", "status", "reason", "fingerprint")}
-                for side, result in sides.items()
-            },
+            "old": {key: self.old.get(key) for key in headline},
+            "new": {key: self.new.get(key) for key in headline},
             "regressions": self.regressions,
-            **{name: [asdict(each) for each in getattr(self, name)] for name in changes},
+            "checks": [asdict(change) for change in self.checks],
+            "packages": [asdict(change) for change in self.packages],
+            "api": [asdict(change) for change in self.api],
+            "numerics": [asdict(change) for change in self.numerics],
+            "compiles": [asdict(change) for change in self.compiles],
             "speed": [
-                asdict(t) | {"change": round(t.change, 4), "call": t.call} for t in self.speed
+                asdict(timing) | {"change": round(timing.change, 4), "call": timing.call}
+                for timing in self.speed
             ],
             "notes": list(self.notes),
         }
 
-    def _failures(self) -> Iterator[str]:
-        before = _checks(self.old)
-        for name, check in _checks(self.new).items():
-            known = {_key(case) for case in _failed(before.get(name, {})) if case["required"]}
-            fresh = [c for c in _failed(check) if c["required"] and _key(c) not in known]
+    def _new_failures(self) -> Iterator[str]:
+        """Describe each check that has a failing case that did not fail on the old side."""
+        for name in (check["name"] for check in self.new["checks"]):
+            known = {_identity(case) for case in _failed_cases(self.old, name) if case.required}
+            failing = [case for case in _failed_cases(self.new, name) if case.required]
+            fresh = [case for case in failing if _identity(case) not in known]
             if fresh:
-                more = f" (and {len(fresh) - 1} more)" if fresh[1:] else ""
-                yield f"{name} fails: {fresh[0]['name']}: {fresh[0]['reason']}{more}"
+                more = f" (and {len(fresh) - 1} more)" if len(fresh) > 1 else ""
+                yield f"{name} fails: {fresh[0].name}: {fresh[0].reason}{more}"
 
-    def _figures(self, figure: str) -> list[Change]:
-        old, new = (_device(result).get("kernels", {}) for result in (self.old, self.new))
+    def _kernel_figures(self, figure: str) -> list[Change]:
+        old = _first_device(self.old).get("kernels", {})
+        new = _first_device(self.new).get("kernels", {})
         return [
             Change(name, old.get(name, {}).get(figure), new.get(name, {}).get(figure))
             for name in {**old, **new}
@@ -114,32 +139,52 @@ class Comparison:
 
 
 def recorded_speed(old: Result, new: Result) -> list[Timing]:
-    """From two runs that did not take turns, so no change can be called."""
-    before = {(s["kernel"], s["shape"]): s["microseconds"] for s in _device(old).get("speeds", ())}
+    """Pair the times that two separate runs recorded. They are shown, but prove no change."""
+    before, after = _recorded_times(old), _recorded_times(new)
     return [
-        Timing(*key, before[key], speed["microseconds"], None)
-        for speed in _device(new).get("speeds", ())
-        if (key := (speed["kernel"], speed["shape"])) in before
+        Timing(kernel, shape, before[kernel, shape], after[kernel, shape], noise=None)
+        for kernel, shape in after
+        if (kernel, shape) in before
     ]
 
 
-def _checks(result: Result) -> dict[str, Any]:
-    return {check["name"]: check for check in result["checks"]}
+def is_about(result: Result, library: str) -> bool:
+    """Return whether a saved result is of a cell, an image or a Python with this library."""
+    if "libraries" in result:
+        return library in result["libraries"]
+    # Earlier releases did not list them, and began each id with the library's name.
+    return bool(result["id"].startswith(f"{library}-"))
 
 
-def _device(result: Result) -> Mapping[str, Any]:
-    return next(iter(_checks(result).get(ON_DEVICE, {}).get("devices", ())), {})
+def _check(result: Result, name: str) -> Mapping[str, Any]:
+    return next((check for check in result["checks"] if check["name"] == name), {})
 
 
-def _failed(check: Mapping[str, Any]) -> list[dict[str, Any]]:
-    return [case for case in check.get("cases", ()) if case["status"] == "failed"]
+def _first_device(result: Result) -> Mapping[str, Any]:
+    """Return the figures from the first GPU that ran the kernels, or none."""
+    return next(iter(_check(result, KERNELS_GPU).get("devices", ())), {})
 
 
-def _key(case: Mapping[str, Any]) -> tuple[str, ...]:
-    return case["name"], case["cause"], case["arch"] or ""
+def _recorded_times(result: Result) -> dict[tuple[str, str], float]:
+    speeds = _first_device(result).get("speeds", ())
+    return {(speed["kernel"], speed["shape"]): speed["microseconds"] for speed in speeds}
 
 
-def _breaks(result: Result) -> dict[tuple[str, ...], dict[str, Any]]:
-    """By symbol, kind and engine. A reason starts with its engine's name."""
-    cases = _failed(_checks(result)["contract"])
-    return {(*_key(case), case["reason"].partition(",")[0]): case for case in cases}
+def _failed_cases(result: Result, check: str) -> list[Case]:
+    cases = _check(result, check).get("cases", ())
+    return [Case.from_json(case) for case in cases if case["status"] == "failed"]
+
+
+def _identity(case: Case) -> tuple[str, ...]:
+    """Return what makes two failures the same one, whatever their wording."""
+    return case.name, case.cause, case.arch or ""
+
+
+def _findings(result: Result) -> dict[tuple[str, ...], Case]:
+    """Return the contract check's findings by symbol, kind, arch and engine."""
+    cases = [with_engine(case) for case in _failed_cases(result, "contract")]
+    return {(*_identity(case), case.engine): case for case in cases}
+
+
+def _api_change(case: Case, *, mended: bool) -> ApiChange:
+    return ApiChange(case.name, case.cause, case.reason, mended=mended, decides=case.required)

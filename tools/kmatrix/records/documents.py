@@ -1,22 +1,25 @@
-"""Cells' results as the JSON that commands print."""
+"""Turn cells' results into the JSON that commands print."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
-from kmatrix.records.status import CellResult, CheckResult
+from kmatrix.records.results import CellResult
+from kmatrix.records.status import CheckResult
 
 _SHOWN_DATA = ("packages", "devices", "shares")
+_MODULES_SHOWN = 3
 
 
 def as_json(results: Sequence[CellResult]) -> dict[str, Any]:
-    return {"cells": [_cell(each) for each in results]}
+    """Return the document that `list`, `build` and `verify` print with `--json`."""
+    return {"cells": [_cell_json(result) for result in results]}
 
 
-def _cell(result: CellResult) -> dict[str, Any]:
+def _cell_json(result: CellResult) -> dict[str, Any]:
     return {
         "id": result.id,
+        **({"libraries": result.libraries} if result.libraries else {}),
         "status": result.verdict.status,
         "reason": result.verdict.reason,
         "archs": dict(result.verdict.archs),
@@ -31,30 +34,48 @@ def _cell(result: CellResult) -> dict[str, Any]:
         "log": str(result.log) if result.log else None,
         "shell": result.shell or None,
         **result.about,
-        "checks": [
-            {
-                "name": check.name,
-                "status": check.status,
-                "reason": check.reason,
-                "seconds": check.seconds,
-                "notes": [*check.notes, *tolerated(check)],
-                "cases": [asdict(c) for c in check.cases if c.required or c.status != "passed"],
-                **{key: check.data[key] for key in _SHOWN_DATA if key in check.data},
-            }
-            for check in result.verdict.checks
-        ],
+        "checks": [_check_json(check) for check in result.verdict.checks],
     }
 
 
-def tolerated(check: CheckResult) -> Iterator[str]:
-    """What did not pass and decides nothing: skipped cases, and submodules by cause."""
-    if check.name != "imports":
-        skipped = (c for c in check.cases if c.status == "skipped" and c.reason not in check.reason)
-        if check.name != "identity":
-            yield from dict.fromkeys(f"{case.name} was skipped: {case.reason}" for case in skipped)
-        return
-    others = [case for case in check.cases if case.status != "passed" and not case.required]
-    for cause, count in sorted(Counter(case.cause or "broken" for case in others).items()):
-        names = [case.name for case in others if (case.cause or "broken") == cause]
-        shown = ", ".join(names[:3]) + (", ..." if count > 3 else "")
-        yield f"{count} of {len(check.cases)} did not load ({cause}): {shown}"
+def _check_json(check: CheckResult) -> dict[str, Any]:
+    # Optional cases that passed are left out, because `imports` has hundreds of them.
+    cases = [case for case in check.cases if case.required or case.status != "passed"]
+    return {
+        "name": check.name,
+        "status": check.status,
+        "reason": check.reason,
+        "seconds": check.seconds,
+        "notes": [*check.notes, *tolerated(check)],
+        "cases": [case.to_json() for case in cases],
+        **{key: check.data[key] for key in _SHOWN_DATA if key in check.data},
+    }
+
+
+def tolerated(check: CheckResult) -> list[str]:
+    """Return notes on the cases that did not pass, yet do not decide the check's status."""
+    if check.name == "imports":
+        return _modules_not_loaded(check)
+    if check.name == "identity":  # it always skips some cases in an image that is not ours
+        return []
+    notes = [
+        f"{case.name} was skipped: {case.reason}"
+        for case in check.cases
+        if case.status == "skipped" and case.reason not in check.reason
+    ]
+    return list(dict.fromkeys(notes))
+
+
+def _modules_not_loaded(imports: CheckResult) -> list[str]:
+    """Return one note for each cause that kept optional modules from loading."""
+    by_cause = defaultdict(list)
+    for case in imports.cases:
+        if case.status != "passed" and not case.required:
+            by_cause[case.cause or "broken"].append(case.name)
+    notes = []
+    for cause, names in sorted(by_cause.items()):
+        shown = ", ".join(names[:_MODULES_SHOWN])
+        if len(names) > _MODULES_SHOWN:
+            shown += ", ..."
+        notes.append(f"{len(names)} of {len(imports.cases)} did not load ({cause}): {shown}")
+    return notes

@@ -1,25 +1,30 @@
-"""From records and a pin's policy to a status, per check, per arch and per cell."""
+"""Derive the status of each check, each arch and the whole cell from records and a pin's policy."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from pathlib import Path
 from typing import Any, Literal
 
-from kmatrix.records.record import CHECKS, NEEDS, Case, Outcome, Record
+from kmatrix.records.checks import CHECKS, blocked_checks
+from kmatrix.records.record import Case, Outcome, Record
 
 Status = Literal["failed", "unbuilt", "skipped", "cpu-verified", "gpu-verified"]
-_NO_RECORD = "not run yet, or changed since; `kmatrix build` runs it"
-_WORST_FIRST: tuple[Status, ...] = ("failed", "unbuilt", "skipped", "cpu-verified", "gpu-verified")
+
+VERIFIED: tuple[Status, ...] = ("cpu-verified", "gpu-verified")
+_WORST_FIRST: tuple[Status, ...] = ("failed", "unbuilt", "skipped", *VERIFIED)
+_REASONS_SHOWN = 4
 
 
 @dataclass(frozen=True)
 class ExcuseRule:
+    """A known failure that does not fail the cell."""
+
     check: str
     case: str  # a glob
     reason: str
 
     def covers(self, check: str, case: Case) -> bool:
+        """Return whether this rule excuses a case of the named check."""
         return check == self.check and fnmatchcase(case.name, self.case)
 
 
@@ -37,11 +42,14 @@ class CheckResult:
     data: Mapping[str, Any] = field(default_factory=dict)
 
     def on(self, arch: str) -> Outcome:
+        """Return the check's outcome for one arch."""
         return _outcome(case for case in self.cases if case.arch in (None, arch))
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """A cell's status, which is that of its worst arch, and the results that led to it."""
+
     status: Status
     reason: str
     archs: Mapping[str, Status]
@@ -49,124 +57,136 @@ class Verdict:
 
     @classmethod
     def without_image(cls, status: Status, reason: str, archs: Sequence[str]) -> "Verdict":
+        """Return the verdict on a cell that has no image to check."""
         checks = tuple(CheckResult(name, "skipped", "there is no image") for name in CHECKS)
         return cls(status, reason, dict.fromkeys(archs, status), checks)
 
     @property
     def verified(self) -> bool:
-        return self.status in ("cpu-verified", "gpu-verified")
+        """Return whether nothing failed and every required check passed on every arch."""
+        return self.status in VERIFIED
 
-
-@dataclass
-class CellResult:
-    """All that a command says about one cell."""
-
-    id: str
-    platform: str
-    toolchain: bool
-    verdict: Verdict
-    fingerprint: str | None = None
-    tags: list[str] = field(default_factory=list)
-    wheel: Path | None = None
-    rebuilt: bool = False
-    bootstrapped: bool = False
-    notes: list[str] = field(default_factory=list)
-    log: Path | None = None
-    shell: str = ""
-    exit_status: int = 0  # of the error that stopped this cell, if one did
-    about: dict[str, Any] = field(default_factory=dict)  # the image or host, where it is no cell's
+    @property
+    def blocked(self) -> dict[str, str]:
+        """Return the checks that a failed prerequisite keeps from running, each with its name."""
+        return _blocked(self.checks)
 
 
 def derive(
-    found: Mapping[str, Record | str],
+    results: Mapping[str, Record | str],
     archs: Sequence[str],
     required: Sequence[str],
     excuses: Sequence[ExcuseRule] = (),
 ) -> Verdict:
-    """`found` gives each check's current record, or the reason why there is none."""
+    """Judge an image. `results` gives each check's current record, or why it was skipped."""
+    records = {name: each for name, each in results.items() if isinstance(each, Record)}
+    if "imports" in records and "contract" in records:
+        records["imports"] = _require_used_modules(records["imports"], records["contract"])
+    judged = {name: _judge(record, excuses) for name, record in records.items()}
+    blocked = _blocked(judged.values())
+
     checks: dict[str, CheckResult] = {}
-    blocked: dict[str, str] = {}
     for name in CHECKS:
-        record = found.get(name)
-        if name == "imports" and isinstance(record, Record):
-            record = _with_engines_modules(record, found.get("contract"))
-        if cause := next((blocked[need] for need in NEEDS.get(name, ()) if need in blocked), ""):
-            blocked[name] = cause
-        if isinstance(record, Record):
-            checks[name] = _judge(record, excuses)
+        if name in judged:
+            checks[name] = judged[name]
         else:
-            reason = record or (f"not run, because {cause} failed" if cause else _not_run(name))
-            checks[name] = CheckResult(name, "skipped", reason)
-        if checks[name].status == "failed":
-            blocked.setdefault(name, name)
-    per_arch = {arch: _arch_status(checks, arch, required) for arch in archs}
-    status = min(per_arch.values(), key=_WORST_FIRST.index)
-    return Verdict(status, _reason(checks, archs, required), per_arch, tuple(checks.values()))
+            reason = results.get(name) or _why_not_run(name, blocked)
+            checks[name] = CheckResult(name, "skipped", str(reason))
 
-
-def _not_run(check: str) -> str:
-    return "not run on a GPU yet" if check == "kernels-gpu" else _NO_RECORD
-
-
-def _with_engines_modules(imports: Record, contract: Record | str | None) -> Record:
-    """A module that a served engine uses has to load, unless it needs a GPU for that."""
-    used = contract.data.get("modules", ()) if isinstance(contract, Record) else ()
-    cases = (
-        replace(c, required=True) if c.name in used and c.status == "failed" else c
-        for c in imports.cases
+    by_arch = {arch: _arch_status(checks, arch, required) for arch in archs}
+    return Verdict(
+        status=min(by_arch.values(), key=_WORST_FIRST.index),
+        reason=_why_not_verified(checks, archs, required),
+        archs=by_arch,
+        checks=tuple(checks.values()),
     )
-    return replace(imports, cases=tuple(cases))
+
+
+def _blocked(checks: Iterable[CheckResult]) -> dict[str, str]:
+    return blocked_checks({check.name for check in checks if check.status == "failed"})
+
+
+def _why_not_run(name: str, blocked: Mapping[str, str]) -> str:
+    if name in blocked:
+        return f"not run, because {blocked[name]} failed"
+    if CHECKS[name].device == "real":
+        return "not run on a GPU yet"
+    return "not run yet, or changed since; `kmatrix build` runs it"
+
+
+def _require_used_modules(imports: Record, contract: Record) -> Record:
+    """Make a failed import count if a served engine uses that module.
+
+    A module that was skipped because it needs a GPU stays optional.
+    """
+    used = contract.data.get("modules", ())
+    cases = tuple(
+        replace(case, required=True) if case.status == "failed" and case.name in used else case
+        for case in imports.cases
+    )
+    return replace(imports, cases=cases)
 
 
 def _outcome(cases: Iterable[Case]) -> Outcome:
-    """A kernel that a commit lacks may be skipped. What is there and could not be tried may not."""
+    """Combine the required cases. A pass needs at least one that passed.
+
+    A skip with no cause, such as for a kernel that this commit lacks, is no obstacle. A skip with
+    a cause means that something is there and could not be tried, so the whole is skipped.
+    """
     deciding = [case for case in cases if case.required]
-    seen = {case.status for case in deciding}
-    untried = any(case.status == "skipped" and case.cause for case in deciding)
-    if "failed" in seen:
+    statuses = {case.status for case in deciding}
+    if "failed" in statuses:
         return "failed"
-    return "passed" if "passed" in seen and not untried else "skipped"
+    has_untried = any(case.status == "skipped" and case.cause for case in deciding)
+    return "passed" if "passed" in statuses and not has_untried else "skipped"
 
 
 def _judge(record: Record, excuses: Sequence[ExcuseRule]) -> CheckResult:
+    """Apply the excuses to a record, and note each one, whether it was needed or not."""
     notes = list(record.notes)
     cases = list(record.cases)
-    for excuse in (each for each in excuses if each.check == record.check):
-        hits = [
+    for excuse in excuses:
+        if excuse.check != record.check:
+            continue
+        excused = [
             index
             for index, case in enumerate(record.cases)
-            if case.status == "failed" and case.required and excuse.covers(record.check, case)
+            if case.fails_check and excuse.covers(record.check, case)
         ]
-        for index in hits:
+        for index in excused:
             cases[index] = replace(cases[index], required=False)
-        state = f"is excused: {excuse.reason}" if hits else "does not fail: remove its excuse"
+        state = f"is excused: {excuse.reason}" if excused else "does not fail: remove its excuse"
         notes.append(f"{excuse.case} {state}")
+
     status = _outcome(cases)
-    deciding = [case for case in cases if case.required and case.status == status]
-    reason = "" if status == "passed" else _summary(deciding) or "no case ran"
+    reason = ""
+    if status != "passed":
+        deciding = [case for case in cases if case.required and case.status == status]
+        reason = _list_reasons(deciding) or "no case ran"
     return CheckResult(
-        record.check,
-        status,
-        reason,
-        tuple(cases),
-        tuple(notes),
-        record.seconds,
-        record.log,
-        record.data,
+        name=record.check,
+        status=status,
+        reason=reason,
+        cases=tuple(cases),
+        notes=tuple(notes),
+        seconds=record.seconds,
+        log=record.log,
+        data=record.data,
     )
 
 
-def _summary(cases: Sequence[Case]) -> str:
-    """Each distinct reason once, under the first case that gave it."""
-    first: dict[str, Case] = {}
+def _list_reasons(cases: Sequence[Case]) -> str:
+    """List the first few distinct reasons, each under the first case that gave it."""
+    first_by_reason: dict[str, Case] = {}
     for case in cases:
-        first.setdefault(case.reason, case)
-    lines = [
-        f"{case.name}{f' on {case.arch}' if case.arch else ''}: {case.reason}"
-        for case in list(first.values())[:4]
-    ]
-    if more := len(cases) - len(lines):
-        lines.append(f"(and {more} more)")
+        first_by_reason.setdefault(case.reason, case)
+    lines = []
+    for case in list(first_by_reason.values())[:_REASONS_SHOWN]:
+        on_arch = f" on {case.arch}" if case.arch else ""
+        lines.append(f"{case.name}{on_arch}: {case.reason}")
+    left_out = len(cases) - len(lines)
+    if left_out:
+        lines.append(f"(and {left_out} more)")
     return "\n".join(lines)
 
 
@@ -175,30 +195,29 @@ def _arch_status(checks: Mapping[str, CheckResult], arch: str, required: Sequenc
         return "failed"
     if any(checks[name].on(arch) != "passed" for name in required):
         return "skipped"
-    on_device = [case for case in checks["kernels-gpu"].cases if case.arch == arch]
-    return "gpu-verified" if _outcome(on_device) == "passed" else "cpu-verified"
+    # Unlike elsewhere, a case with no arch does not count: a GPU vouches only for its own.
+    on_real_gpu = [
+        case
+        for check in checks.values()
+        if CHECKS[check.name].device == "real"
+        for case in check.cases
+        if case.arch == arch
+    ]
+    return "gpu-verified" if _outcome(on_real_gpu) == "passed" else "cpu-verified"
 
 
-def _reason(
+def _why_not_verified(
     checks: Mapping[str, CheckResult], archs: Sequence[str], required: Sequence[str]
 ) -> str:
+    """Name the first failed check, or else the first required one that did not pass."""
     for check in checks.values():
         if check.status == "failed":
             return f"{check.name} failed: {check.reason}"
-    for check in (checks[name] for name in required):
-        if lacking := [arch for arch in archs if check.on(arch) != "passed"]:
-            why = check.reason or _summary([c for c in check.cases if c.arch in lacking])
-            return f"built, but {check.name} was skipped on {', '.join(lacking)}: {why}"
+    for name in required:
+        check = checks[name]
+        lacking = [arch for arch in archs if check.on(arch) != "passed"]
+        if lacking:
+            cases = [case for case in check.cases if case.arch in lacking]
+            why = check.reason or _list_reasons(cases)
+            return f"built, but {name} was skipped on {', '.join(lacking)}: {why}"
     return ""
-
-
-def exit_status(results: Sequence[CellResult], *, strict: bool, require_gpu: bool = False) -> int:
-    stops = {each.exit_status for each in results}
-    if 2 in stops:
-        return 2
-    if any(each.verdict.status == "failed" for each in results):
-        return 1
-    if require_gpu and not all("gpu-verified" in r.verdict.archs.values() for r in results):
-        return 3
-    held = [each.verdict.verified for each in results]
-    return 3 if 3 in stops or not any(held) or (strict and not all(held)) else 0

@@ -1,43 +1,57 @@
-"""A card: all that is known of one cell's image, so that no matrix is needed to judge it."""
+"""A cell's summary holds all that is known of its image, so no matrix is needed to judge it.
+
+On disk and in a registry a summary is called a card. A card has the lowest format that can
+express it, because a client skips any card whose format it does not know:
+
+1. One library on a base, with the seven checks in `_FORMAT_1_CHECKS`.
+2. Also a stack, or any other check. Extra fields in format 1 would not do, since its readers
+   ignore them and would take a stack for its first library.
+"""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cache, cached_property
-from typing import Any, Literal
+from typing import Annotated, Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
-from kmatrix.records.devices import ON_DEVICE, on_devices
-from kmatrix.records.record import CHECKS, Case, Outcome, Record
+from kmatrix.records.checks import CHECKS
+from kmatrix.records.current import CheckKey, CurrentResults, current_records, current_results
+from kmatrix.records.findings import ContractFindings, EngineFacts
+from kmatrix.records.record import Case, Outcome, Record
+from kmatrix.records.results import NoImageReason
 from kmatrix.records.status import ExcuseRule, Status, Verdict, derive
 
-FORMAT = 1
-BUILD_LOG = "build"
+FORMATS = (1, 2)
+BUILD_LOG = "build"  # the key in `logs` of a failed build
 DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
 KEY = re.compile(r"[0-9a-f]{12}")
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,127}")
-_MOMENT = re.compile(r"\d{4}-\d\d-\d\d[\dT:.+Z]*")
-_HELD = " in the image"
 
-
-@dataclass(frozen=True)
-class CheckKey:
-    """Which of a check's records are current; or, with a reason, why it has none."""
-
-    code: str = ""
-    key: str = ""
-    reason: str = ""
+_TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\d[\dT:.+Z]*")
+# Released clients refuse a card of format 1 that names any other check. Never add to this.
+_FORMAT_1_CHECKS = frozenset(
+    ("identity", "linkage", "imports", "compile", "contract", "kernels-cpu", "kernels-gpu")
+)
 
 
 @dataclass(frozen=True)
 class EngineSummary:
-    name: str  # the matrix's, such as vllm-0.35; of one in the image, its package's
+    """An engine that the contract check compares with the library."""
+
+    name: str  # the matrix's, such as vllm-0.35; of an installed one, its package's
     package: str = ""  # such as vllm
     version: str = ""  # a release's; empty for a commit or a folder
     source: str = ""
     served: bool = False  # the pin must work with it
-    held: bool = False  # it is installed in the image
+    installed: Annotated[bool, Field(alias="held")] = False  # it is in the image
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the engine as a card spells it."""
+        value = asdict(self)
+        value["held"] = value.pop("installed")
+        return value
 
 
 @dataclass(frozen=True)
@@ -47,21 +61,33 @@ class EngineCompatibility:
     engine: EngineSummary
     status: Outcome
     reason: str
-    findings: tuple[Case, ...] = ()
+    findings: tuple[Case, ...] = ()  # the excused ones too
+    uses: int | None = None  # how often the engine uses the library, if that is known
 
 
 @dataclass(frozen=True)
-class NoImageReason:
-    """Why a cell has no image."""
+class LibrarySummary:
+    """One of the libraries in a stack."""
 
-    status: Literal["failed", "unbuilt", "skipped"]
-    reason: str = ""
+    name: str
+    pin: str
+    source: str = ""
+
+
+@dataclass(frozen=True)
+class StackSummary:
+    """What a cell holds when that is not just one library."""
+
+    libraries: tuple[LibrarySummary, ...]
+    engine: str | None = None  # the matrix's name for the engine that is installed below them
 
 
 @dataclass(frozen=True)
 class CellSummary:
+    """A self-contained description of one cell, with the records that decide its status."""
+
     cell: str
-    library: str
+    library: str  # of a stack, `library`, `pin` and `source` describe the first
     pin: str
     base: str
     platform: str
@@ -69,6 +95,7 @@ class CellSummary:
     cpu: str = "amd64"
     toolchain: bool = False
     source: str = ""  # as the matrix gives it, with no credentials
+    stack: StackSummary | None = None
     aliases: tuple[str, ...] = ()
     fingerprint: str | None = None
     image: str | None = None  # the config digest
@@ -76,147 +103,184 @@ class CellSummary:
     labels: dict[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
 
-    engines: tuple[EngineSummary, ...] = ()  # the matrix's; `fits` adds those in the image
+    # What its status is derived from.
+    engines: tuple[EngineSummary, ...] = ()  # the matrix's; `fits` adds the installed ones
     required: tuple[str, ...] = ()
     excuses: tuple[ExcuseRule, ...] = ()
     asked: dict[str, CheckKey] = field(default_factory=dict)
     records: tuple[Record, ...] = ()
-    logs: dict[str, str] = field(default_factory=dict)  # failures' ends, by check or BUILD_LOG
+    logs: dict[str, str] = field(default_factory=dict)  # failed logs' ends, by check or BUILD_LOG
 
-    created: str = ""  # when the cell came to mean this; ISO 8601 in UTC
-    superseded: bool = False  # the cell has moved on, and the catalogue keeps this image
-    repository: str | None = None  # these four are known once the image is published
+    created: str = ""  # when the cell first had this fingerprint; ISO 8601 in UTC
+    superseded: bool = False  # the cell has a newer image, and the catalogue still lists this one
+
+    # Known once the image is published.
+    repository: str | None = None
     manifest: str | None = None
     size: int = 0  # of its layers, as they are downloaded
     require_cuda: str = ""  # the image's NVIDIA_REQUIRE_CUDA
 
     @property
     def reference(self) -> str | None:
-        """What `docker pull` takes."""
+        """Return what `docker pull` takes, if the image is published."""
         return f"{self.repository}@{self.manifest}" if self.repository and self.manifest else None
 
     @property
     def tag(self) -> str | None:
-        """The tag that never moves."""
+        """Return the tag that never moves."""
         return f"{self.cell}-{self.fingerprint}" if self.fingerprint else None
 
     @property
     def bootstrapped(self) -> bool:
+        """Return whether the base stands on a bootstrapped root, not on the declared image."""
         return self.labels.get("kmatrix.base.root") == "bootstrapped"
 
     @property
     def versions(self) -> dict[str, str]:
-        """Of the library (under its name), python, torch, triton and toolkit, where known."""
-        found = {self.library: self.labels.get("org.opencontainers.image.version", "")}
+        """Return the known versions of the library, python, torch, triton and the toolkit."""
+        versions = {self.library: self.labels.get("org.opencontainers.image.version", "")}
         prefix = "kmatrix.versions."
-        found |= {k.removeprefix(prefix): v for k, v in self.labels.items() if k.startswith(prefix)}
-        return {name: version for name, version in found.items() if version}
+        for label, version in self.labels.items():
+            if label.startswith(prefix):
+                versions[label.removeprefix(prefix)] = version
+        return {name: version for name, version in versions.items() if version}
 
     @cached_property
-    def found(self) -> dict[str, Record | str]:
-        """Each check's current record, or the reason why it has none."""
-        ours = [record for record in self.records if record.image == self.image]
-        found: dict[str, Record | str | None] = {}
-        for check, asked in self.asked.items():
-            if check == ON_DEVICE and asked.code:
-                found[check] = on_devices(ours, asked.code) or asked.reason
-            else:
-                current = (record for record in ours if record.key == asked.key)
-                found[check] = max(current, key=lambda r: r.created, default=None) or asked.reason
-        return {check: answer for check, answer in found.items() if answer}
+    def found(self) -> CurrentResults:
+        """Return each check's current record, or the reason why it was skipped."""
+        return current_results(self.asked, self._of_this_image(self.records))
 
     @cached_property
     def verdict(self) -> Verdict:
+        """Derive the cell's status from its records."""
         if self.setback or not self.image:
-            stop = self.setback or NoImageReason("unbuilt")
-            return Verdict.without_image(stop.status, stop.reason, self.archs)
+            why = self.setback or NoImageReason("unbuilt")
+            return Verdict.without_image(why.status, why.reason, self.archs)
         return derive(self.found, self.archs, self.required, self.excuses)
 
     @property
     def status(self) -> Status:
+        """Return the status of the cell's verdict."""
         return self.verdict.status
 
     @cached_property
     def fits(self) -> tuple[EngineCompatibility, ...]:
-        """One for each engine in the image, and then for each of the matrix."""
+        """Return the contract check's result for each installed engine, then for the matrix's."""
         record = self.found.get("contract")
-        cases = record.cases if isinstance(record, Record) else ()
-        return tuple(self._fit(engine, cases) for engine in (*self._held(cases), *self.engines))
+        if isinstance(record, Record):
+            contract = ContractFindings.of(record)
+        else:
+            contract = ContractFindings((), {})
+        fits = []
+        for title, facts in sorted(contract.engines.items()):
+            if facts.installed:
+                version = self._installed_version(facts.name)
+                engine = EngineSummary(facts.name, facts.name, version, installed=True)
+                fits.append(self._fit(engine, facts, contract.about(title)))
+        for engine in self.engines:
+            facts = contract.engines.get(engine.name, EngineFacts(engine.name))
+            fits.append(self._fit(engine, facts, contract.about(engine.name)))
+        return tuple(fits)
 
-    def _held(self, cases: Iterable[Case]) -> Iterator[EngineSummary]:
+    def _installed_version(self, package: str) -> str:
         identity = self.found.get("identity")
         packages = identity.data.get("packages", {}) if isinstance(identity, Record) else {}
-        for name in sorted({c.name.removesuffix(_HELD) for c in cases if c.name.endswith(_HELD)}):
-            yield EngineSummary(name, name, packages.get(name, ""), held=True)
+        return str(packages.get(package, ""))
 
-    def _fit(self, engine: EngineSummary, cases: tuple[Case, ...]) -> EngineCompatibility:
-        subject = engine.name + _HELD * engine.held
-        own = [case for case in cases if case.name == subject]
-        findings = [
-            c for c in cases if c.status == "failed" and c.reason.startswith(f"{subject}, ")
-        ]
-        decides = engine.served or engine.held
-        standing = [
+    def _fit(
+        self, engine: EngineSummary, facts: EngineFacts, cases: list[Case]
+    ) -> EngineCompatibility:
+        """Judge one engine by the cases that are about it."""
+        if facts.package and not engine.version:  # only a release states its package
+            engine = replace(engine, package=facts.package)
+        findings = tuple(case for case in cases if case.status == "failed")
+        overviews = [case for case in cases if case.status != "failed"]
+        # Excuses are the pin's policy, so they apply only to an engine that can fail the cell.
+        excuses = self.excuses if engine.served or engine.installed else ()
+        unexcused = [
             case
             for case in findings
-            if not (decides and any(each.covers("contract", case) for each in self.excuses))
+            if not any(excuse.covers("contract", case) for excuse in excuses)
         ]
-        if standing:
-            more = f" (and {len(standing) - 1} more)" if standing[1:] else ""
-            return EngineCompatibility(engine, "failed", standing[0].reason + more, tuple(findings))
-        if not own:
+        if unexcused:
+            more = f" (and {len(unexcused) - 1} more)" if len(unexcused) > 1 else ""
+            reason = unexcused[0].reason + more
+            return EngineCompatibility(engine, "failed", reason, findings, facts.uses)
+        if not overviews:
             return EngineCompatibility(engine, "skipped", "the contract was not checked")
-        return EngineCompatibility(engine, own[0].status, own[0].reason, tuple(findings))
+        first = overviews[0]
+        return EngineCompatibility(engine, first.status, first.reason, findings, facts.uses)
 
     def with_records(self, records: Iterable[Record]) -> "CellSummary":
-        """With only those of `records` that decide its status: the newest current ones."""
-        newest = {
-            record.key: record
-            for record in sorted(records, key=lambda record: record.created)
-            if record.image == self.image and self._is_current(record)
-        }
-        kept = sorted(newest.values(), key=lambda r: (CHECKS.index(r.check), r.created))
-        return replace(self, records=tuple(kept))
+        """Return a copy that holds just those of `records` that decide its status."""
+        current = current_records(self.asked, self._of_this_image(records))
+        return replace(self, records=tuple(current))
 
-    def _is_current(self, record: Record) -> bool:
-        asked = self.asked.get(record.check, CheckKey())
-        return record.code == asked.code if record.check == ON_DEVICE else record.key == asked.key
+    def _of_this_image(self, records: Iterable[Record]) -> list[Record]:
+        return [record for record in records if record.image == self.image]
+
+    @property
+    def format(self) -> int:
+        """Return the lowest format that can express this cell."""
+        used = {name for name, key in self.asked.items() if key.code}.union(self.required)
+        return 1 if self.stack is None and used <= _FORMAT_1_CHECKS else 2
 
     def to_json(self) -> dict[str, Any]:
-        bare = asdict(replace(self, records=()))
-        return {"format": FORMAT, **bare, "records": [each.to_json() for each in self.records]}
+        """Return the summary as a card."""
+        card = {"format": self.format, **asdict(replace(self, records=()))}
+        card["records"] = [record.to_json() for record in self.records]
+        card["engines"] = [engine.to_json() for engine in self.engines]
+        if self.setback:
+            card["setback"] = {"status": self.setback.status, "reason": self.setback.reason}
+        if self.format == 1:
+            del card["stack"]
+            # Any other check only says why it does not apply to this cell.
+            card["asked"] = {
+                name: key for name, key in card["asked"].items() if name in _FORMAT_1_CHECKS
+            }
+        return card
 
     @classmethod
     def from_json(cls, value: Any) -> "CellSummary | None":
-        """None for what this release cannot read. Records that it cannot read are left out."""
-        if not isinstance(value, dict) or value.get("format") != FORMAT:
+        """Read a card, and leave out the records that this release cannot read.
+
+        Return None for a card that is damaged, or that a later release wrote with something that
+        this one would misread: another format, an unknown check or, in format 2, an unknown field.
+        """
+        if not isinstance(value, dict) or value.get("format") not in FORMATS:
+            return None
+        if value["format"] > 1 and value.keys() - {"format", *(f.name for f in fields(cls))}:
             return None
         try:
             card: CellSummary = _adapter(CellSummary).validate_python({**value, "records": ()})
-            records = tuple(filter(None, map(read_record, value.get("records", ()))))
+            records = [read_record(each) for each in value.get("records", ())]
         except (ValidationError, TypeError):
             return None
-        return replace(card, records=records) if card._is_sound() else None
+        if card.format > value["format"] or not card._is_sound():
+            return None
+        return replace(card, records=tuple(record for record in records if record))
 
     def _is_sound(self) -> bool:
-        """Its names and digests go into tags, paths and commands."""
+        """Return whether it can be judged, and is safe to use in tags, paths and commands."""
+        digests = [each for each in (self.image, self.manifest) if each is not None]
         return bool(
             self.archs
-            and {*self.required, *self.asked} <= set(CHECKS)
-            and all(map(NAME.fullmatch, (self.cell, *self.aliases)))
-            and all(DIGEST.fullmatch(d) for d in (self.image, self.manifest) if d is not None)
+            and all(name in CHECKS for name in (*self.required, *self.asked))
+            and all(NAME.fullmatch(name) for name in (self.cell, *self.aliases))
+            and all(DIGEST.fullmatch(each) for each in digests)
             and (self.fingerprint is None or KEY.fullmatch(self.fingerprint))
-            and (not self.created or _MOMENT.fullmatch(self.created))
+            and (not self.created or _TIMESTAMP.fullmatch(self.created))
         )
 
 
 def own_labels(labels: Mapping[str, str]) -> dict[str, str]:
+    """Return those of an image's labels that belong in its summary."""
     prefixes = ("kmatrix.", "org.opencontainers.image.")
     return {key: value for key, value in labels.items() if key.startswith(prefixes)}
 
 
 def read_record(value: Any) -> Record | None:
-    """A record that another machine wrote, if each field is what it should be."""
+    """Read a record that another machine wrote, or return None if any field is not valid."""
     if not Record.from_json(value):
         return None
     try:
@@ -226,4 +290,5 @@ def read_record(value: Any) -> Record | None:
     return record if DIGEST.fullmatch(record.image) and record.check in CHECKS else None
 
 
+# Building an adapter is slow, and most commands need none.
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)

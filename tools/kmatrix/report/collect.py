@@ -99,9 +99,7 @@ def _with_records_of(store: Store, card: CellSummary) -> CellSummary:
     if not theirs:
         return card
     card = card.with_records([*card.records, *theirs])
-    failed = (
-        record for record in card.records if record in theirs and summaries.has_failed(record)
-    )
+    failed = (record for record in card.records if record in theirs and record.has_failed)
     tails = {record.check: summaries.log_tail(store, record.log) for record in failed}
     return replace(card, logs=card.logs | {check: tail for check, tail in tails.items() if tail})
 

@@ -1,1 +1,1 @@
-"""From an image to records."""
+"""Run the checks in an image or in a local Python, and store their records."""

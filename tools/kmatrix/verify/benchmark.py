@@ -8,7 +8,7 @@ from kmatrix.errors import UnreachableError
 from kmatrix.host import gpus
 from kmatrix.host.log import Activity
 from kmatrix.probe_client import protocol
-from kmatrix.records import ON_DEVICE
+from kmatrix.records import KERNELS_GPU
 from kmatrix.records.timing import ROUNDS, Timing, turns
 from kmatrix.store import Store, digest
 from kmatrix.verify.requests import plan_checks
@@ -21,7 +21,7 @@ def benchmark_interleaved(
     """UnreachableError says why it cannot be done here."""
     at_hand = sides[0][0].gpus()
     for _, subject in sides:
-        if isinstance(obstacle := plan_checks(subject, [])[ON_DEVICE], str):
+        if isinstance(obstacle := plan_checks(subject, [])[KERNELS_GPU], str):
             raise UnreachableError(obstacle)
         at_hand = gpus.suited(at_hand, subject.archs)
     gpu = at_hand[0]
@@ -30,7 +30,7 @@ def benchmark_interleaved(
     with store.lock("gpu"), ExitStack() as stack:
         probes = []
         for index, (site, subject) in enumerate(sides):
-            job = subject.library.job(ON_DEVICE, [gpu.target])
+            job = subject.library.job(KERNELS_GPU, [gpu.target])
             job |= {"only": subject.only, "vendored": subject.vendored}
             path = store.folder("logs") / f"rounds-{digest(activity.name)[:12]}-{index}.log"
             log = stack.enter_context(activity.logged("compiling the kernels to time", path))

@@ -1,6 +1,10 @@
-"""identity: is this the pin's build, on the promised base? Judged from the probe's facts."""
+"""The identity check: is this the pin's build, on an unchanged base?
+
+The probe only gathers facts (see docker/probe/inventory.py), and this module judges them.
+"""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from packaging.requirements import Requirement
@@ -11,52 +15,88 @@ from kmatrix.records import Case
 from kmatrix.verify.probe_output import ProbeOutput
 from kmatrix.verify.target import CheckTarget
 
-_PROMISED = ("build", "torch", "triton")
+_Facts = dict[str, Any]
 
 
-def judge(facts: dict[str, Any], subject: CheckTarget) -> ProbeOutput:
-    now, build = Inventory(facts), facts["build"]
-    before, after = build["base"], now.versions
-    library = canonicalize_name(build["distribution"])
-    changed = sorted(n for n in {*before, *after} - {library} if before.get(n) != after.get(n))
-    module, fingerprint = subject.library.module, subject.fingerprint
-    problems = {
-        "build": _build(facts, module, fingerprint) if fingerprint else "",
-        # In a build that is not ours, a copy that a wheel installed may well hide another.
-        "copies": _copies(facts) if fingerprint or not library else "",
-        "requirements": "; ".join(_unmet(now, library, build["requires"], changed)),
-        "platform": _platform(facts["torch"], subject.library.platform),
-        "torch": _swapped(("torch",), before, after),
-        "triton": _swapped(TRITONS, before, after),
-    }
-    cases = [Case(name, "failed" if why else "passed", why) for name, why in problems.items()]
-    notes = [_change(name, before, after) for name in changed]
-    notes += _newly_unmet(now, before, changed)
-    if not fingerprint:
+@dataclass(frozen=True)
+class _PackageChanges:
+    """The packages' versions before and after the library was installed."""
+
+    before: dict[str, str]
+    after: dict[str, str]
+    library: str  # its distribution's canonical name; empty if no wheel installed it
+
+    @property
+    def names(self) -> list[str]:
+        """Return the packages, other than the library, that were added, removed or replaced."""
+        others = {*self.before, *self.after} - {self.library}
+        return sorted(name for name in others if self.differs(name))
+
+    def differs(self, name: str) -> bool:
+        return self.before.get(name) != self.after.get(name)
+
+    def describe(self, name: str) -> str:
+        if name not in self.before:
+            return f"{name} {self.after[name]} was added"
+        if name not in self.after:
+            return f"{name} {self.before[name]} was removed"
+        return f"{name} went from {self.before[name]} to {self.after[name]}"
+
+
+def judge(facts: _Facts, target: CheckTarget) -> ProbeOutput:
+    """Turn the probe's facts into the check's cases, notes and data."""
+    inventory, build = Inventory(facts), facts["build"]
+    module, platform = target.library.module, target.library.platform
+    changes = _PackageChanges(
+        before=build["base"],
+        after=inventory.versions,
+        library=canonicalize_name(build["distribution"]),
+    )
+    notes = [changes.describe(name) for name in changes.names]
+    notes += _broken_by_changes(inventory, changes)
+
+    if target.fingerprint:
+        build_case = _case("build", _wrong_build(facts, module, target.fingerprint))
+        copies_case = _case("copies", _second_copies(facts))
+        torch_case = _case("torch", _replaced(("torch",), changes))
+        triton_case = _case("triton", _replaced(TRITONS, changes))
+    else:
         unknown = "there is no record of how this was built"
-        cases = [Case(c.name, "skipped", unknown) if c.name in _PROMISED else c for c in cases]
-        notes += _as_found(facts, module)
-        # AITER's kernels run on the Triton that came with torch, and its installer replaces that.
-        if subject.library.platform == "rocm" and (replaced := _not_torchs_triton(now)):
-            cases[-1] = Case("triton", "failed", replaced)
-    if subject.toolchain:
-        cases[3] = Case("platform", "skipped", "a toolchain base's torch need not drive its GPU")
-    pinned = {
-        canonicalize_name(each.name)
-        for each in now.applicable(build["requires"])
-        if any(clause.operator == "==" for clause in each.specifier)
-    }
-    moved = [name for name in changed if name in after and (name in before or name in pinned)]
-    places = facts["places"]
+        build_case = Case("build", "skipped", unknown)
+        torch_case = Case("torch", "skipped", unknown)
+        triton_case = Case("triton", "skipped", unknown)
+        # In someone else's build, a copy that a wheel installed may hide another on purpose.
+        copies_case = _case("copies", "" if changes.library else _second_copies(facts))
+        # AITER's kernels need the Triton that came with torch, and its installer replaces that.
+        wrong_triton = _triton_unlike_torchs(inventory) if platform == "rocm" else ""
+        if wrong_triton:
+            triton_case = Case("triton", "failed", wrong_triton)
+        notes += _describe_install(facts, module)
+
+    if target.toolchain:
+        why = "a toolchain base's torch need not drive its GPU"
+        platform_case = Case("platform", "skipped", why)
+    else:
+        platform_case = _case("platform", _wrong_platform(facts["torch"], platform))
+    unmet = _unmet_requirements(inventory, build["requires"], changes)
+    requirements_case = _case("requirements", "; ".join(unmet))
+
+    cases = [build_case, copies_case, requirements_case, platform_case, torch_case, triton_case]
     data = {
-        "packages": after,
-        "places": places,
-        "moved": sorted({module for name in moved for module in facts["modules"].get(name, ())}),
+        "packages": changes.after,
+        "places": facts["places"],
+        "moved": _moved_modules(facts, inventory, changes),
     }
     return ProbeOutput(cases, notes, data)
 
 
-def _build(facts: dict[str, Any], module: str, fingerprint: str) -> str:
+def _case(name: str, problem: str) -> Case:
+    """Return a case that fails for this problem, or that passes if there is none."""
+    return Case(name, "failed" if problem else "passed", problem)
+
+
+def _wrong_build(facts: _Facts, module: str, fingerprint: str) -> str:
+    """Say why the module that loads is not the one that was built, if it is not."""
     build = facts["build"]
     wheel = f"{build['distribution']} {build['version']}"
     if build["fingerprint"] != fingerprint:
@@ -65,82 +105,113 @@ def _build(facts: dict[str, Any], module: str, fingerprint: str) -> str:
         return f"the wheel {wheel} has no module {module}"
     if not facts["home"] or not facts["loads"]:
         return f"{wheel} is not installed where this Python looks"
-    if foreign := [path for path in facts["loads"] if path.rpartition("/")[0] != facts["home"]]:
+    foreign = _outside_home(facts, facts["loads"])
+    if foreign:
         return f"{module} loads from {foreign[0]}, not from {wheel} in {facts['home']}"
-    if changed := facts["changed"]:
-        return f"{len(changed)} installed files differ from the wheel's, such as {changed[0]}"
-    return ""
+    return _changed_files(facts)
 
 
-def _as_found(facts: dict[str, Any], module: str) -> Iterator[str]:
+def _describe_install(facts: _Facts, module: str) -> list[str]:
+    """Describe a library that we did not build, for which these are notes and not failures."""
     build = facts["build"]
     wheel = f"{build['distribution']} {build['version']}".strip() or "no wheel of its own"
-    yield f"{module} loads from {', '.join(facts['loads'])} ({wheel})"
-    if changed := facts["changed"]:
-        yield f"{len(changed)} installed files differ from the wheel's, such as {changed[0]}"
-    if copies := _copies(facts):
-        yield copies
+    origin = f"{module} loads from {', '.join(facts['loads'])} ({wheel})"
+    return [note for note in (origin, _changed_files(facts), _second_copies(facts)) if note]
 
 
-def _copies(facts: dict[str, Any]) -> str:
-    others = [path for path in facts["copies"] if path.rpartition("/")[0] != facts["home"]]
+def _changed_files(facts: _Facts) -> str:
+    changed = facts["changed"]
+    if not changed:
+        return ""
+    return f"{len(changed)} installed files differ from the wheel's, such as {changed[0]}"
+
+
+def _second_copies(facts: _Facts) -> str:
+    others = _outside_home(facts, facts["copies"])
     return f"a second copy can shadow it: {', '.join(others)}" if others else ""
 
 
-def _unmet(now: Inventory, library: str, requires: list[str], changed: list[str]) -> Iterator[str]:
-    """The library's own, and those of what came with it. Not what the base lacked before."""
-    wanted = [(library, each) for each in now.applicable(requires)]
-    seen = set()
-    for owner, requirement in wanted:
+def _outside_home(facts: _Facts, paths: list[str]) -> list[str]:
+    """Return the paths that are not in the folder that the library's wheel was installed into."""
+    return [path for path in paths if path.rpartition("/")[0] != facts["home"]]
+
+
+def _unmet_requirements(
+    inventory: Inventory, requires: list[str], changes: _PackageChanges
+) -> Iterator[str]:
+    """Describe the unmet requirements of the library and of the packages that came with it.
+
+    What the base's own packages lacked before is not the library's fault.
+    """
+    pending = [(changes.library, each) for each in inventory.applicable(requires)]
+    unvisited = set(changes.names)
+    while pending:
+        owner, requirement = pending.pop(0)
         name = canonicalize_name(requirement.name)
-        if not now.meets(requirement):
-            yield _complaint(now, owner, requirement)
-        elif name in changed and name not in seen:
-            seen.add(name)
-            lines = now.facts["packages"][name]["requires"]
+        if not inventory.meets(requirement):
+            yield _describe_unmet(inventory, owner, requirement)
+        elif name in unvisited:
+            unvisited.remove(name)
+            own_requires = inventory.facts["packages"][name]["requires"]
             for extra in requirement.extras or [""]:
-                wanted += [(name, each) for each in now.applicable(lines, extra)]
+                pending += [(name, each) for each in inventory.applicable(own_requires, extra)]
 
 
-def _complaint(now: Inventory, owner: str, requirement: Requirement) -> str:
-    version = now.versions.get(canonicalize_name(requirement.name))
+def _broken_by_changes(inventory: Inventory, changes: _PackageChanges) -> Iterator[str]:
+    """Describe the requirements of the base's packages that the changes left unmet."""
+    changed = set(changes.names)
+    for owner, package in inventory.facts["packages"].items():
+        if owner not in changes.before or owner in changed:
+            continue
+        for requirement in inventory.applicable(package["requires"]):
+            if canonicalize_name(requirement.name) in changed and not inventory.meets(requirement):
+                yield _describe_unmet(inventory, owner, requirement)
+
+
+def _describe_unmet(inventory: Inventory, owner: str, requirement: Requirement) -> str:
+    version = inventory.versions.get(canonicalize_name(requirement.name))
     return f"{owner} needs {requirement}, and the image has {version or 'none'}"
 
 
-def _newly_unmet(now: Inventory, before: dict[str, str], changed: list[str]) -> Iterator[str]:
-    for owner, package in now.facts["packages"].items():
-        if owner in before and owner not in changed:
-            for each in now.applicable(package["requires"]):
-                if canonicalize_name(each.name) in changed and not now.meets(each):
-                    yield _complaint(now, owner, each)
-
-
-def _platform(torch: dict[str, Any] | None, platform: str) -> str:
+def _wrong_platform(torch: dict[str, Any] | None, platform: str) -> str:
     if torch and torch[platform]:
         return ""
     found = f"torch {torch['version']} is not a {platform} build" if torch else "there is no torch"
     return f"{found}; if that is meant, give the base `toolchain: true`, or `verify` --toolchain"
 
 
-def _swapped(family: tuple[str, ...], before: dict[str, str], after: dict[str, str]) -> str:
-    changes = [_change(n, before, after) for n in family if before.get(n) != after.get(n)]
-    if changes and any(name in before for name in family):
-        return f"a requirement replaced the base's {family[0]}: {'; '.join(changes)}"
+def _replaced(distributions: tuple[str, ...], changes: _PackageChanges) -> str:
+    """Say how a package of the base was replaced. It may go by any of these names."""
+    differences = [changes.describe(name) for name in distributions if changes.differs(name)]
+    if differences and any(name in changes.before for name in distributions):
+        return f"a requirement replaced the base's {distributions[0]}: {'; '.join(differences)}"
     return ""
 
 
-def _not_torchs_triton(now: Inventory) -> str:
-    """With no base to compare with, torch's own requirement says which one was there."""
-    found = [now.versions[name] for name in TRITONS if name in now.versions]
-    for each in now.applicable(now.facts["packages"].get("torch", {}).get("requires", ())):
-        if found and canonicalize_name(each.name) in TRITONS and not now.meets(each):
-            return f"torch needs {each}, and the image has {', '.join(found)}"
+def _triton_unlike_torchs(inventory: Inventory) -> str:
+    """Say if Triton is not the one that torch requires, for an image with no base to compare."""
+    installed = [inventory.versions[name] for name in TRITONS if name in inventory.versions]
+    torch_requires = inventory.facts["packages"].get("torch", {}).get("requires", ())
+    for requirement in inventory.applicable(torch_requires):
+        is_triton = canonicalize_name(requirement.name) in TRITONS
+        if installed and is_triton and not inventory.meets(requirement):
+            return f"torch needs {requirement}, and the image has {', '.join(installed)}"
     return ""
 
 
-def _change(name: str, before: dict[str, str], after: dict[str, str]) -> str:
-    if name not in before:
-        return f"{name} {after[name]} was added"
-    if name not in after:
-        return f"{name} {before[name]} was removed"
-    return f"{name} went from {before[name]} to {after[name]}"
+def _moved_modules(facts: _Facts, inventory: Inventory, changes: _PackageChanges) -> list[str]:
+    """Return the modules of the packages that the library replaced, or added at an exact version.
+
+    The contract check compares the engines with these too.
+    """
+    pinned = {
+        canonicalize_name(requirement.name)
+        for requirement in inventory.applicable(facts["build"]["requires"])
+        if any(clause.operator == "==" for clause in requirement.specifier)
+    }
+    moved = [
+        name
+        for name in changes.names
+        if name in changes.after and (name in changes.before or name in pinned)
+    ]
+    return sorted({module for name in moved for module in facts["modules"].get(name, ())})

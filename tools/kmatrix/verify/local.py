@@ -22,6 +22,7 @@ def result_of(name: str, found: InstalledLibrary, verdict: Verdict, store: Store
     subject = found.subject
     result = CellResult(name, subject.library.platform, subject.toolchain, verdict)
     result.fingerprint, result.notes = subject.fingerprint, list(found.notes)
+    result.libraries = [subject.library.name]
     logs = (check.log for check in verdict.checks if check.status == "failed" and check.log)
     result.log = next((store.path(log) for log in logs), None)
     return result

@@ -1,22 +1,28 @@
-"""What a check came back with, once the host has validated it."""
+"""Validate what the probe returns. It runs beside the library, so anything may come back."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any, get_args
 
 from kmatrix.records import Case, Outcome
 
-_TYPES: dict[str, Any] = {
+# By hand, because the one-file zip has no pydantic.
+_CASE_TYPES: dict[str, Any] = {
     "name": str,
     "reason": str,
     "arch": (str, type(None)),
     "required": bool,
     "cause": str,
     "seconds": (int, float),
+    "engine": str,
+    "file": str,
+    "line": (int, type(None)),
 }
 
 
 @dataclass(frozen=True)
 class ProbeOutput:
+    """The cases, notes and data that one run of a check produced."""
+
     cases: list[Case]
     notes: list[str] = field(default_factory=list)
     data: dict[str, Any] = field(default_factory=dict)
@@ -27,20 +33,27 @@ class ProbeOutput:
 
     @classmethod
     def failure(cls, reason: str) -> "ProbeOutput":
+        """Return the output of a check whose probe did not work."""
         return cls([Case("probe", "failed", reason)])
 
     @classmethod
     def from_probe(cls, value: dict[str, Any]) -> "ProbeOutput":
+        """Read the probe's JSON. If that is not valid, the result is a failure that says so."""
         try:
-            notes = [str(note) for note in value.get("notes", ())]
-            return cls([_case(each) for each in value["cases"]], notes, dict(value.get("data", {})))
+            return cls(
+                cases=[_read_case(case) for case in value["cases"]],
+                notes=[str(note) for note in value.get("notes", ())],
+                data=dict(value.get("data", {})),
+            )
         except (KeyError, TypeError, ValueError) as error:
             return cls.failure(f"the probe's result is not valid: {error!r}")
 
 
-def _case(value: dict[str, Any]) -> Case:
-    case = Case(**{each.name: value[each.name] for each in fields(Case) if each.name in value})
-    wrong = [name for name, kind in _TYPES.items() if not isinstance(getattr(case, name), kind)]
-    if wrong or case.status not in get_args(Outcome):
-        raise ValueError(f"a case's {next(iter(wrong), 'status')}")
+def _read_case(value: dict[str, Any]) -> Case:
+    case = Case.from_json(value)
+    for name, kind in _CASE_TYPES.items():
+        if not isinstance(getattr(case, name), kind):
+            raise ValueError(f"a case's {name}")
+    if case.status not in get_args(Outcome):
+        raise ValueError("a case's status")
     return case

@@ -1,29 +1,26 @@
-"""What each check would ask of a subject. A record that answers the same is current."""
+"""Compute each check's job and cache key. A stored result with the same key is reused."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kmatrix.matrix.library import cases_file
-from kmatrix.records import CHECKS, ON_DEVICE, Record, Verdict, derive, on_devices
-from kmatrix.resources import DOCKER, hash_files
-from kmatrix.store import digest, file_digest
-from kmatrix.verify.result_store import ResultStore
+from kmatrix.records import CHECKS, Check, Record
+from kmatrix.records.current import CheckKey
+from kmatrix.store import digest
+from kmatrix.verify.code_files import code_digest, recipe_files
 from kmatrix.verify.target import CheckTarget
 
+# `list` computes keys too, and must not wait for the code that runs checks or fetches sources.
 if TYPE_CHECKING:
-    from kmatrix.host.gpus import Gpu
-    from kmatrix.matrix.cells import Cell
     from kmatrix.sources import Tree
-
-_WITH_CASES = ("compile", "kernels-cpu", ON_DEVICE)
-_HERE = Path(__file__).parent
+    from kmatrix.verify.devices import Device
 
 
 @dataclass(frozen=True)
 class EngineSource:
+    """An engine of the matrix, for the contract check to read."""
+
     name: str
     served: bool
     key: str | None  # of its source; None if that is not known
@@ -32,85 +29,62 @@ class EngineSource:
 
 @dataclass(frozen=True)
 class CheckRequest:
-    check: str
-    code: str
-    environment: dict[str, Any]
-    job: dict[str, Any]  # for the probe
-    gpu: "Gpu | None" = None
+    """The inputs of one run of a check."""
+
+    check: Check
+    code: str  # a hash of the job, and of the files that run it
+    environment: dict[str, Any]  # the rest of the key, which the record shows in full
+    job: dict[str, Any]  # what the probe is told
 
     @property
     def key(self) -> str:
-        return Record.key_of(self.check, self.code, self.environment)
+        """Return the key of the record that this request produces."""
+        return Record.key_of(self.check.name, self.code, self.environment)
 
-    def on(self, gpu: "Gpu") -> "CheckRequest":
-        environment = {"gpu": gpu.name, "arch": gpu.arch, "driver": gpu.driver}
-        archs = [arch for arch in self.job["archs"] if gpu.runs(arch)]
-        return replace(self, environment=environment, job=self.job | {"archs": archs}, gpu=gpu)
-
-
-def _used_by(check: str, files: Mapping[str, str], for_gpus: str) -> dict[str, str]:
-    """Less the other checks' cases, so that editing those does not make this one run again."""
-    others = {cases_file(each) for each in CHECKS if each != check}
-    return {
-        name: sha
-        for name, sha in files.items()
-        if name not in others and (check == ON_DEVICE or not name.startswith(for_gpus))
-    }
-
-
-@cache
-def _our_code(check: str) -> str:
-    probe = _used_by(check, hash_files(DOCKER / "probe"), "gpu/")
-    if check == "contract":
-        reader = hash_files(_HERE.parent / "contract")
-        return digest([probe, reader, file_digest(_HERE / "contract.py")])
-    judge = file_digest(_HERE / "identity.py") if check == "identity" else ""
-    return digest([probe, judge])
+    def on(self, device: "Device") -> "CheckRequest":
+        """Return the request for one device, with only the archs that the device tests."""
+        return replace(
+            self,
+            environment=self.environment | device.facts,
+            job=self.job | {"archs": device.archs_among(self.job["archs"])},
+        )
 
 
 def plan_checks(
-    subject: CheckTarget, engines: Sequence[EngineSource]
+    target: CheckTarget, engines: Sequence[EngineSource]
 ) -> dict[str, CheckRequest | str]:
-    """Each check's question, or the reason why it has none."""
-    library = subject.library
-    asked: dict[str, CheckRequest | str] = {}
-    for check in CHECKS:
-        if check in _WITH_CASES and cases_file(check) not in library.files:
-            asked[check] = f"the recipe has no {cases_file(check)}"
-        elif check == ON_DEVICE and subject.toolchain:
-            asked[check] = "a toolchain base cannot drive a GPU"
-        else:
-            chosen = {"only": subject.only, "warm": subject.warm} if check == ON_DEVICE else {}
-            chosen_here = {k: v for k, v in (chosen | {"vendored": subject.vendored}).items() if v}
-            job = library.job(check, subject.archs) | chosen_here
-            files = _used_by(check, library.files, "checks/gpu/")
-            environment = {}
-            if check == "contract":
-                environment["engines"] = {each.name: [each.key, each.served] for each in engines}
-            code = digest([_our_code(check), job, files])[:16]
-            asked[check] = CheckRequest(check, code, environment, job)
-    return asked
+    """Return each check's request, or the reason why it cannot run on this target."""
+    return {
+        name: _obstacle(check, target) or _request(check, target, engines)
+        for name, check in CHECKS.items()
+    }
 
 
-def questions(cell: "Cell", engines: Sequence[EngineSource]) -> dict[str, CheckRequest | str]:
-    return plan_checks(CheckTarget.of(cell), engines)
+def check_keys(plan: Mapping[str, CheckRequest | str]) -> dict[str, CheckKey]:
+    """Reduce a plan to what is needed to recognize its records."""
+    return {
+        name: CheckKey(reason=each) if isinstance(each, str) else CheckKey(each.code, each.key)
+        for name, each in plan.items()
+    }
 
 
-def answers(
-    result_store: ResultStore, image: str, asked: Mapping[str, CheckRequest | str]
-) -> dict[str, Record | str]:
-    def stored(question: CheckRequest) -> Record | None:
-        if question.check == ON_DEVICE:
-            return on_devices(result_store.records(image, ON_DEVICE), question.code)
-        return result_store.latest(image, question.key)
-
-    found = {check: q if isinstance(q, str) else stored(q) for check, q in asked.items()}
-    return {check: answer for check, answer in found.items() if answer}
+def _obstacle(check: Check, target: CheckTarget) -> str | None:
+    if check.needs_cases and cases_file(check.name) not in target.library.files:
+        return f"the recipe has no {cases_file(check.name)}"
+    if check.is_per_device and target.toolchain:
+        return "a toolchain base cannot drive a GPU"
+    return None
 
 
-def judged(subject: CheckTarget, found: Mapping[str, Record | str]) -> Verdict:
-    return derive(found, subject.archs, subject.required, subject.excuses)
+def _request(check: Check, target: CheckTarget, engines: Sequence[EngineSource]) -> CheckRequest:
+    options: dict[str, Any] = {"vendored": target.vendored}
+    if check.is_per_device:
+        options |= {"only": target.only, "warm": target.warm}
+    job = target.library.job(check.name, target.archs)
+    job |= {name: value for name, value in options.items() if value}
 
-
-def verdict(cell: "Cell", found: Mapping[str, Record | str]) -> Verdict:
-    return judged(CheckTarget.of(cell), found)
+    environment = {}
+    if check.name == "contract":
+        environment["engines"] = {engine.name: [engine.key, engine.served] for engine in engines}
+    code = digest([code_digest(check), job, recipe_files(check, target.library.files)])
+    return CheckRequest(check, code[:16], environment, job)

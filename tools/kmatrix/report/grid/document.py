@@ -64,7 +64,7 @@ def _engine(trial: Trial) -> dict[str, Any]:
     return {
         "name": trial.column.name,
         "served": trial.fit.engine.served,
-        "held": trial.fit.engine.held,
+        "held": trial.fit.engine.installed,
         "state": trial.state,
         "reason": trial.fit.reason,
         "findings": [asdict(finding) for finding in trial.findings],

@@ -1,16 +1,15 @@
 """How a pin fares with an engine: in one image, and over all of its bases."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from kmatrix.console.text import counted
 from kmatrix.records import Case
+from kmatrix.records.findings import finding_message
 from kmatrix.records.summary import CellSummary, EngineCompatibility, EngineSummary
 
 State = Literal["fits", "breaks", "mixed", "unproven", "unused", "untested"]
-_PLACED = re.compile(r"(?P<file>[^\n]*?):(?P<line>\d{1,9}): (?P<message>.*)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -22,8 +21,8 @@ class Column:
 
     @classmethod
     def of(cls, engine: EngineSummary) -> "Column":
-        name = f"{engine.name} {engine.version}".strip() if engine.held else engine.name
-        return cls(name, engine.held)
+        name = f"{engine.name} {engine.version}".strip() if engine.installed else engine.name
+        return cls(name, engine.installed)
 
     def __str__(self) -> str:
         return f"{self.name} in the image" if self.held else self.name
@@ -58,7 +57,7 @@ class Trial:
     def state(self) -> State:
         if self.fit.status != "passed":
             return "breaks" if self.fit.status == "failed" else "untested"
-        if not self.fit.findings and " has 0 uses of " in self.fit.reason:
+        if not self.fit.findings and self.fit.uses == 0:
             return "unused"
         return "fits" if self.card.verdict.verified else "unproven"
 
@@ -68,14 +67,11 @@ class Trial:
 
     def _finding(self, case: Case) -> FindingRow:
         engine = self.fit.engine
-        excused = (engine.served or engine.held) and any(
+        excused = (engine.served or engine.installed) and any(
             each.covers("contract", case) for each in self.card.excuses
         )
-        said = case.reason.partition(", ")[2]
-        if not (match := _PLACED.fullmatch(said)):
-            return FindingRow(case.cause, case.name, "", None, said, excused)
-        place = match["file"], int(match["line"])
-        return FindingRow(case.cause, case.name, *place, match["message"], excused)
+        message = finding_message(case)
+        return FindingRow(case.cause, case.name, case.file, case.line, message, excused)
 
 
 def trials(card: CellSummary) -> list[Trial]:

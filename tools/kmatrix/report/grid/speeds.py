@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
-from kmatrix.records import ON_DEVICE, Record
+from kmatrix.records import KERNELS_GPU, Record
 from kmatrix.records.summary import CellSummary
 
 _Measured = Annotated[float, Field(ge=0, lt=1e15)]
@@ -71,7 +71,7 @@ class Device:
 
 def devices(card: CellSummary) -> list[Device]:
     """Those with figures. Another machine wrote them, so one that makes no sense is left out."""
-    record = card.found.get(ON_DEVICE)
+    record = card.found.get(KERNELS_GPU)
     found = []
     for each in record.data["devices"] if isinstance(record, Record) else ():
         gpu, arch, driver = (str(each.get(key) or "") for key in ("gpu", "arch", "driver"))

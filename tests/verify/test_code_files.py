@@ -1,0 +1,165 @@
+"""A check's key covers every file that the check runs, and few others.
+
+A key that misses a file would keep a stale pass. So these tests work out what each check runs by
+following imports, and compare that with the table of checks.
+"""
+
+import ast
+import re
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from kmatrix.matrix import known_libraries
+from kmatrix.matrix.library import cases_file
+from kmatrix.records import CHECKS
+from kmatrix.resources import DOCKER, hash_files
+from kmatrix.verify import code_files
+from kmatrix.verify.requests import check_keys, plan_checks
+from kmatrix.verify.target import CheckTarget
+from tests.support.workspace import ROOT
+
+PROBE = DOCKER / "probe"
+RECIPES = {recipe.name: recipe for recipe in known_libraries.known(ROOT)}
+# These two choose among modules by the kind of process and by the job, so `entry_modules` names
+# what they run for a check. Only their top-level imports are followed.
+DISPATCHERS = ("probe.__main__", "probe.supervisor")
+OTHER_JOBS = {"imports": ["other-user"]}  # what the host also asks of the probe for a check
+OTHER_CASES = {"compile": ["audit"]}  # what the probe also loads from a recipe for a check
+
+
+def named_modules(module: str, path: Path) -> set[str]:
+    """Return the dotted names that a file imports anywhere, or holds as "module:function"."""
+    tree = ast.parse(path.read_text())
+    package = module if path.name == "__init__.py" else module.rpartition(".")[0]
+    names = set()
+    for node in tree.body if module in DISPATCHERS else ast.walk(tree):
+        if isinstance(node, ast.Import):
+            names.update(alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            parent = [package.rsplit(".", node.level - 1)[0]] if node.level else []
+            origin = ".".join([*parent, node.module] if node.module else parent)
+            names.update(f"{origin}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+            names.update(re.findall(r"^probe\.[\w.]*", node.value))
+    return names
+
+
+def files_run(entries, recipe) -> set[Path]:
+    """Return the files of the probe and of a recipe that importing these modules may run."""
+    modules = {}
+    for package, folder in (("probe", PROBE), ("recipe", recipe.folder)):
+        for path in folder.rglob("*.py"):
+            parts = path.relative_to(folder).with_suffix("").parts
+            modules[".".join([package, *parts]).removesuffix(".__init__")] = path
+    seen, pending = set(), list(entries)
+    while pending:
+        name = pending.pop()
+        if name.endswith("."):  # the start of a name that is completed at run time
+            pending += [module for module in modules if module.startswith(name)]
+        elif name not in seen:
+            seen.add(name)
+            pending.append(name.rpartition(".")[0])
+            if name in modules:
+                pending += named_modules(name, modules[name])
+    return {modules[name] for name in seen if name in modules}
+
+
+def entry_modules(check: str) -> list[str]:
+    """Return the modules that the probe loads by name for a check."""
+    supervisor = (PROBE / "supervisor.py").read_text()
+    by_job = dict(re.findall(r'"([\w-]+)": "(probe\.[\w.]+):', supervisor))
+    cases = [Path(cases_file(check)).stem, "prepare", *OTHER_CASES.get(check, ())]
+    return [
+        *DISPATCHERS,
+        *("probe.handshake", "probe.forkserver", "probe.child"),
+        *(by_job[job] for job in (check, *OTHER_JOBS.get(check, ()))),
+        *(f"recipe.checks.{name}" for name in cases),
+    ]
+
+
+def names_below(folder: Path, paths) -> set[str]:
+    return {path.relative_to(folder).as_posix() for path in paths if path.is_relative_to(folder)}
+
+
+@pytest.mark.parametrize("recipe", RECIPES.values(), ids=RECIPES)
+@pytest.mark.parametrize("check", CHECKS.values(), ids=CHECKS)
+def test_a_key_covers_every_file_that_the_check_runs(check, recipe):
+    run = files_run(entry_modules(check.name), recipe)
+    assert {"runner.py", "causes.py"} <= names_below(PROBE, run)
+    assert names_below(PROBE, run) <= set(code_files.probe_files(check, hash_files(PROBE)))
+    assert names_below(recipe.folder, run) <= set(code_files.recipe_files(check, recipe.files))
+
+
+@pytest.mark.parametrize("check", CHECKS.values(), ids=CHECKS)
+def test_a_check_lists_only_files_that_it_runs(check):
+    run = names_below(PROBE, files_run(entry_modules(check.name), RECIPES["aiter"]))
+    for entry in check.probe_files:
+        assert any(name.startswith(entry) for name in run), entry
+
+
+@pytest.fixture
+def checks_changed_by(tmp_path, monkeypatch):
+    """Return a function that edits one file in a copy of our code, and says which keys moved."""
+    target = CheckTarget(RECIPES["aiter"], ("gfx942",))
+
+    def keys_with(name, edited):
+        copy = tmp_path / name
+        shutil.copytree(PROBE, copy / "probe")
+        for package in ("verify", "images", "contract", "records"):
+            shutil.copytree(ROOT / "tools/kmatrix" / package, copy / package)
+        if edited:
+            with (copy / edited).open("a") as file:
+                file.write("# edited\n")
+        monkeypatch.setattr(code_files, "_PROBE", copy / "probe")
+        monkeypatch.setattr(code_files, "_PACKAGE", copy)
+        code_files.code_digest.cache_clear()
+        return check_keys(plan_checks(target, []))
+
+    def changed_by(edited):
+        before, after = keys_with("before", None), keys_with("after", edited)
+        return {name for name in CHECKS if before[name] != after[name]}
+
+    yield changed_by
+    code_files.code_digest.cache_clear()
+
+
+@pytest.mark.parametrize(
+    ("edited", "expected"),
+    [
+        ("probe/runner.py", set(CHECKS)),
+        ("probe/a_file_that_no_check_lists.py", set(CHECKS)),
+        ("probe/checks/discovery.py", set()),
+        ("probe/checks/kernels_cpu.py", {"kernels-cpu"}),
+        ("probe/checks/linkage.py", {"linkage", "compile"}),
+        ("probe/gpu/trials.py", {"kernels-gpu"}),
+        # The contract is judged with the data of `imports` and `identity`.
+        ("probe/checks/imports.py", {"imports", "contract"}),
+        ("verify/identity.py", {"identity", "contract"}),
+        ("images/inventory.py", {"identity", "contract"}),
+        ("contract/__init__.py", {"contract"}),
+    ],
+)
+def test_an_edit_changes_the_keys_of_the_checks_that_run_the_file(
+    checks_changed_by, edited, expected
+):
+    assert checks_changed_by(edited) == expected
+
+
+@pytest.mark.parametrize(
+    ("edited", "expected"),
+    [
+        ("checks/compile.py", {"compile"}),
+        ("checks/gpu/problems.py", {"kernels-gpu"}),
+        ("checks/prepare.py", set(CHECKS)),
+    ],
+)
+def test_an_edit_of_a_recipes_cases_changes_only_their_check(edited, expected):
+    recipe = RECIPES["aiter"]
+    before, after = (
+        check_keys(plan_checks(CheckTarget(each, ("gfx942",)), []))
+        for each in (recipe, replace(recipe, files=recipe.files | {edited: "another hash"}))
+    )
+    assert {name for name in CHECKS if before[name] != after[name]} == expected

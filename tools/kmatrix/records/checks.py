@@ -1,0 +1,117 @@
+"""The table of checks: what each one needs, where it runs, and which code decides its result."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Literal
+
+DeviceKind = Literal["none", "simulated", "real"]
+
+
+@dataclass(frozen=True)
+class Check:
+    """One kind of test of an image.
+
+    Attributes:
+        needs: Checks that must not have failed, since this one could only repeat their failure.
+        reads: Checks whose data this one uses, whether they passed or not.
+        scope: Whether it tests one library, or the image as a whole.
+        device: What it runs on. Only a pass on a real device makes a cell `gpu-verified`.
+        timeout: The seconds that one case may take, unless the recipe gives another limit.
+        needs_cases: Whether it is skipped for a recipe that has no file of cases for it.
+        job_keys: The recipe's settings that the probe gets for this check and not for all.
+        probe_files: The files of docker/probe that this check runs and some other does not.
+            A file that no check lists counts as run by all, so forgetting one is safe.
+        host_files: The files of this package that work out its cases.
+
+    In both lists of files, a name that ends in a slash stands for a whole folder.
+    """
+
+    name: str
+    needs: tuple[str, ...] = ()
+    reads: tuple[str, ...] = ()
+    scope: Literal["library", "image"] = "library"
+    device: DeviceKind = "none"
+    timeout: float = 180.0
+    needs_cases: bool = False
+    job_keys: tuple[str, ...] = ()
+    probe_files: tuple[str, ...] = ()
+    host_files: tuple[str, ...] = ()
+
+    @property
+    def is_per_device(self) -> bool:
+        """Return whether an image has one record of this check for each kind of device."""
+        return self.device != "none"
+
+    @property
+    def prerequisites(self) -> frozenset[str]:
+        """Return the checks that must run before this one, directly or through others."""
+        direct = frozenset((*self.needs, *self.reads))
+        return direct.union(*(CHECKS[name].prerequisites for name in direct))
+
+
+KERNELS_GPU = "kernels-gpu"
+
+_TABLE = (
+    Check(
+        "identity",
+        job_keys=("scratch",),
+        probe_files=("checks/identity.py", "inventory.py"),
+        host_files=("verify/identity.py", "images/inventory.py"),
+    ),
+    Check("linkage", probe_files=("checks/linkage.py", "inventory.py")),
+    Check(
+        "imports",
+        needs=("identity", "linkage"),
+        job_keys=("core", "copies", "caches"),
+        probe_files=("checks/imports.py", "checks/other_user.py", "vendored.py"),
+    ),
+    Check(
+        "compile",
+        needs=("imports",),
+        timeout=900.0,
+        needs_cases=True,
+        probe_files=(
+            "checks/compile.py",
+            "checks/recipe_cases.py",
+            "checks/audits.py",
+            "checks/linkage.py",
+            "inventory.py",
+        ),
+    ),
+    Check(
+        "contract",
+        reads=("identity", "imports"),
+        probe_files=("checks/audits.py", "checks/recipe_cases.py"),
+        host_files=("verify/contract.py", "contract/"),
+    ),
+    Check(
+        "kernels-cpu",
+        needs=("imports",),
+        timeout=300.0,
+        needs_cases=True,
+        probe_files=("checks/kernels_cpu.py", "checks/recipe_cases.py"),
+    ),
+    Check(
+        KERNELS_GPU,
+        needs=("imports",),
+        device="real",
+        timeout=300.0,
+        needs_cases=True,
+        job_keys=("caches",),
+        probe_files=("gpu/", "checks/recipe_cases.py", "caches.py"),
+    ),
+)
+
+# By name, in the order in which they run. A check stands after its prerequisites.
+CHECKS = {check.name: check for check in _TABLE}
+CHECK_ORDER = tuple(CHECKS)
+
+
+def blocked_checks(failed: Collection[str]) -> dict[str, str]:
+    """Return the checks that these failures keep from running, each with the one to blame."""
+    blocked: dict[str, str] = {}
+    for check in CHECKS.values():
+        for need in check.needs:
+            if need in blocked or need in failed:
+                blocked.setdefault(check.name, blocked.get(need, need))
+    return blocked

@@ -1,0 +1,82 @@
+"""Carry out one check. For most that is one run of the probe; three need more from the host."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from kmatrix.host.log import Log
+from kmatrix.matrix.library import cases_file
+from kmatrix.probe_client import protocol
+from kmatrix.store import Store
+from kmatrix.verify import contract, identity
+from kmatrix.verify.devices import Device
+from kmatrix.verify.probe_output import ProbeOutput
+from kmatrix.verify.requests import CheckRequest, EngineSource
+from kmatrix.verify.target import CheckTarget
+
+
+@dataclass(frozen=True)
+class CheckRun:
+    """One run of one check, with all that it may use."""
+
+    request: CheckRequest
+    device: Device
+    environment: protocol.Environment
+    target: CheckTarget
+    engines: Sequence[EngineSource]
+    inputs: Mapping[str, dict[str, Any]]  # the data of the checks that it reads, where they ran
+    store: Store
+    log: Log
+
+    def carry_out(self) -> ProbeOutput:
+        """Run the check, and return what it found."""
+        procedure = _PROCEDURES.get(self.request.check.name, CheckRun.probe)
+        return procedure(self)
+
+    def probe(self, **changes: Any) -> ProbeOutput:
+        """Run the probe once on the request's job, with some of its keys replaced."""
+        job = self.request.job | {"engines": contract.ENGINES} | changes
+        recipe = self.target.library.folder
+        answer = protocol.ask(self.environment, job, recipe, self.log, self.device.gpu)
+        return ProbeOutput.from_probe(answer)
+
+
+def _identity(run: CheckRun) -> ProbeOutput:
+    """Have the probe gather the facts, and judge them here, where `packaging` is at hand."""
+    output = run.probe()
+    return identity.judge(output.data, run.target) if output.data else output
+
+
+def _imports(run: CheckRun) -> ProbeOutput:
+    """Import the library and, in someone else's image, also try as a user who is not root."""
+    settings = run.environment.probe_settings
+    if settings["ours"] or not settings["disposable"]:
+        return run.probe()
+    # In a container of its own, since one user's import leaves files that stop the next user's.
+    as_other_user = run.probe(check="other-user")
+    return run.probe() + as_other_user
+
+
+def _contract(run: CheckRun) -> ProbeOutput:
+    """Compare the engines with the library, and let the recipe audit the symbols that they use."""
+    library = run.target.library
+    imports_data = run.inputs.get("imports", {})
+    output, used_symbols = contract.check(
+        environment=run.environment,
+        store=run.store,
+        recipe=library,
+        engines=run.engines,
+        identity=run.inputs["identity"],
+        imports=imports_data,
+        log=run.log,
+    )
+    if used_symbols and imports_data and cases_file("contract") in library.files:
+        output += run.probe(used=used_symbols)
+    return output
+
+
+_PROCEDURES: dict[str, Callable[[CheckRun], ProbeOutput]] = {
+    "identity": _identity,
+    "imports": _imports,
+    "contract": _contract,
+}
