@@ -25,6 +25,7 @@ def bisect(workspace, tmp_path):
 
 @pytest.fixture
 def history(tmp_path):
+    """Return a function that writes `lib` with `changes` by commit number, and returns its SHAs."""
     return lambda changes, count=40: histories.linear(tmp_path / "lib", LIBRARY, changes, count)[1]
 
 
@@ -93,7 +94,9 @@ def test_broken_commits_elsewhere_are_stepped_around(bisect, history):
     assert "unknown" in [each["state"] for each in ran.json["tested"]]
 
 
-def test_a_wreck_is_not_blamed_for_a_name_that_goes_later(bisect, history, workspace, tmp_path):
+def test_a_commit_that_lacks_most_names_is_not_blamed_for_one_removed_later(
+    bisect, history, workspace, tmp_path
+):
     names = [f"op{n}" for n in range(8)]
     write_files(workspace.folder, {"eng/engine/more.py": f"from tiny import {', '.join(names)}"})
     whole, less = (OPS + "".join(f"{n} = 1\n" for n in some) for some in (names, names[1:]))
@@ -146,11 +149,10 @@ def test_a_good_end_on_a_release_branch_that_mended_it_blames_no_commit(bisect, 
     ],
 )
 def test_ends_that_are_not_as_said_are_bad_input(bisect, history, good, bad, said):
-    history(
-        {5: UNPARSABLE, 6: MENDED, 20: SHIFT}
-        if "35" not in good
-        else {5: UNPARSABLE, 6: MENDED | SHIFT}
-    )
+    if good == "main~35":  # the unparsable commit, which must be all that precedes the break
+        history({5: UNPARSABLE, 6: MENDED | SHIFT})
+    else:
+        history({5: UNPARSABLE, 6: MENDED, 20: SHIFT})
     ran = bisect(good, bad)
     assert (ran.status, ran.json.get("first_bad")) == (2, None)
     assert said in ran.err

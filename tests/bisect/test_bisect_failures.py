@@ -14,7 +14,7 @@ from kmatrix.bisect.failures import CellFailure
         ("No module named 'a'", "No module named 'b'", False),
     ],
 )
-def test_a_failure_is_the_same_whatever_its_numbers_and_not_whatever_its_words(one, other, alike):
+def test_failures_are_alike_if_only_their_numbers_differ(one, other, alike):
     failure = CellFailure("compile", "kernel", "gfx942", one)
     assert failure.is_like(CellFailure("compile", "kernel", "gfx942", other)) == alike
     assert not failure.is_like(CellFailure("compile", "kernel", "gfx950", other))

@@ -1,3 +1,5 @@
+"""The search over positions, and the journal that lets it resume."""
+
 import math
 
 from hypothesis import given
@@ -8,6 +10,7 @@ from kmatrix.bisect.search import search
 
 
 def run(count, culprit, unknown=(), suspects=()):
+    """Search versions that are bad from `culprit` on. Return the result, and what was tested."""
     asked = []
 
     def test(position):
@@ -18,7 +21,8 @@ def run(count, culprit, unknown=(), suspects=()):
 
 
 @st.composite
-def rows(draw):
+def searches(draw):
+    """Draw the arguments of `run`. Untestable versions come in runs, as broken commits do."""
     count = draw(st.integers(2, 600))
     positions = st.integers(1, count - 1)
     runs = draw(st.lists(st.tuples(positions, st.integers(1, 30)), max_size=8))
@@ -26,19 +30,19 @@ def rows(draw):
     return count, draw(positions), unknown, draw(st.sets(positions, max_size=40))
 
 
-@given(rows())
-def test_it_gives_the_narrowest_range_that_can_be_known(row):
-    count, culprit, unknown, _ = row
-    (good, bad), asked = run(*row)
+@given(searches())
+def test_it_gives_the_narrowest_range_that_can_be_known(arguments):
+    count, culprit, unknown, _ = arguments
+    (good, bad), asked = run(*arguments)
     assert good == max(at for at in range(culprit) if at not in unknown)
     assert bad == min(at for at in range(culprit, count) if at not in unknown)
     assert len(asked) == len(set(asked))
     assert all(0 < at < count - 1 for at in asked)
 
 
-@given(rows())
-def test_it_halves_and_wrong_suspects_cost_two_steps_at_most(row):
-    count, culprit, _, suspects = row
+@given(searches())
+def test_it_halves_and_wrong_suspects_cost_two_steps_at_most(arguments):
+    count, culprit, _, suspects = arguments
     least = math.ceil(math.log2(count - 1))
     assert len(run(count, culprit)[1]) <= least
     assert len(run(count, culprit, (), suspects)[1]) <= least + 2

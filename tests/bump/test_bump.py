@@ -26,12 +26,15 @@ libraries:
 """
 
 
-class Project:
+class BumpProject:
+    """A matrix with one pin, `p`, of a library whose history the test writes."""
+
     def __init__(self, workspace):
         self.workspace, self.path = workspace, workspace.folder / "matrix.yaml"
         pinned.with_engine(workspace)
 
     def history(self, changes=None, tags=None):
+        """Write commits 0 to 12, with `changes` and `tags` by number, and return their SHAs."""
         self.repo, self.shas = histories.linear(
             self.path.parents[1] / "lib", LIBRARY, changes or {}, 12
         )
@@ -56,6 +59,7 @@ class Project:
 
     @property
     def files(self):
+        """Return the bytes of the matrix and its lock."""
         return {path.name: path.read_bytes() for path in self.path.parent.glob("*matrix.*")}
 
     @property
@@ -70,7 +74,7 @@ class Project:
 
 @pytest.fixture
 def project(workspace):
-    return Project(workspace)
+    return BumpProject(workspace)
 
 
 TAGS = {"v1.2": 1, "v1.9": 3, "v1.10": 5, "v1.10.post1": 6, "v2.0rc1": 8, "nightly-9": 9}

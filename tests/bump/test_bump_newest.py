@@ -1,3 +1,5 @@
+"""Which tag or version counts as the newest."""
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st

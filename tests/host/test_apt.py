@@ -1,3 +1,5 @@
+"""Finding the host's Debian mirror."""
+
 import pytest
 
 from kmatrix.host import apt

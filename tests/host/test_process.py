@@ -1,3 +1,5 @@
+"""Time limits of child processes."""
+
 import pytest
 
 from kmatrix.errors import MachineError

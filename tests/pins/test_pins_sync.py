@@ -1,3 +1,5 @@
+"""`kmatrix pins sync`: which copies it changes, which it refuses, and that nothing else moves."""
+
 import json
 import tempfile
 from pathlib import Path
@@ -17,6 +19,7 @@ BRANCH = f"R=%s\ngit clone --branch $R {AITER}.git\n"
 
 
 def matrix(folder, pins, lock=None, **more):
+    """Write a matrix with these pins of AITER, and `lock` as the entry of `p`. Return its path."""
     base = {"platform": "rocm", "image": "a", "archs": ["gfx942"]}
     content = {"version": 1, "bases": {"b": base}, **more}
     content["libraries"] = {"aiter": {"git": AITER, "pins": pins}}
@@ -29,7 +32,7 @@ def matrix(folder, pins, lock=None, **more):
 
 @pytest.fixture
 def sync(tmp_path, capsys):
-    """Returns the exit status, the files afterwards and all that was printed."""
+    """Return a function that syncs some files, and returns the status, the files and the output."""
 
     def run(files, pin, *flags, lock=None, pins=None, **more):
         write_files(tmp_path / "engine", files)
@@ -62,7 +65,7 @@ def test_check_tells_and_sync_mends_all_but_another_gpus_pin(sync):
             "a.sh",
             f"git clone --depth 1 {AITER}; cd aiter; git checkout v1",
             {"commit": NEW},
-            "shal",
+            "a shallow clone",
         ),
         (
             "a.cmake",
@@ -91,7 +94,7 @@ def test_a_copy_that_could_not_use_our_pin_stops_every_edit(sync, name, text, pi
     assert sync(files, pin, "--check")[0] == 1
 
 
-def test_a_clone_by_name_with_a_way_out_takes_a_sha(sync):
+def test_a_clone_by_name_with_a_fallback_takes_a_sha(sync):
     text = f"R=%s\ngit clone -b $R {AITER} || {{ git clone {AITER}; git -C aiter checkout $R; }}"
     assert sync({"a.sh": text % "v1"}, {"commit": NEW})[:2] == (0, {"a.sh": text % NEW})
 
@@ -168,6 +171,7 @@ def test_the_hooks_fail_on_drift(tmp_path, monkeypatch):
         assert [main(hook["entry"].split()[1:]) for hook in hooks] == [status, status]
 
 
+# REF stands for the pin, < and > for its quotes, and NOTE for a comment that repeats the old pin.
 TEMPLATES = {
     "Dockerfile": f"# NOTE\nFROM a\nARG R=<REF>\nRUN git clone {AITER} \\\n -b $R",
     "a.sh": f"# NOTE\nR=<REF> # NOTE\ngit clone \\\n {AITER}\ncd aiter\ngit checkout $R\n",

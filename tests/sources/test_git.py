@@ -1,3 +1,5 @@
+"""Git sources: refs, submodules, reverts, patches, and the user's own git settings."""
+
 import hashlib
 import itertools
 import os
@@ -27,6 +29,7 @@ def repo(git_host):
 
 @pytest.fixture
 def pin(git_host, tmp_path):
+    """Return a function that makes a source for `repo`, as its server offers it."""
     return lambda **spec: Source("git", f"{git_host[1]}/lib", tmp_path, "matrix.yaml:7", **spec)
 
 
@@ -194,7 +197,9 @@ def test_a_checkout_is_hashed_without_what_git_ignores(tmp_path, store):
     assert sorted(folder.walk(Path(tmp_path / "copy"))) == [".gitignore", "a", "untracked.py"]
 
 
-def test_a_patch_is_not_taken_for_held_because_a_twin_block_looks_so(repo, pin, store, tmp_path):
+def test_a_patch_is_not_skipped_because_a_similar_block_already_has_its_change(
+    repo, pin, store, tmp_path
+):
     def kernels(*sizes):
         return "".join(f"def k{n}():\n{LINES}block = {s}\n{LINES}" for n, s in enumerate(sizes))
 
@@ -216,7 +221,7 @@ def test_a_series_is_passed_over_as_far_as_upstream_holds_it(repo, pin, store, t
         assert (contents(tree), len(tree.notes)) == ({"a": "3\n"}, merged)
 
 
-def test_a_history_with_no_tag_and_a_tags_own_sha(repo, pin, store):
+def test_a_tags_own_sha_gives_its_commit_and_a_tag_with_no_number_is_no_version(repo, pin, store):
     repo.commit()
     commit = repo.commit(tag="named")
     entry = Fetcher(store).resolve(pin(commit=repo.git("rev-parse", "named")))
@@ -232,9 +237,35 @@ def test_a_folder_inside_a_checkout_leaves_out_what_git_ignores_and_our_lock(tmp
 
 
 def states(tree):
+    """Return the mode of each path in a tree, with a link's target or a file's bytes."""
+
+    def content(path):
+        if path.is_symlink():
+            return path.readlink()
+        return None if path.is_dir() else path.read_bytes()
+
     paths = tree.path.rglob("*")
-    read = lambda p: p.readlink() if p.is_symlink() else p.is_dir() or p.read_bytes()  # noqa: E731
-    return {p.relative_to(tree.path): (p.lstat().st_mode, read(p)) for p in paths}
+    return {path.relative_to(tree.path): (path.lstat().st_mode, content(path)) for path in paths}
+
+
+def change_a_path(root, chance):
+    """Delete one of a few nested paths, or make it a link or a file, whatever is in its way."""
+    name = Path(chance.choice(["a", "a/b", "a/b/c", "d", "d/é f"]))
+    for parent in reversed(name.parents[:-1]):
+        if (root / parent).is_symlink() or (root / parent).is_file():
+            (root / parent).unlink()
+    path = root / name
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    kind = chance.choice(["gone", "link", 0o644, 0o755])
+    if kind == "link":
+        path.symlink_to("kept")
+    elif kind != "gone":
+        path.write_text(chance.choice(["x\n", "y\n"]))
+        path.chmod(kind)
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -244,18 +275,7 @@ def test_a_tree_made_from_the_last_one_equals_a_fresh_checkout(tmp_path, store, 
     inodes = set()
     for step in range(6):
         for _ in range(3):
-            path = repo.path / chance.choice(["a", "a/b", "a/b/c", "d", "d/é f"])
-            for each in reversed(path.relative_to(repo.path).parents[:-1]):
-                if (above := repo.path / each).is_symlink() or above.is_file():
-                    above.unlink()
-            is_folder = path.is_dir() and not path.is_symlink()
-            shutil.rmtree(path) if is_folder else path.unlink(missing_ok=True)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            if (kind := chance.choice(["gone", "link", 0o644, 0o755])) == "link":
-                path.symlink_to("kept")
-            elif kind != "gone":
-                path.write_text(chance.choice(["x\n", "y\n"]))
-                path.chmod(kind)
+            change_a_path(repo.path, chance)
         if step % 2:
             repo.link("sub", "../inner", inner.commit({f"i{step}": "1"}))
         commit = repo.commit({".gitattributes": "* text eol=crlf"} if step == 4 else None)
@@ -292,7 +312,9 @@ def test_the_users_defaults_change_neither_the_store_nor_what_applies(
         Fetcher(store).open(pin(commit=source.commit, patches=(patch,)))
 
 
-def test_a_hooks_variables_keep_us_out_of_its_repository(repo, store, tmp_path, monkeypatch):
+def test_inside_a_git_hook_nothing_is_written_to_the_hooks_repository(
+    repo, store, tmp_path, monkeypatch
+):
     repo.commit({"a": "1"})
     theirs = Repo(tmp_path / "theirs").path / ".git"
     before = sorted(theirs.rglob("*"))

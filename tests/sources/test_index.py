@@ -15,7 +15,7 @@ PAGE = (200, {"Content-Type": "text/html"}, b'<a href="a-1.0.tar.gz">a</a>')
 
 @pytest.fixture(autouse=True)
 def settings(monkeypatch, tmp_path):
-    """pip's file. Nothing of this host's is used."""
+    """Hide this host's pip and proxy settings, and return the path of pip's settings file."""
     for name in list(os.environ):
         if name.startswith("PIP_") or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
@@ -29,7 +29,7 @@ def versions():
     return list(map(str, index.versions("a", "here")))
 
 
-def test_a_bucket_lacks_what_it_forbids_unless_it_forbids_all(monkeypatch):
+def test_a_403_means_no_such_project_only_if_the_indexs_root_is_readable(monkeypatch):
     pages = {"/main/a/": PAGE, "/bucket/": PAGE}
     with servers.answering(lambda asked: pages.get(asked.path, (403, {}, b""))) as address:
         monkeypatch.setenv("PIP_INDEX_URL", f"http://{address}/main")
@@ -40,7 +40,7 @@ def test_a_bucket_lacks_what_it_forbids_unless_it_forbids_all(monkeypatch):
             versions()
 
 
-def test_a_passing_fault_is_tried_again_and_a_damaged_page_is_an_error(monkeypatch):
+def test_a_server_error_is_tried_again_and_a_damaged_page_is_an_error(monkeypatch):
     cut = (200, {"Content-Type": "application/vnd.pypi.simple.v1+json"}, b'{"files": [')
     answers = iter([(503, {}, b""), (502, {}, b""), PAGE, cut])
     with servers.answering(lambda _: next(answers)) as address:
