@@ -32,7 +32,7 @@ from kmatrix.probe_client.python import Python
 from kmatrix.store import Store
 from kmatrix.verify.benchmark import benchmark_interleaved
 from kmatrix.verify.discovery import DiscoveryOptions
-from kmatrix.verify.local import Here
+from kmatrix.verify.local import LocalVerifier
 
 Row = tuple[bool, str]
 
@@ -235,14 +235,14 @@ class Bench:
         The checks would say the same each time, so only `compare`'s timing is repeated.
         """
         python = Python(str(self.python(site)), Store(self.folder / "store"))
-        here = Here(python, Steps(lambda _: None))
+        here = LocalVerifier(python, Steps(lambda _: None))
         (found,) = here.find(
             known_libraries.known(Path.cwd()), DiscoveryOptions(only=(("fp8_gemm", {}),))
         )
         for _ in range(10):
-            sides = [(here.site, found.subject)] * 2
+            sides = [(here.python, found.target)] * 2
             timings = benchmark_interleaved(
-                sides, here.site.store, Activity("itself", here.watcher)
+                sides, here.python.store, Activity("itself", here.progress)
             )[1]
             speed = [asdict(t) | {"change": t.change, "call": t.call} for t in timings]
             yield {each.call for each in timings} == {"same"}, f"itself: {_times(speed)}"

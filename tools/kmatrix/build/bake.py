@@ -123,7 +123,7 @@ def _start(resolver: Resolver, plan: ResolvedCell, activity: Activity) -> bake_c
     for tag in finished_tags(base, plan.root, plan.base_packages):
         if image := daemon.image(tag):
             return bake_context.Start(tag, image.user, is_finished=True)
-    tag = roots.provide(resolver.stages, base, plan.root, resolver.stage(cell), activity)
+    tag = roots.provide(resolver.stages, base, plan.root, resolver.user_dockerfile(cell), activity)
     return bake_context.Start(tag, daemon.require(tag).user)
 
 

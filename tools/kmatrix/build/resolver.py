@@ -116,7 +116,9 @@ class Resolver(OfflineResolver):
             raise UnreachableError(
                 message, hint="--emulate builds it under QEMU, many times slower"
             )
-        provide = partial(roots.provide, stages, cell.base, root, self.stage(cell), activity)
+        provide = partial(
+            roots.provide, stages, cell.base, root, self.user_dockerfile(cell), activity
+        )
 
         def adopt(key: str, tag: str) -> bool:
             return bool(self.remote and reuse.take_base(self.remote, stages, activity, key, tag))

@@ -17,7 +17,6 @@ from kmatrix.records import CellResult
 from kmatrix.store import digest
 from kmatrix.verify.discovery import DiscoveryOptions, InstalledLibrary, discover
 from kmatrix.verify.images import runner_for
-from kmatrix.verify.local import result_of
 from kmatrix.verify.target import CheckTarget
 
 
@@ -56,16 +55,16 @@ class AnyImage:
         self, libraries: Sequence[PortableRecipe], request: DiscoveryOptions
     ) -> list[InstalledLibrary]:
         labels = self.image.labels
-        ours = [e for e in request.among(libraries) if e.name == labels.get("kmatrix.library")]
+        ours = [e for e in request.select(libraries) if e.name == labels.get("kmatrix.library")]
         if cell := self._cell():
             return [
-                InstalledLibrary(request.applied(CheckTarget.of(cell, labels[FINGERPRINT])), [])
+                InstalledLibrary(request.apply_to(CheckTarget.of(cell, labels[FINGERPRINT])), [])
             ]
         if ours and labels.get(FINGERPRINT) and labels.get("kmatrix.archs"):
             archs = tuple(labels["kmatrix.archs"].split(","))
             toolchain = labels.get("kmatrix.toolchain") == "true"
             subject = CheckTarget(ours[0], archs, toolchain, labels[FINGERPRINT])
-            return [InstalledLibrary(request.applied(subject), [])]
+            return [InstalledLibrary(request.apply_to(subject), [])]
         path = self.stages.log_path(f"survey-{self.image.id[-12:]}")
         with Activity(self.name, self.watcher).logged("looking for libraries", path) as log:
             site = Container(self.stages, self.image, ours=False)
@@ -73,12 +72,12 @@ class AnyImage:
 
     def verify(self, found: InstalledLibrary) -> CellResult:
         cell, stages = self._cell(), self.stages
-        name = cell.id if cell else f"{found.subject.library.name}-image"
+        name = cell.id if cell else f"{found.target.library.name}-image"
         engines = self.known.engines(cell) if self.known and cell else []
         rungs = runner_for(
-            stages, found.subject, self.image, engines, Activity(self.name, self.watcher)
+            stages, found.target, self.image, engines, Activity(self.name, self.watcher)
         )
-        result = result_of(name, found, rungs.run(again=True), stages.store)
+        result = found.result(name, rungs.run(again=True), stages.store)
         result.tags = [self.name]
         result.about = {"image": rungs.image, "digests": list(self.image.digests)}
         self.watcher.done(self.name, result.verdict.status)

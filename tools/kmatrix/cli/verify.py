@@ -22,7 +22,7 @@ from kmatrix.records.documents import as_json
 from kmatrix.report import cells as report
 from kmatrix.verify import zipapp
 from kmatrix.verify.discovery import DiscoveryOptions
-from kmatrix.verify.local import Here
+from kmatrix.verify.local import LocalVerifier
 
 # Options that are valid only in some combinations, by their names in the parsed arguments.
 _NEED_HERE_OR_IMAGE = ("library", "arch", "toolchain", "kernel", "warm")
@@ -117,7 +117,7 @@ def run(args: argparse.Namespace, context: CommandContext) -> int:
     recipes = known_libraries.known(context.matrix.parent.resolve())
     recipes = [recipe for recipe in recipes if args.platform in (None, recipe.platform)]
     if args.one_file:
-        zipapp.write(args.one_file, wanted.among(recipes))
+        zipapp.write(args.one_file, wanted.select(recipes))
         context.show(f"wrote {args.one_file}", {"file": str(args.one_file)})
         return 0
     if args.here:
@@ -162,7 +162,7 @@ def _verify_here(
     wanted: DiscoveryOptions,
 ) -> int:
     """Check the libraries in this Python or, with `--fill`, compile their kernels."""
-    here = Here(Python(sys.executable, context.store), Steps(context.say))
+    here = LocalVerifier(Python(sys.executable, context.store), Steps(context.say))
     libraries = here.find(recipes, wanted)
     if not args.fill:
         return _show([here.verify(library) for library in libraries], args, context)

@@ -21,7 +21,7 @@ from kmatrix.project.project import OfflineResolver, Project
 from kmatrix.records.comparison import Comparison
 from kmatrix.store import Store
 from kmatrix.verify.discovery import DiscoveryOptions, InstalledLibrary
-from kmatrix.verify.local import Here
+from kmatrix.verify.local import LocalVerifier
 
 
 @dataclass(frozen=True)
@@ -68,16 +68,16 @@ class Operands:
         raise InputError(message, hint=suggest(name, self._cells) if self._cells else "")
 
     def _python(self, name: str, program: Path) -> Side:
-        here = Here(Python(str(program.absolute()), self.store), self.progress)
+        here = LocalVerifier(Python(str(program.absolute()), self.store), self.progress)
         found = _only(name, here.find(known_libraries.known(self.folder), self.wanted))
-        return Side.of(here.verify(found), (here.site, found.subject), name)
+        return Side.of(here.verify(found), (here.python, found.target), name)
 
     def _image(self, name: str) -> Side:
         known = OfflineResolver(self.project) if self.project else None
         image = AnyImage.open(self._connect(), name, self.progress, known)
         found = _only(name, image.find(known_libraries.known(self.folder), self.wanted))
-        site = Container(image.stages, image.image, ours=bool(found.subject.fingerprint))
-        return Side.of(image.verify(found), (site, found.subject), name)
+        site = Container(image.stages, image.image, ours=bool(found.target.fingerprint))
+        return Side.of(image.verify(found), (site, found.target), name)
 
 
 def _is_python(path: Path) -> bool:

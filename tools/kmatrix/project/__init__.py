@@ -1,1 +1,1 @@
-"""A matrix with its lock and this machine's results, read with no network and no daemon."""
+"""Read a matrix, its lock and this machine's results, with no network and no daemon."""

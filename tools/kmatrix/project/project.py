@@ -1,4 +1,4 @@
-"""One matrix with its lock and the store, and what they already know of a cell."""
+"""Open a matrix with its lock, and resolve its cells from what is already known."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -26,11 +26,13 @@ if TYPE_CHECKING:
 
 
 class NotLocked(UnreachableError):
-    """Finding this out needs the network or the daemon."""
+    """The lock lacks something, and resolving it needs the network or the daemon."""
 
 
 @dataclass(frozen=True)
 class Project:
+    """A matrix with its lock, and the store that holds its results."""
+
     matrix: Matrix
     lock: Lock
     store: Store
@@ -38,46 +40,57 @@ class Project:
 
     @classmethod
     def open(cls, path: Path, store: Store, *, packages_only: bool = False) -> "Project":
+        """Read a matrix file, and the lock beside it."""
         return cls(Matrix.read(path), Lock.read(Lock.beside(path)), store, packages_only)
 
     @property
     def lock_path(self) -> Path:
+        """Return where the lock is, or would be written."""
         return Lock.beside(self.matrix.path)
 
     @property
     def fetcher(self) -> Fetcher:
+        """Return a fetcher of sources that keeps them in this project's store."""
         return Fetcher(self.store, self.packages_only)
 
     def mistakes(self) -> Iterator[InputError]:
-        """Those in keys that only some commands use, and that therefore stop only those."""
-        checks: list[Callable[[Matrix], object]] = [default_globs]
+        """Yield the errors in `default` and `aliases`, which stop only commands that use them."""
+        validators: list[Callable[[Matrix], object]] = [default_globs]
         if self.matrix.file.aliases:
-            from kmatrix.matrix.aliases import check_aliases
+            from kmatrix.matrix.aliases import check_aliases  # late: it would slow `list`
 
-            checks.append(check_aliases)
-        for check in checks:
+            validators.append(check_aliases)
+        for validate in validators:
             try:
-                check(self.matrix)
+                validate(self.matrix)
             except InputError as error:
                 yield error
 
 
 def repository_name(flag: str | None, matrix: Matrix | None) -> str | None:
-    """An empty flag means none. GitHub's names may have capitals, and a registry's may not."""
+    """Return the repository that the flag, KMATRIX_REPOSITORY or the matrix names, in that order.
+
+    An empty flag means no repository.
+    """
     if flag is not None:
         return flag or None
+    # A workflow sets this from GitHub's names, which may have capitals. A registry's may not.
     named = os.environ.get("KMATRIX_REPOSITORY", "").lower()
     return named or (matrix.file.repository if matrix else None)
 
 
 class OfflineResolver:
-    """Plans cells from the lock, the store and local files alone. `Resolver` finds out the rest."""
+    """Resolves cells from the lock, the store and local files alone.
+
+    It raises NotLocked for what they lack. Its subclass `Resolver` finds that out instead.
+    """
 
     def __init__(self, project: Project) -> None:
         self.project = project
         self.once = Once()
 
     def plan(self, cell: Cell) -> ResolvedCell:
+        """Resolve every input of a cell, which gives it a fingerprint."""
         root = self.root(cell)
         entries = [self.source(p.source_name, p.source, trial=p.trial) for p in cell.libraries]
         base = self.base_packages(cell, root)
@@ -88,58 +101,69 @@ class OfflineResolver:
         return ResolvedCell(cell, root, base, tuple(libraries))
 
     def engines(self, cell: Cell) -> list[EngineSource]:
-        found = []
-        for name, source in self.project.matrix.engines.items():
-            fetch: Callable[[], Tree]
-            try:
-                entry = self.source(f"engines/{name}", source)
-            except KmatrixError as error:
-                if cell.serves(name) and not isinstance(error, UnreachableError):
-                    raise
-                key, fetch = None, partial(_fail, error)
-            else:
-                key, fetch = (
-                    source_key(source, entry),
-                    partial(self.project.fetcher.tree, source, entry),
-                )
-            found.append(EngineSource(name, cell.serves(name), key, fetch))
-        return found
+        """Return the matrix's engines, for the cell's contract check."""
+        engines = self.project.matrix.engines
+        return [self._engine(name, engines[name], served=cell.serves(name)) for name in engines]
+
+    def _engine(self, name: str, source: Source, *, served: bool) -> EngineSource:
+        """Resolve an engine. Only a mistake in a served one stops the cell at this point.
+
+        Any other error is put off until the contract check fetches the engine.
+        """
+        try:
+            entry = self.source(f"engines/{name}", source)
+        except KmatrixError as error:
+            if served and not isinstance(error, UnreachableError):
+                raise
+            return EngineSource(name, served, key=None, fetch=partial(_raise, error))
+        fetch = partial(self.project.fetcher.tree, source, entry)
+        return EngineSource(name, served, key=source_key(source, entry), fetch=fetch)
 
     def entry(self, lock_key: LockKey) -> Entry:
-        if entry := self.project.lock.get(lock_key):
-            return entry
-        raise NotLocked(f"{self.project.lock_path} lacks {lock_key}")
+        """Return an entry of the lock."""
+        entry = self.project.lock.get(lock_key)
+        if not entry:
+            raise self._not_locked(lock_key)
+        return entry
+
+    def _not_locked(self, lock_key: LockKey) -> NotLocked:
+        return NotLocked(f"{self.project.lock_path} lacks {lock_key}")
 
     def source(self, name: str, source: Source, *, trial: bool = False) -> Entry:
+        """Return what a source resolves to. A local one is hashed anew, and is never locked.
+
+        `trial` tells a resolver that writes the lock to leave this source out of it.
+        """
         if source.is_local_file:
             return self.once(source.address + source.sha256, partial(resolve_local, source))
         return self.entry(LockKey.source(name, source))
 
-    def stage(self, cell: Cell) -> "UserDockerfile | None":
+    def user_dockerfile(self, cell: Cell) -> "UserDockerfile | None":
+        """Return the user's own Dockerfile, if the cell's base is built from one."""
         if not cell.base.dockerfile:
             return None
-        from kmatrix.images.user_dockerfile import UserDockerfile
+        from kmatrix.images.user_dockerfile import UserDockerfile  # late: it would slow `list`
 
         matrix = self.project.matrix
         where = matrix.document.where("bases", cell.base_name, "dockerfile")
-        return self.once(
-            ("stage", cell.base_name), partial(UserDockerfile.read, cell.base, matrix.folder, where)
-        )
+        read = partial(UserDockerfile.read, cell.base, matrix.folder, where)
+        return self.once(("dockerfile", cell.base_name), read)
 
     def locked_digest(self, cell: Cell) -> str | None:
+        """Return the digest of the base's image that the matrix states, or else the lock's."""
         stated = str(cell.base.image).partition("@")[2]
-        return stated or (
-            self.project.lock.get(LockKey.image(cell.base_name, cell.base)) or {}
-        ).get("digest")
+        entry = self.project.lock.get(LockKey.image(cell.base_name, cell.base)) or {}
+        return stated or entry.get("digest")
 
     def root(self, cell: Cell) -> Root:
-        if stage := self.stage(cell):
-            return Root("dockerfile", stage.key)
-        if root := origin.recall(self.project.store, cell.base, self.locked_digest(cell)):
-            return root
-        raise NotLocked(
-            f"{self.project.lock_path} lacks {LockKey.image(cell.base_name, cell.base)}"
-        )
+        """Return the image that the cell's base is built on."""
+        dockerfile = self.user_dockerfile(cell)
+        if dockerfile:
+            return Root("dockerfile", dockerfile.key)
+        root = origin.recall(self.project.store, cell.base, self.locked_digest(cell))
+        if not root:
+            raise self._not_locked(LockKey.image(cell.base_name, cell.base))
+        return root
 
     def base_packages(self, cell: Cell, root: Root) -> tuple[str, ...]:
         """Return the packages that the base's `pip` resolves to, or none if it has no `pip`."""
@@ -151,8 +175,9 @@ class OfflineResolver:
     def pin_packages(
         self, cell: Cell, library: PinnedLibrary, root: Root, base: tuple[str, ...]
     ) -> tuple[str, ...]:
+        """Return the packages that a pin's `pip` resolves to on top of the base's."""
         return tuple(self.entry(LockKey.pin_pip(cell, library))["packages"])
 
 
-def _fail(error: KmatrixError) -> Tree:
+def _raise(error: KmatrixError) -> Tree:
     raise error

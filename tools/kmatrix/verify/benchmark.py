@@ -1,4 +1,4 @@
-"""Time two sites' kernels in turns, on one GPU."""
+"""Time the kernels of two builds in alternating rounds on one GPU."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,43 +14,64 @@ from kmatrix.store import Store, digest
 from kmatrix.verify.requests import plan_checks
 from kmatrix.verify.target import CheckTarget
 
+_Side = tuple[protocol.Environment, CheckTarget]
+_KernelAndShape = tuple[str, str]
+
 
 def benchmark_interleaved(
-    sides: Sequence[tuple[protocol.Environment, CheckTarget]], store: Store, activity: Activity
+    sides: Sequence[_Side], store: Store, activity: Activity
 ) -> tuple[gpus.Gpu, list[Timing]]:
-    """UnreachableError says why it cannot be done here."""
-    at_hand = sides[0][0].gpus()
-    for _, subject in sides:
-        if isinstance(obstacle := plan_checks(subject, [])[KERNELS_GPU], str):
-            raise UnreachableError(obstacle)
-        at_hand = gpus.suited(at_hand, subject.archs)
-    gpu = at_hand[0]
-    times: defaultdict[tuple[str, str], tuple[list[float], list[float]]]
-    times = defaultdict(lambda: ([], []))
+    """Time the old side and the new one. Return the GPU, and the kernels that both sides have.
+
+    Raise UnreachableError, with the reason, if that cannot be done on this host.
+    """
+    gpu = _common_gpu(sides)
     with store.lock("gpu"), ExitStack() as stack:
         probes = []
-        for index, (site, subject) in enumerate(sides):
-            job = subject.library.job(KERNELS_GPU, [gpu.target])
-            job |= {"only": subject.only, "vendored": subject.vendored}
+        for index, (environment, target) in enumerate(sides):
+            job = target.library.job(KERNELS_GPU, [gpu.target])
+            job |= {"only": target.only, "vendored": target.vendored}
             path = store.folder("logs") / f"rounds-{digest(activity.name)[:12]}-{index}.log"
             log = stack.enter_context(activity.logged("compiling the kernels to time", path))
-            running = protocol.started(site, job, subject.library.folder, log, gpu, rounds=True)
-            probes.append(stack.enter_context(running))
-        for each in probes:  # both are idle before either is timed
-            _speeds(each)
+            probe = protocol.started(environment, job, target.library.folder, log, gpu, rounds=True)
+            probes.append(stack.enter_context(probe))
+        # A probe's first answer says that it has compiled. Both must be idle before any timing.
+        for each in probes:
+            _read_times(each)
         activity.step(f"timing both in turns on {gpu.name}")
-        for index in turns():
-            probes[index].channel.send(b"round")
-            for key, microseconds in _speeds(probes[index]).items():
-                times[key][index].append(microseconds)
-    whole = {key: both for key, both in times.items() if all(len(t) == ROUNDS for t in both)}
-    return gpu, [Timing.of(*key, *both) for key, both in whole.items()]
+        return gpu, _take_turns(probes)
 
 
-def _speeds(running: protocol.Probe) -> dict[tuple[str, str], float]:
-    data = running.answer()["data"]
-    if obstacle := data.get("obstacle"):
-        raise UnreachableError(obstacle)
-    return {
-        (each["kernel"], each["shape"]): each["microseconds"] for each in data.get("speeds", ())
-    }
+def _common_gpu(sides: Sequence[_Side]) -> gpus.Gpu:
+    """Return a GPU on which both sides can run their kernels."""
+    first_environment, _ = sides[0]
+    candidates = first_environment.gpus()
+    for _, target in sides:
+        request = plan_checks(target, [])[KERNELS_GPU]
+        if isinstance(request, str):
+            raise UnreachableError(request)
+        candidates = gpus.suited(candidates, target.archs)
+    return candidates[0]
+
+
+def _take_turns(probes: Sequence[protocol.Probe]) -> list[Timing]:
+    """Run all rounds, and summarize each kernel that both sides timed in every one."""
+    rounds: dict[_KernelAndShape, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
+    for side in turns():
+        probes[side].channel.send(b"round")
+        for key, microseconds in _read_times(probes[side]).items():
+            rounds[key][side].append(microseconds)
+    return [
+        Timing.of(kernel, shape, old, new)
+        for (kernel, shape), (old, new) in rounds.items()
+        if len(old) == len(new) == ROUNDS
+    ]
+
+
+def _read_times(probe: protocol.Probe) -> dict[_KernelAndShape, float]:
+    """Wait for a probe's next answer, and return its times in microseconds."""
+    data = probe.answer()["data"]
+    if data.get("obstacle"):
+        raise UnreachableError(data["obstacle"])
+    speeds = data.get("speeds", ())
+    return {(speed["kernel"], speed["shape"]): speed["microseconds"] for speed in speeds}

@@ -1,4 +1,4 @@
-"""The ladder, in an image."""
+"""Set up the checks for a container image."""
 
 from collections.abc import Sequence
 
@@ -13,10 +13,17 @@ from kmatrix.verify.target import CheckTarget
 
 def runner_for(
     stages: StageRunner,
-    subject: CheckTarget,
+    target: CheckTarget,
     image: Image,
     engines: Sequence[EngineSource],
     activity: Activity,
 ) -> CheckRunner:
-    site = Container(stages, image, ours=bool(subject.fingerprint))
-    return CheckRunner(site, subject, stages.config_digest(image), stages.store, engines, activity)
+    """Return a runner whose checks each start a container of the image."""
+    return CheckRunner(
+        environment=Container(stages, image, ours=bool(target.fingerprint)),
+        target=target,
+        image=stages.config_digest(image),
+        store=stages.store,
+        engines=engines,
+        activity=activity,
+    )

@@ -1,4 +1,7 @@
-"""`verify --here`. Whatever this imports must run in the one-file probe: see one_file.py."""
+"""`verify --here`: check the libraries in a Python of this host, with no container.
+
+All that this module imports must also run from the one-file zip: see zipapp.py.
+"""
 
 import os
 import platform
@@ -12,62 +15,74 @@ from kmatrix.host.log import Activity, ProgressReporter
 from kmatrix.matrix.library import PortableRecipe
 from kmatrix.probe_client import precompile
 from kmatrix.probe_client.python import Python
-from kmatrix.records import CellResult, Verdict
-from kmatrix.store import Store
+from kmatrix.records import CellResult
 from kmatrix.verify.discovery import DiscoveryOptions, InstalledLibrary, discover
 from kmatrix.verify.runner import CheckRunner
 
 
-def result_of(name: str, found: InstalledLibrary, verdict: Verdict, store: Store) -> CellResult:
-    subject = found.subject
-    result = CellResult(name, subject.library.platform, subject.toolchain, verdict)
-    result.fingerprint, result.notes = subject.fingerprint, list(found.notes)
-    result.libraries = [subject.library.name]
-    logs = (check.log for check in verdict.checks if check.status == "failed" and check.log)
-    result.log = next((store.path(log) for log in logs), None)
-    return result
-
-
 @dataclass(frozen=True)
-class Here:
-    site: Python
-    watcher: ProgressReporter
+class LocalVerifier:
+    """Finds, checks and precompiles the libraries that one local Python has installed."""
+
+    python: Python
+    progress: ProgressReporter
 
     def find(
-        self, libraries: Sequence[PortableRecipe], request: DiscoveryOptions
+        self, recipes: Sequence[PortableRecipe], options: DiscoveryOptions
     ) -> list[InstalledLibrary]:
-        path = self.site.store.folder("logs") / f"survey-{self._name()}.log"
-        with Activity("here", self.watcher).logged("looking for libraries", path) as log:
-            found = discover(self.site, self.site.program, libraries, request, log)
-        self.watcher.done("here")
+        """Return those of the recipes' libraries that are installed."""
+        activity = Activity("here", self.progress)
+        with activity.logged("looking for libraries", self._log_path("survey")) as log:
+            found = discover(self.python, self.python.program, recipes, options, log)
+        self.progress.done(activity.name)
         return found
 
-    def verify(self, found: InstalledLibrary) -> CellResult:
-        name, store = f"{found.subject.library.name}-here", self.site.store
-        activity = Activity(name, self.watcher)
-        ladder = CheckRunner(self.site, found.subject, self._name(), store, [], activity)
-        result = result_of(name, found, ladder.run(again=True), store)
-        result.about = {"host": platform.node(), "python": self.site.program}
-        self.watcher.done(name, result.verdict.status)
+    def verify(self, library: InstalledLibrary) -> CellResult:
+        """Run every check on a library."""
+        name, store = _result_name(library), self.python.store
+        runner = CheckRunner(
+            environment=self.python,
+            target=library.target,
+            image=_fresh_name(),
+            store=store,
+            engines=[],
+            activity=Activity(name, self.progress),
+        )
+        result = library.result(name, runner.run(again=True), store)
+        result.about = {"host": platform.node(), "python": self.python.program}
+        self.progress.done(name, result.verdict.status)
         return result
 
     def fill(self, found: Sequence[InstalledLibrary], folder: Path) -> dict[str, float]:
-        """Compile the shapes of the request's `warm` into a folder, for a pin's `warm.cache`."""
+        """Compile the target's `warm` shapes into a folder, which a pin's `warm.cache` can name.
+
+        Return the seconds that each shape's first call took.
+        """
         if len(found) > 1:
             raise InputError("several libraries are installed", hint="choose one with --library")
-        subject = found[0].subject
+        target = found[0].target
+        activity = Activity(_result_name(found[0]), self.progress)
+        log_path = self._log_path("fill")
         seconds: dict[str, float] = {}
-        activity = Activity(f"{subject.library.name}-here", self.watcher)
-        path = self.site.store.folder("logs") / f"fill-{self._name()}.log"
-        for gpu in gpus.suited(self.site.gpus(), subject.archs):
-            with activity.logged(f"compiling on {gpu.name}", path) as log:
-                library, shapes = subject.library, subject.warm
+        for gpu in gpus.suited(self.python.gpus(), target.archs):
+            with activity.logged(f"compiling on {gpu.name}", log_path) as log:
                 seconds |= precompile.fill(
-                    folder, self.site, library, shapes, gpu, log, subject.vendored
+                    folder, self.python, target.library, target.warm, gpu, log, target.vendored
                 )
-        self.watcher.done(activity.name)
+        self.progress.done(activity.name)
         return seconds
 
-    def _name(self) -> str:
-        """Never a digest, and new each time: what is installed here may change at any moment."""
-        return f"host-{os.urandom(6).hex()}"
+    def _log_path(self, purpose: str) -> Path:
+        return self.python.store.folder("logs") / f"{purpose}-{_fresh_name()}.log"
+
+
+def _result_name(library: InstalledLibrary) -> str:
+    return f"{library.target.library.name}-here"
+
+
+def _fresh_name() -> str:
+    """Return a stand-in for an image's digest, under which no record exists yet.
+
+    What a host has installed may change at any moment, so its records are never reused.
+    """
+    return f"host-{os.urandom(6).hex()}"

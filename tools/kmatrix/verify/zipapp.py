@@ -1,4 +1,4 @@
-"""`verify --here` as one file, for a pod with no network: a zip that Python 3.10 or later runs."""
+"""Pack `verify --here` into one zip that Python 3.10 or later runs, for a pod with no network."""
 
 import io
 import json
@@ -12,14 +12,14 @@ from kmatrix.matrix.library import PortableRecipe
 from kmatrix.resources import DOCKER, list_files
 from kmatrix.store import write_atomic
 
-# Unpacked first, because the probe and the recipes are read as files.
+# The zip's entry point. It unpacks the zip, because the probe and the recipes are read as files.
 _MAIN = """\
 import ast, datetime, hashlib, os, shutil, sys, tempfile, zipfile
 
 if sys.version_info < (3, 10):
     print("error: this needs Python 3.10 or later", file=sys.stderr)
     sys.exit(3)
-if sys.version_info < (3, 11):
+if sys.version_info < (3, 11):  # supply the three newer names that kmatrix uses
     datetime.UTC = datetime.timezone.utc
     ast.TryStar = type("TryStar", (ast.stmt,), {})
     hashlib.file_digest = lambda file, name: hashlib.new(name, file.read())
@@ -39,25 +39,29 @@ sys.exit(status)
 """
 
 
-def write(path: Path, libraries: Sequence[PortableRecipe]) -> None:
+def write(path: Path, recipes: Sequence[PortableRecipe]) -> None:
+    """Write the zip as an executable file that can check these recipes' libraries."""
     file = io.BytesIO()
     file.write(b"#!/usr/bin/env python3\n")
     with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("__main__.py", _MAIN)
-        specs = {each.name: each.spec for each in libraries}
+        # The recipes go in as JSON, already validated, since the zip has no PyYAML or pydantic.
+        specs = {recipe.name: recipe.spec for recipe in recipes}
         archive.writestr(f"kmatrix/_docker/{READ_AHEAD}", json.dumps(specs))
-        for name, source in _members(libraries):
+        for name, source in _members(recipes):
             archive.writestr(name, source.read_bytes())
     write_atomic(path, file.getvalue())
-    if path.is_file():
+    if path.is_file():  # it may be a pipe or a device
         path.chmod(0o755)
 
 
-def _members(libraries: Sequence[PortableRecipe]) -> Iterator[tuple[str, Path]]:
+def _members(recipes: Sequence[PortableRecipe]) -> Iterator[tuple[str, Path]]:
+    """Yield the name and the source of each file: kmatrix, the probe, recipes and `packaging`."""
     folders = {"kmatrix": Path(__file__).parents[1], "kmatrix/_docker/probe": DOCKER / "probe"}
-    folders |= {f"kmatrix/_docker/libraries/{each.name}": each.folder for each in libraries}
+    folders |= {f"kmatrix/_docker/libraries/{each.name}": each.folder for each in recipes}
     for prefix, folder in folders.items():
         for name, path in list_files(folder).items():
+            # An installed kmatrix holds all of docker/ and a starter matrix, which are not needed.
             if name != "recipe.yaml" and not name.startswith(("_docker/", "_starter/")):
                 yield f"{prefix}/{name}", path
     for file in distribution("packaging").files or ():  # with its metadata, for its licence
