@@ -69,7 +69,7 @@ def test_a_store_with_only_records_can_fail_an_exported_image(report, export, st
     assert (alone.status, "matrix.yaml" in alone.err) == (2, True)
 
 
-def test_a_matrix_adds_its_order_and_its_untested_cells_and_hides_no_result(
+def test_a_matrix_adds_its_order_and_its_unbuilt_cells_and_hides_no_result(
     report, export, workspace
 ):
     workspace.matrix({name: workspace.source(name) for name in "zya"}, BASES)

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from kmatrix.records import Case, ExcuseRule
 from kmatrix.report.grid import details, speeds
-from kmatrix.report.grid.engines import Column, trials
-from kmatrix.report.grid.model import Grid, revision
+from kmatrix.report.grid.engines import EngineColumn, engine_results
+from kmatrix.report.grid.model import Grid
 from tests.report.samples import SPEEDS, card, every_state, finding, summary, without_image
 
 BREAKS = {"contract": [finding("vllm-0.9"), summary("vllm-0.9")]}
@@ -30,21 +30,28 @@ EXCUSED = (ExcuseRule("contract", "tiny.*", "known"),)
     ],
 )
 def test_a_pin_fits_an_engine_only_in_a_verified_image(cards, state, remark, shown):
-    match = Grid.of(cards).grids["tiny"].rows["a"].matches[Column("vllm-0.9", held=False)]
-    assert (match.state, match.remark, match.shown.card.base) == (state, remark, shown)
+    square = (
+        Grid.of(cards)
+        .libraries["tiny"]
+        .rows["a"]
+        .engines[EngineColumn("vllm-0.9", installed=False)]
+    )
+    assert (square.state, square.remark, square.example.summary.base) == (state, remark, shown)
 
 
 def test_an_earlier_image_is_in_no_grid_and_no_count():
-    sheet = Grid.of(every_state())
-    assert [each.source for each in sheet.earlier] == ["tiny==1.1"]
-    assert sheet.grids["tiny"].rows["new"].cards["rocm7"].status == "gpu-verified"
-    assert list(sheet.counts.values()) == [1, 2, 2, 1, 1]
+    grid = Grid.of(every_state())
+    assert [each.source for each in grid.earlier] == ["tiny==1.1"]
+    assert grid.libraries["tiny"].rows["new"].cells["rocm7"].status == "gpu-verified"
+    assert list(grid.counts.values()) == [1, 2, 2, 1, 1]
 
 
 def test_a_row_names_no_revision_while_its_cells_differ():
     same = [card(source="t==1"), card(base="c", source="t==1")]
-    assert Grid.of(same).grids["tiny"].rows["a"].revision == "t==1"
-    assert Grid.of([*same, card(base="d", source="t==2")]).grids["tiny"].rows["a"].revision == ""
+    assert Grid.of(same).libraries["tiny"].rows["a"].revision == "t==1"
+    assert (
+        Grid.of([*same, card(base="d", source="t==2")]).libraries["tiny"].rows["a"].revision == ""
+    )
 
 
 @pytest.mark.parametrize(
@@ -59,12 +66,12 @@ def test_a_row_names_no_revision_while_its_cells_differ():
 )
 def test_a_source_in_short(source, commit, short):
     labels = {"org.opencontainers.image.revision": commit}
-    assert revision(card(source=source, labels=labels)) == short
+    assert details.revision(card(source=source, labels=labels)) == short
 
 
 def test_a_finding_keeps_its_place_when_its_message_names_another():
     cases = {"contract": [finding("vllm-0.9", "moved, see a.py:7: there", "a, b/c:d.py")]}
-    (found,) = trials(card(cases=cases))[0].findings
+    (found,) = engine_results(card(cases=cases))[0].findings
     assert (found.file, found.line, found.message) == (
         "a, b/c:d.py",
         41,
@@ -93,8 +100,8 @@ def test_a_figure_that_makes_no_sense_is_left_out(bad):
 
 @given(st.lists(st.tuples(st.floats(1e-9, 1e12), st.floats(0, 50)), min_size=1, max_size=5))
 def test_every_whisker_lies_on_an_axis_that_starts_at_zero(figures):
-    bars = [speeds.Speed(**SPEEDS[0] | {"rate": r, "spread": s}) for r, s in figures]
+    bars = [speeds.KernelSpeed(**SPEEDS[0] | {"rate": r, "spread": s}) for r, s in figures]
     plot = speeds.Plot("GB/s", bars)
-    ends = [float(plot.at(end)[:-1]) for bar in bars for end in (bar.low, bar.high)]
+    ends = [float(plot.position(end)[:-1]) for bar in bars for end in (bar.low, bar.high)]
     assert plot.ticks[0] == 0 and 3 <= len(plot.ticks) <= 6
     assert min(ends) >= 0 and 60 <= max(ends) <= 100

@@ -72,7 +72,7 @@ def test_statuses_differ_in_words_and_in_shape_with_no_colour(browser, index):
     with visiting(browser, index, forced_colors="active") as page:
         marks = [tile(page, cell).locator(".mark").first for cell in cells]
         words = [mark.inner_text() for mark in marks]
-        assert words == ["GPU-verified", "CPU-verified", "Failed", "Skipped", "Untested"]
+        assert words == ["GPU-verified", "CPU-verified", "Failed", "Skipped", "Unbuilt"]
         assert len({mark.evaluate("e => getComputedStyle(e).color") for mark in marks}) == 1
         shapes = [page.inner_html(m.locator("use").get_attribute("href")) for m in marks]
         assert len(set(shapes)) == 5

@@ -13,7 +13,7 @@ from kmatrix.report.grid import document, junit, markdown, terminal
 from kmatrix.report.grid.model import Grid
 from tests.report.samples import CONTROLS, HOSTILE, card, every_state, holding, without_image
 
-SHEET = Grid.of(every_state())
+GRID = Grid.of(every_state())
 PIECES = [*"`|\\<>&*_[]#!~ \n\t-x", "```", "</details>", "http://a.example", *CONTROLS]
 any_text = st.lists(st.sampled_from(PIECES) | st.characters(), max_size=12).map(
     lambda pieces: f"x{''.join(pieces)}"
@@ -35,7 +35,7 @@ def tokens(text):
 
 
 def test_the_terminal_shows_both_grids_and_each_cause():
-    text = terminal.render(SHEET, io.StringIO())
+    text = terminal.render(GRID, io.StringIO())
     assert rows(text)[:9] == [
         ["tiny on", "rocm7", "rocm6", "debian (toolchain)"],
         ["new", "gpu-verified", "cpu-verified", "cpu-verified"],
@@ -53,7 +53,7 @@ def test_the_terminal_shows_both_grids_and_each_cause():
 
 
 def test_named_cells_are_shown_in_full():
-    text = terminal.render(SHEET, io.StringIO(), verbose=True)
+    text = terminal.render(GRID, io.StringIO(), verbose=True)
     for said in ("no hip.h", "torch 2.11.0", "1,400 TFLOP/s, spread 10.0%", "docker pull"):
         assert said in text
 
@@ -74,7 +74,7 @@ def test_no_text_controls_the_terminal(text):
 
 
 def test_markdown_has_the_grids_the_findings_the_log_and_the_pull_command():
-    found = tokens(markdown.render(SHEET))
+    found = tokens(markdown.render(GRID))
     cells = [each.content for each in found if each.type == "inline"]
     at = cells.index("pin on base")
     assert cells[at + 1 : at + 4] == ["`rocm7`", "`rocm6`", "`debian` (toolchain)"]
@@ -82,7 +82,7 @@ def test_markdown_has_the_grids_the_findings_the_log_and_the_pull_command():
         "★ gpu-verified",
         "★ gpu-verified on `gfx942`, ✓ cpu-verified on `gfx950`",
     ]
-    assert {"`vllm/ops.py:41`", f"`docker pull {SHEET.cards[0].reference}`"} < set(cells)
+    assert {"`vllm/ops.py:41`", f"`docker pull {GRID.cells[0].reference}`"} < set(cells)
     assert "error: no hip.h\n" in [each.content for each in found if each.type == "fence"]
 
 
@@ -104,15 +104,15 @@ def test_markdown_gives_text_back_as_it_was():
 
 def test_markdown_fits_a_job_summary_and_says_what_it_left_out():
     logs = {"build": "é" * 16_000}
-    sheet = Grid.of(without_image(f"p{n}", "b", "failed", "no", logs=logs) for n in range(50))
-    text = markdown.render(sheet)
+    grid = Grid.of(without_image(f"p{n}", "b", "failed", "no", logs=logs) for n in range(50))
+    text = markdown.render(grid)
     assert 900_000 < len(text.encode()) < 2**20
     assert "| `p49` at" in text
     assert f"Left out for length: {50 - text.count('### ')} sections." in text.splitlines()[-1]
 
 
 def test_junit_fails_what_failed_and_never_passes_what_did_not_run():
-    root = ElementTree.fromstring(junit.render(SHEET))
+    root = ElementTree.fromstring(junit.render(GRID))
     outcomes = {
         (suite.get("name"), test.get("name")): [child.tag for child in test]
         for suite in root
@@ -137,7 +137,7 @@ def test_junit_is_well_formed_whatever_it_holds(text):
 
 
 def test_json_format_1():
-    found = json.loads(json.dumps(document.render(SHEET), allow_nan=False))
+    found = json.loads(json.dumps(document.render(GRID), allow_nan=False))
     assert found["format"] == 1
     assert set(found) >= {"counts", "cells", "earlier", "pairs"}
     good, broken = found["cells"][0], found["cells"][3]

@@ -21,6 +21,7 @@ _SHARED_INPUTS = (
     PACKAGE / "images",
     PACKAGE / "verify",
     PACKAGE / "matrix/keys.py",
+    PACKAGE / "records/checks.py",
 )
 # `git_in` ignores a repository above its folder, but the matrix may be in a subfolder of one.
 _SEARCH_UPWARDS = {"GIT_CEILING_DIRECTORIES": None}

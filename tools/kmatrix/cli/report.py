@@ -65,11 +65,13 @@ def run(args: argparse.Namespace, context: CommandContext) -> int:
     grid = _grid(args, context)
     shown = ""
     if args.format == "html":
-        context.say(f"wrote {write.write_site(grid, args.output)}: {grid.summary}")
+        index = write.write_site(grid, args.output)
+        context.say(f"wrote {index}: {grid.headline}")
     elif args.output:
-        text = _render(grid, args, context)
-        context.say(f"wrote {write.write_text(text, args.output)}: {grid.summary}")
+        write.write_text(_render(grid, args, context), args.output)
+        context.say(f"wrote {args.output}: {grid.headline}")
     elif not context.json or args.format in ("markdown", "junit"):
+        # Under --json, the document printed below stands in for the other two formats.
         shown = _render(grid, args, context)
     if isinstance(context.stream, io.TextIOWrapper):  # a document is UTF-8 in any locale
         encoding = None if args.format == "terminal" else "utf-8"
@@ -85,8 +87,8 @@ def _grid(args: argparse.Namespace, context: CommandContext) -> Grid:
         cells = Selection(args.cells, args.platform, everything=True).apply(local.matrix)
         return Grid.of(summaries.local(OfflineResolver(local), cells))
     project = context.optional_project()
-    found = collect.gathered(project, args.repository, args.folders, context.say)
-    return Grid.of(collect.chosen(found, args.cells, args.platform))
+    found = collect.gather(project, args.repository, args.folders, context.say)
+    return Grid.of(collect.select(found, args.cells, args.platform))
 
 
 def _render(grid: Grid, args: argparse.Namespace, context: CommandContext) -> str:

@@ -46,6 +46,11 @@ def table(rows: Sequence[Sequence[str]], stream: TextIO) -> str:
     return "\n".join(lines)
 
 
+def labelled(label: str, text: str, width: int) -> str:
+    """Return "label: text", with every line of the text starting in column `width`."""
+    return f"{label}:".ljust(width) + text.replace("\n", "\n" + " " * width)
+
+
 def duration(seconds: float) -> str:
     """Format a time as "42s" or "3m07s"."""
     minutes, rest = divmod(round(seconds), 60)

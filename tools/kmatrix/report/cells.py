@@ -1,16 +1,64 @@
-"""Cells, for a terminal and as JSON."""
+"""Format the results of `list`, `build` and `verify` for a terminal."""
 
 import textwrap
 from collections.abc import Iterator, Sequence
 from typing import TextIO
 
-from kmatrix.console.text import paint, plain, table
-from kmatrix.records import CHECKS, CellResult
+from kmatrix.console.text import labelled, paint, plain, table
+from kmatrix.records import CHECKS, KERNELS_GPU, CellResult
 from kmatrix.records.documents import tolerated
-from kmatrix.report.kernels import measured
+from kmatrix.report.kernels import measurements
+
+
+def listing(results: Sequence[CellResult], stream: TextIO) -> str:
+    """Return the output of `list`: a table, then each reason once under the cells that share it."""
+    rows = [("cell", "status", "archs", "fingerprint", "")]
+    cells_by_reason: dict[str, list[str]] = {}
+    for result in results:
+        fingerprint = result.fingerprint or "-"
+        rows.append(
+            (result.id, result.verdict.status, _archs(result), fingerprint, _remark(result))
+        )
+        if result.verdict.reason:
+            cells_by_reason.setdefault(result.verdict.reason, []).append(result.id)
+    paragraphs = [table(rows, stream)]
+    for reason, names in cells_by_reason.items():
+        paragraphs.append(f"{', '.join(names)}:\n{textwrap.indent(plain(reason), '  ')}")
+    return "\n\n".join(paragraphs)
+
+
+def summary(results: Sequence[CellResult], stream: TextIO) -> str:
+    """Return the output of `build` and `verify`: details of the cells that have any, then a table.
+
+    The table comes last so that it is what stays on the screen.
+    """
+    paragraphs = []
+    for result in results:
+        details = list(_details(result, stream))
+        if details:
+            heading = f"{result.id} {paint(result.verdict.status, stream)}"
+            paragraphs.append("\n".join([heading, *details]))
+    return "\n\n".join([*paragraphs, _check_table(results, stream)])
+
+
+def _check_table(results: Sequence[CellResult], stream: TextIO) -> str:
+    """Return a row for each cell, with a column for each check that ran on any of them."""
+    ran = {check.name for result in results for check in result.verdict.checks if check.cases}
+    columns = [name for name in CHECKS if name in ran]
+    rows = [("cell", "status", "archs", *columns, "image", "")]
+    for result in results:
+        was_checked = bool(result.tags or result.about)
+        statuses = {check.name: check.status for check in result.verdict.checks if was_checked}
+        checks = [statuses.get(name, "-") for name in columns]
+        image = result.tags[0] if result.tags else "-"
+        rows.append(
+            (result.id, result.verdict.status, _archs(result), *checks, image, _remark(result))
+        )
+    return table(rows, stream)
 
 
 def _archs(result: CellResult) -> str:
+    """List a cell's archs, each with its status if they differ."""
     archs = result.verdict.archs
     if len(set(archs.values())) == 1:
         return ",".join(archs)
@@ -18,70 +66,48 @@ def _archs(result: CellResult) -> str:
 
 
 def _remark(result: CellResult) -> str:
-    facts = ["toolchain base"] * result.toolchain + ["bootstrapped root"] * result.bootstrapped
-    return ", ".join(facts)
-
-
-def listing(results: Sequence[CellResult], stream: TextIO) -> str:
-    """The table, and then each reason once and whole, under the cells that it holds for."""
-    rows = [(r.id, r.verdict.status, _archs(r), r.fingerprint or "-", _remark(r)) for r in results]
-    cells_of: dict[str, list[str]] = {}
-    for result in (each for each in results if each.verdict.reason):
-        cells_of.setdefault(result.verdict.reason, []).append(result.id)
-    reasons = (
-        f"{', '.join(names)}:\n{textwrap.indent(plain(reason), '  ')}"
-        for reason, names in cells_of.items()
-    )
-    header = ("cell", "status", "archs", "fingerprint", "")
-    return "\n\n".join([table([header, *rows], stream), *reasons])
-
-
-def summary(results: Sequence[CellResult], stream: TextIO) -> str:
-    """What there is to say of each cell, and then the table."""
-    parts = ["\n".join(lines) for each in results if len(lines := list(_details(each, stream))) > 1]
-    ran = [
-        name for at, name in enumerate(CHECKS) if any(r.verdict.checks[at].cases for r in results)
-    ]
-    rows = [
-        (
-            result.id,
-            result.verdict.status,
-            _archs(result),
-            *(
-                c.status if result.tags or result.about else "-"
-                for c in result.verdict.checks
-                if c.name in ran
-            ),
-            next(iter(result.tags), "-"),
-            _remark(result),
-        )
-        for result in results
-    ]
-    return "\n\n".join(
-        [*parts, table([("cell", "status", "archs", *ran, "image", ""), *rows], stream)]
-    )
+    """Say what is unusual about a cell's base."""
+    remarks = []
+    if result.toolchain:
+        remarks.append("toolchain base")
+    if result.bootstrapped:
+        remarks.append("bootstrapped root")
+    return ", ".join(remarks)
 
 
 def _details(result: CellResult, stream: TextIO) -> Iterator[str]:
-    def item(label: str, text: str) -> str:
-        return f"  {label + ':':<7}" + plain(text).replace("\n", "\n" + " " * 9)
+    """Yield the indented text under a cell's name: failures, notes and GPU measurements."""
+    for label, text in _labelled_facts(result):
+        yield labelled(f"  {label}", plain(text), width=9)
+    for check in result.verdict.checks:
+        if check.name != KERNELS_GPU:
+            continue
+        # A cell's status already says whether it ran on a GPU. `--image` and `--here` say why not.
+        if result.about and check.status == "skipped":
+            yield labelled("  note", plain(f"{check.name} was skipped: {check.reason}"), width=9)
+        for device in check.data.get("devices", ()):
+            for line in measurements(device, stream):
+                yield f"  {line}"
 
-    yield f"{result.id} {paint(result.verdict.status, stream)}"
+
+def _labelled_facts(result: CellResult) -> Iterator[tuple[str, str]]:
+    """Yield a cell's failures, the ways to look into them, and its notes, each with a label."""
     if result.verdict.reason:
-        yield item("cause", result.verdict.reason)
+        yield "cause", result.verdict.reason
     failed = [check for check in result.verdict.checks if check.status == "failed"]
-    yield from (item("also", f"{check.name} failed: {check.reason}") for check in failed[1:])
-    yield from (item(k, str(v)) for k, v in (("log", result.log), ("shell", result.shell)) if v)
-    if image := result.about.get("image"):
-        yield item("image", image)
-    yield from (item("note", note) for note in result.notes)
-    checks_of: dict[str, list[str]] = {}
+    for check in failed[1:]:  # the first is the cause
+        yield "also", f"{check.name} failed: {check.reason}"
+    if result.log:
+        yield "log", str(result.log)
+    if result.shell:
+        yield "shell", result.shell
+    if result.about.get("image"):
+        yield "image", result.about["image"]
+    for note in result.notes:
+        yield "note", note
+    checks_by_note: dict[str, list[str]] = {}
     for check in result.verdict.checks:
         for note in (*check.notes, *tolerated(check)):
-            checks_of.setdefault(note, []).append(check.name)
-    yield from (item("note", f"{', '.join(names)}: {note}") for note, names in checks_of.items())
-    on_device = result.verdict.checks[-1]
-    if result.about and on_device.status == "skipped":
-        yield item("note", f"{on_device.name} was skipped: {on_device.reason}")
-    for device in on_device.data.get("devices", ()):
-        yield from (f"  {line}" for line in measured(device, stream))
+            checks_by_note.setdefault(note, []).append(check.name)
+    for note, names in checks_by_note.items():
+        yield "note", f"{', '.join(names)}: {note}"

@@ -1,4 +1,4 @@
-"""A comparison as one page, for a terminal or in Markdown."""
+"""Format the result of `compare`, for a terminal or as Markdown."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -6,95 +6,132 @@ from typing import Any, TextIO
 
 from kmatrix.console.text import counted, plain, table
 from kmatrix.records.comparison import Comparison
-from kmatrix.report.grid.markdown import code as escaped
+from kmatrix.report.escaping import markdown_code, markdown_table
 
-_MOST = 40  # rows of a section; the JSON has all
+_MAX_ROWS = 40  # in one section; the JSON has them all
 
 
 @dataclass(frozen=True)
-class _Section:
+class _ComparisonTable:
+    """One section of the page."""
+
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
-    otherwise: str
+    if_empty: str
 
     @property
-    def shown(self) -> list[Sequence[str]]:
-        rows: list[Sequence[str]] = [
-            [" ".join(c.split()) for c in row] for row in self.rows[:_MOST]
-        ]
-        if more := len(self.rows) - len(rows):
-            rows.append([f"and {more} more", *[""] * (len(self.header) - 1)])
-        return [self.header, *rows]
+    def shown_rows(self) -> list[list[str]]:
+        """The first rows with each value on one line, and a last row that counts the rest."""
+        shown = [[" ".join(value.split()) for value in row] for row in self.rows[:_MAX_ROWS]]
+        left_out = len(self.rows) - len(shown)
+        if left_out:
+            blanks = [""] * (len(self.header) - 1)
+            shown.append([f"and {left_out} more", *blanks])
+        return shown
 
 
-def _value(value: Any, form: str = "") -> str:
-    return "-" if value is None else format(value, form)
+def terminal(comparison: Comparison, stream: TextIO) -> str:
+    """Return the comparison as aligned text, with the regressions last."""
+    paragraphs = [plain(_title(comparison))]
+    for section in _sections(comparison):
+        rows = section.shown_rows
+        body = table([section.header, *rows], stream) if rows else section.if_empty
+        paragraphs.append("\n  ".join([section.title, *body.splitlines()]))
+    paragraphs += [plain(f"note: {note}") for note in comparison.notes]
+    paragraphs.append(plain("\n  ".join([_outcome(comparison), *comparison.regressions])))
+    return "\n\n".join(paragraphs)
 
 
-def _sections(found: Comparison) -> Iterator[_Section]:
-    checks = [
-        (c.name, _value(c.old), c.new, c.reason[:200] if c.new != "passed" else "")
-        for c in found.checks
-    ]
-    yield _Section("Checks", ("check", "old", "new", ""), checks, "none ran")
-    packages = [(c.name, _value(c.old), _value(c.new)) for c in found.packages]
-    yield _Section("Packages", ("package", "old", "new"), packages, "no change was found")
-    api = [("mended" if c.mended else "new", c.kind, c.symbol, c.message) for c in found.api]
-    yield _Section("API in use", ("", "kind", "symbol", "where"), api, "no change was found")
-    numerics = [
-        (e.name, _value(e.old, ".1e"), _value(e.new, ".1e"), _value(c.old), _value(c.new))
-        for e, c in zip(found.numerics, found.compiles, strict=True)
-    ]
-    header = ("kernel", "old error", "new error", "old compiles", "new compiles")
-    yield _Section("Numerics", header, numerics, "no kernel has run on a GPU")
-    speed = [
-        (
-            t.kernel,
-            t.shape,
-            f"{t.old:.1f}",
-            f"{t.new:.1f}",
-            f"{t.change:+.1%}",
-            _value(t.noise, ".1%"),
-            t.call,
-        )
-        for t in found.speed
-    ]
-    columns = ("kernel", "shape", "old us", "new us", "change", "noise", "")
-    yield _Section("Speed", columns, speed, "no kernel was timed")
+def markdown(comparison: Comparison) -> str:
+    """Return the comparison as Markdown for a pull request, with the regressions first."""
+    paragraphs = [f"### {markdown_code(_title(comparison))}", _outcome(comparison)]
+    if comparison.regressions:
+        paragraphs.append("\n".join(f"- {markdown_code(text)}" for text in comparison.regressions))
+    for section in _sections(comparison):
+        rows = [[markdown_code(value) for value in row] for row in section.shown_rows]
+        paragraphs.append(f"#### {section.title}")
+        paragraphs.append(markdown_table(section.header, rows) if rows else section.if_empty)
+    paragraphs += [f"Note: {markdown_code(note)}" for note in comparison.notes]
+    return "\n\n".join(paragraphs) + "\n"
 
 
-def _title(found: Comparison) -> str:
-    return " to ".join(f"{side['id']} ({side['status']})" for side in (found.old, found.new))
+def _title(comparison: Comparison) -> str:
+    sides = (comparison.old, comparison.new)
+    return " to ".join(f"{side['id']} ({side['status']})" for side in sides)
 
 
-def _outcome(found: Comparison) -> str:
-    count = len(found.regressions)
+def _outcome(comparison: Comparison) -> str:
+    count = len(comparison.regressions)
     return f"{counted(count, 'regression')}:" if count else "No regression was found."
 
 
-def terminal(found: Comparison, stream: TextIO) -> str:
-    parts = [plain(_title(found))]
-    for each in _sections(found):
-        body = table(each.shown, stream) if each.rows else each.otherwise
-        parts.append("\n  ".join([each.title, *body.splitlines()]))
-    parts += [plain(f"note: {note}") for note in found.notes]
-    parts.append(plain("\n  ".join([_outcome(found), *found.regressions])))
-    return "\n\n".join(parts)
+def _sections(comparison: Comparison) -> Iterator[_ComparisonTable]:
+    yield _ComparisonTable(
+        title="Checks",
+        header=("check", "old", "new", ""),
+        rows=[
+            (
+                check.name,
+                _or_dash(check.old),
+                check.new,
+                "" if check.new == "passed" else check.reason[:200],
+            )
+            for check in comparison.checks
+        ],
+        if_empty="none ran",
+    )
+    yield _ComparisonTable(
+        title="Packages",
+        header=("package", "old", "new"),
+        rows=[
+            (package.name, _or_dash(package.old), _or_dash(package.new))
+            for package in comparison.packages
+        ],
+        if_empty="no change was found",
+    )
+    yield _ComparisonTable(
+        title="API in use",
+        header=("", "kind", "symbol", "where"),
+        rows=[
+            ("mended" if change.mended else "new", change.kind, change.symbol, change.message)
+            for change in comparison.api
+        ],
+        if_empty="no change was found",
+    )
+    yield _ComparisonTable(
+        title="Numerics",
+        header=("kernel", "old error", "new error", "old compiles", "new compiles"),
+        rows=[
+            (
+                error.name,
+                _or_dash(error.old, ".1e"),
+                _or_dash(error.new, ".1e"),
+                _or_dash(compiles.old),
+                _or_dash(compiles.new),
+            )
+            for error, compiles in zip(comparison.numerics, comparison.compiles, strict=True)
+        ],
+        if_empty="no kernel has run on a GPU",
+    )
+    yield _ComparisonTable(
+        title="Speed",
+        header=("kernel", "shape", "old us", "new us", "change", "noise", ""),
+        rows=[
+            (
+                timing.kernel,
+                timing.shape,
+                f"{timing.old:.1f}",
+                f"{timing.new:.1f}",
+                f"{timing.change:+.1%}",
+                _or_dash(timing.noise, ".1%"),
+                timing.call,
+            )
+            for timing in comparison.speed
+        ],
+        if_empty="no kernel was timed",
+    )
 
 
-def _row(cells: Sequence[str]) -> str:
-    return f"| {' | '.join(cells)} |"
-
-
-def markdown(found: Comparison) -> str:
-    parts = [f"### {escaped(_title(found))}", _outcome(found)]
-    parts.append("\n".join(f"- {escaped(each)}" for each in found.regressions))
-    for each in _sections(found):
-        lines = [_row(each.header), _row(["---"] * len(each.header))]
-        lines += [
-            _row([escaped(cell).replace("|", r"\|") for cell in row]) for row in each.shown[1:]
-        ]
-        parts += [f"#### {each.title}", "\n".join(lines) if each.rows else each.otherwise]
-    parts += [f"Note: {escaped(note)}" for note in found.notes]
-    return "\n\n".join(filter(None, parts)) + "\n"
+def _or_dash(value: Any, format_spec: str = "") -> str:
+    return "-" if value is None else format(value, format_spec)

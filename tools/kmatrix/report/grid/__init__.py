@@ -1,1 +1,5 @@
-"""Cards as the compatibility grid: terminal, Markdown, JUnit, JSON and a static site."""
+"""The compatibility grid: which pin works on which base, and with which engine.
+
+`model`, `engines`, `details` and `speeds` work out what to show. `terminal`, `markdown`, `junit`,
+`document` (JSON) and `site` (HTML) each render it in one format.
+"""

@@ -1,44 +1,70 @@
-"""What a report says of one cell, beyond its status."""
+"""Facts about one cell that several formats show beside its status."""
 
+import re
 import shlex
 
 from kmatrix.records import Record, Status
 from kmatrix.records.summary import BUILD_LOG, CellSummary
-from kmatrix.report.grid.engines import trials
+from kmatrix.report.grid.engines import engine_results
 
 
-def pull_command(card: CellSummary) -> str | None:
-    """Only for an image that is published and has not failed since."""
-    offered = card.reference and card.verdict.verified
-    return shlex.join(["docker", "pull", str(card.reference)]) if offered else None
+def commit(summary: CellSummary) -> str:
+    """Return the commit that the library was built from, or "" if it is not known."""
+    return summary.labels.get("org.opencontainers.image.revision", "")
 
 
-def build_command(card: CellSummary) -> str:
-    return shlex.join(["kmatrix", "build", card.cell])
+def revision(summary: CellSummary) -> str:
+    """Return a short form of the pin's source: a release, a commit, or a ref with its commit."""
+    if "@" not in summary.source or summary.source.endswith(".whl"):
+        return summary.source.rstrip("/").rpartition("/")[2]
+    ref = summary.source.rpartition("@")[2]
+    if re.fullmatch(r"[0-9a-f]{7,64}", ref):
+        return ref[:9]
+    return f"{ref} {commit(summary)[:9]}".strip()
 
 
-def differing_archs(card: CellSummary) -> dict[str, Status]:
-    """Each arch's status, if they are not all the cell's."""
-    archs = dict(card.verdict.archs)
+def pull_command(summary: CellSummary) -> str | None:
+    """Return the command that pulls the image, if it is published and has not failed since."""
+    if not summary.reference or not summary.verdict.verified:
+        return None
+    return shlex.join(["docker", "pull", summary.reference])
+
+
+def build_command(summary: CellSummary) -> str:
+    """Return the command that builds the cell."""
+    return shlex.join(["kmatrix", "build", summary.cell])
+
+
+def differing_archs(summary: CellSummary) -> dict[str, Status]:
+    """Return each arch's status, or nothing if they are all the same."""
+    archs = dict(summary.verdict.archs)
     return archs if len(set(archs.values())) > 1 else {}
 
 
-def failed_steps(card: CellSummary) -> list[str]:
-    if card.setback:
-        return [BUILD_LOG] * (card.status == "failed")
-    return [check.name for check in card.verdict.checks if check.status == "failed"]
+def failed_steps(summary: CellSummary) -> list[str]:
+    """Return the names of the failed checks, or "build" if the build failed."""
+    if summary.setback:
+        return [BUILD_LOG] if summary.status == "failed" else []
+    return [check.name for check in summary.verdict.checks if check.status == "failed"]
 
 
-def logs(card: CellSummary) -> dict[str, str]:
-    """Of what fails now. A card may still hold the log of a failure that was mended or excused."""
-    return {step: card.logs[step] for step in failed_steps(card) if card.logs.get(step)}
+def logs(summary: CellSummary) -> dict[str, str]:
+    """Return the end of each failed step's log.
+
+    A summary may also hold the log of a failure that has been fixed or excused since.
+    """
+    return {step: summary.logs[step] for step in failed_steps(summary) if summary.logs.get(step)}
 
 
-def packages(card: CellSummary) -> dict[str, str]:
-    identity = card.found.get("identity")
-    found = identity.data.get("packages") if isinstance(identity, Record) else None
-    return {name: str(found[name]) for name in sorted(found)} if isinstance(found, dict) else {}
+def packages(summary: CellSummary) -> dict[str, str]:
+    """Return the version of each Python package in the image, sorted by name."""
+    identity = summary.found.get("identity")
+    versions = identity.data.get("packages") if isinstance(identity, Record) else None
+    if not isinstance(versions, dict):  # another machine may have written anything
+        return {}
+    return {name: str(versions[name]) for name in sorted(versions)}
 
 
-def fitting_engines(card: CellSummary) -> list[str]:
-    return [str(trial.column) for trial in trials(card) if trial.state == "fits"]
+def fitting_engines(summary: CellSummary) -> list[str]:
+    """Return the titles of the engines that work with the image."""
+    return [str(result.column) for result in engine_results(summary) if result.state == "fits"]

@@ -1,4 +1,4 @@
-"""The report as JSON. A cell has the fields of `list` that hold on any machine, and more."""
+"""Render the report as a JSON document."""
 
 from dataclasses import asdict
 from typing import Any
@@ -7,65 +7,85 @@ from kmatrix.records import CellResult
 from kmatrix.records.documents import as_json
 from kmatrix.records.summary import CellSummary
 from kmatrix.report.grid import details, speeds
-from kmatrix.report.grid.engines import Trial, trials
-from kmatrix.report.grid.model import Grid, commit
+from kmatrix.report.grid.engines import EngineResult, engine_results
+from kmatrix.report.grid.model import Grid
 
 FORMAT = 1
-_OF_ONE_MACHINE = ("tags", "wheel", "rebuilt", "log", "shell")
+# The fields of `list --json` that mean something only on the machine that printed them.
+_LOCAL_FIELDS = ("tags", "wheel", "rebuilt", "log", "shell")
 
 
-def render(sheet: Grid) -> dict[str, Any]:
+def render(grid: Grid) -> dict[str, Any]:
+    """Return the document, ready for `json.dumps`."""
     return {
         "format": FORMAT,
-        "counts": sheet.counts,
-        "cells": [_cell(card) for card in sheet.cards],
-        "earlier": [_cell(card) for card in sheet.earlier],
+        "counts": grid.counts,
+        "cells": [_cell(summary) for summary in grid.cells],
+        "earlier": [_cell(summary) for summary in grid.earlier],
         "pairs": [
             {
-                "library": grid.library,
+                "library": library.name,
                 "pin": row.pin,
                 "engine": column.name,
-                "held": column.held,
-                "state": match.state,
+                "held": column.installed,
+                "state": square.state,
             }
-            for grid in sheet.grids.values()
-            for row in grid.rows.values()
-            for column, match in row.matches.items()
+            for library in grid.libraries.values()
+            for row in library.rows.values()
+            for column, square in row.engines.items()
         ],
     }
 
 
-def _cell(card: CellSummary) -> dict[str, Any]:
-    result = CellResult(card.cell, card.platform, card.toolchain, card.verdict, card.fingerprint)
-    result.notes, result.bootstrapped = list(card.notes), card.bootstrapped
-    (listed,) = as_json([result])["cells"]
-    return {key: value for key, value in listed.items() if key not in _OF_ONE_MACHINE} | {
-        "library": card.library,
-        "pin": card.pin,
-        "base": card.base,
-        "cpu": card.cpu,
-        "source": card.source,
-        "commit": commit(card) or None,
-        "image": card.image,
-        "reference": card.reference,
-        "pull": details.pull_command(card),
-        "versions": card.versions,
-        "engines": [_engine(trial) for trial in trials(card)],
-        "devices": [
-            {"gpu": device.gpu, "arch": device.arch, "driver": device.driver}
-            | {"speeds": [speed.model_dump() for speed in device.speeds]}
-            for device in speeds.devices(card)
-        ],
-        "logs": details.logs(card),
-    }
-
-
-def _engine(trial: Trial) -> dict[str, Any]:
+def _cell(summary: CellSummary) -> dict[str, Any]:
     return {
-        "name": trial.column.name,
-        "served": trial.fit.engine.served,
-        "held": trial.fit.engine.installed,
-        "state": trial.state,
-        "reason": trial.fit.reason,
-        "findings": [asdict(finding) for finding in trial.findings],
+        **_as_listed(summary),
+        "library": summary.library,
+        "pin": summary.pin,
+        "base": summary.base,
+        "cpu": summary.cpu,
+        "source": summary.source,
+        "commit": details.commit(summary) or None,
+        "image": summary.image,
+        "reference": summary.reference,
+        "pull": details.pull_command(summary),
+        "versions": summary.versions,
+        "engines": [_engine(result) for result in engine_results(summary)],
+        "devices": [_device(device) for device in speeds.devices(summary)],
+        "logs": details.logs(summary),
+    }
+
+
+def _as_listed(summary: CellSummary) -> dict[str, Any]:
+    """Return the fields that `list --json` gives a cell, without the local ones."""
+    result = CellResult(
+        id=summary.cell,
+        platform=summary.platform,
+        toolchain=summary.toolchain,
+        verdict=summary.verdict,
+        fingerprint=summary.fingerprint,
+        bootstrapped=summary.bootstrapped,
+        notes=list(summary.notes),
+    )
+    (listed,) = as_json([result])["cells"]
+    return {key: value for key, value in listed.items() if key not in _LOCAL_FIELDS}
+
+
+def _engine(result: EngineResult) -> dict[str, Any]:
+    return {
+        "name": result.column.name,
+        "served": result.engine.served,
+        "held": result.engine.installed,
+        "state": result.state,
+        "reason": result.contract.reason,
+        "findings": [asdict(finding) for finding in result.findings],
+    }
+
+
+def _device(device: speeds.DeviceSpeeds) -> dict[str, Any]:
+    return {
+        "gpu": device.gpu,
+        "arch": device.arch,
+        "driver": device.driver,
+        "speeds": [speed.model_dump() for speed in device.speeds],
     }

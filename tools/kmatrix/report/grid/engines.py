@@ -1,4 +1,4 @@
-"""How a pin fares with an engine: in one image, and over all of its bases."""
+"""Work out whether a pin works with an engine: in one image, and over all of the pin's bases."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,27 +9,37 @@ from kmatrix.records import Case
 from kmatrix.records.findings import finding_message
 from kmatrix.records.summary import CellSummary, EngineCompatibility, EngineSummary
 
-State = Literal["fits", "breaks", "mixed", "unproven", "unused", "untested"]
+EngineState = Literal[
+    "fits",  # the engine finds all that it uses, in a verified image
+    "breaks",  # it uses something that the pin lacks or has changed
+    "mixed",  # it fits on some bases and breaks on others
+    "unproven",  # it finds all that it uses, but in no verified image
+    "unused",  # it does not use the library
+    "untested",  # it has not been checked against the pin
+]
 
 
 @dataclass(frozen=True)
-class Column:
-    """An engine of the matrix, or one release of an engine that images hold."""
+class EngineColumn:
+    """A column of the pin x engine grid: an engine of the matrix, or a release in some image."""
 
     name: str
-    held: bool
+    installed: bool
 
     @classmethod
-    def of(cls, engine: EngineSummary) -> "Column":
+    def of(cls, engine: EngineSummary) -> "EngineColumn":
+        """Return the column that shows this engine."""
         name = f"{engine.name} {engine.version}".strip() if engine.installed else engine.name
         return cls(name, engine.installed)
 
     def __str__(self) -> str:
-        return f"{self.name} in the image" if self.held else self.name
+        return f"{self.name} in the image" if self.installed else self.name
 
 
 @dataclass(frozen=True)
 class FindingRow:
+    """One finding of the contract check. The JSON report has these fields under these names."""
+
     kind: str
     symbol: str
     file: str
@@ -39,78 +49,101 @@ class FindingRow:
 
     @property
     def place(self) -> str:
+        """The file and line in the engine, or "" if the finding has none."""
         return f"{self.file}:{self.line}" if self.file else ""
 
 
 @dataclass(frozen=True)
-class Trial:
-    """One engine against one image."""
+class EngineResult:
+    """The contract check's result for one engine in one cell's image."""
 
-    card: CellSummary
-    fit: EngineCompatibility
-
-    @property
-    def column(self) -> Column:
-        return Column.of(self.fit.engine)
+    summary: CellSummary
+    contract: EngineCompatibility
 
     @property
-    def state(self) -> State:
-        if self.fit.status != "passed":
-            return "breaks" if self.fit.status == "failed" else "untested"
-        if not self.fit.findings and self.fit.uses == 0:
+    def engine(self) -> EngineSummary:
+        return self.contract.engine
+
+    @property
+    def column(self) -> EngineColumn:
+        return EngineColumn.of(self.engine)
+
+    @property
+    def can_fail_cell(self) -> bool:
+        """Whether a finding in this engine fails the cell. Other engines are only reported."""
+        return self.engine.served or self.engine.installed
+
+    @property
+    def state(self) -> EngineState:
+        """The state in this image alone, which is never "mixed"."""
+        if self.contract.status == "failed":
+            return "breaks"
+        if self.contract.status == "skipped":
+            return "untested"
+        if not self.contract.findings and self.contract.uses == 0:
             return "unused"
-        return "fits" if self.card.verdict.verified else "unproven"
+        return "fits" if self.summary.verdict.verified else "unproven"
 
     @property
     def findings(self) -> list[FindingRow]:
-        return [self._finding(case) for case in self.fit.findings]
+        """Every finding, the excused ones too."""
+        return [self._finding(case) for case in self.contract.findings]
 
     def _finding(self, case: Case) -> FindingRow:
-        engine = self.fit.engine
-        excused = (engine.served or engine.installed) and any(
-            each.covers("contract", case) for each in self.card.excuses
+        has_excuse = any(excuse.covers("contract", case) for excuse in self.summary.excuses)
+        return FindingRow(
+            kind=case.cause,
+            symbol=case.name,
+            file=case.file,
+            line=case.line,
+            message=finding_message(case),
+            excused=has_excuse and self.can_fail_cell,
         )
-        message = finding_message(case)
-        return FindingRow(case.cause, case.name, case.file, case.line, message, excused)
 
 
-def trials(card: CellSummary) -> list[Trial]:
-    return [Trial(card, fit) for fit in card.fits]
+def engine_results(summary: CellSummary) -> list[EngineResult]:
+    """Return a cell's result with each engine that is in its image or in the matrix."""
+    return [EngineResult(summary, contract) for contract in summary.fits]
 
 
 @dataclass(frozen=True)
-class Match:
-    """One square of the pin x engine grid."""
+class EngineSquare:
+    """One square of the pin x engine grid, which sums up the pin's results on all its bases."""
 
-    state: State
+    state: EngineState
     remark: str
-    shown: Trial  # the one that explains it best
-    trials: Sequence[Trial]
+    example: EngineResult  # the result that explains the state best; the site links to it
+    results: Sequence[EngineResult]
 
     @classmethod
-    def of(cls, tried: Sequence[Trial]) -> "Match":
-        def having(state: State) -> list[Trial]:
-            return [each for each in tried if each.state == state]
+    def of(cls, results: Sequence[EngineResult]) -> "EngineSquare":
+        """Combine one engine's results in the images of one pin."""
 
-        def bases(chosen: list[Trial]) -> str:
-            return chosen[0].card.base if len(chosen) == 1 else counted(len(chosen), "base")
+        def in_state(state: EngineState) -> list[EngineResult]:
+            return [result for result in results if result.state == state]
 
-        good, bad = having("fits"), having("breaks")
-        if good and bad:
-            return cls("mixed", f"breaks on {bases(bad)}", bad[0], tried)
-        if bad:
-            standing = sum(not each.excused for each in bad[0].findings)
-            return cls("breaks", counted(standing, "finding"), bad[0], tried)
-        if good:
-            best = max(good, key=lambda each: each.card.status == "gpu-verified")
+        fitting, broken = in_state("fits"), in_state("breaks")
+        if fitting and broken:
+            return cls("mixed", f"breaks on {_name_bases(broken)}", broken[0], results)
+        if broken:
+            unexcused = sum(not finding.excused for finding in broken[0].findings)
+            return cls("breaks", counted(unexcused, "finding"), broken[0], results)
+        if fitting:
+            best = max(fitting, key=lambda result: result.summary.status == "gpu-verified")
             excused = f", {len(best.findings)} excused" if best.findings else ""
-            return cls("fits", f"on {bases(good)}{excused}", best, tried)
-        if unproven := having("unproven"):
-            return cls("unproven", "no verified image", unproven[0], tried)
-        if unused := having("unused"):
-            return cls("unused", "", unused[0], tried)
-        return cls("untested", "", tried[0], tried)
+            return cls("fits", f"on {_name_bases(fitting)}{excused}", best, results)
+        if unproven := in_state("unproven"):
+            return cls("unproven", "no verified image", unproven[0], results)
+        if unused := in_state("unused"):
+            return cls("unused", "", unused[0], results)
+        return cls("untested", "", results[0], results)
 
     @property
     def served(self) -> bool:
-        return any(each.fit.engine.served for each in self.trials)
+        """Whether the pin is meant for this engine."""
+        return any(result.engine.served for result in self.results)
+
+
+def _name_bases(results: Sequence[EngineResult]) -> str:
+    """Return the base's name if there is one result, and otherwise the number of bases."""
+    return results[0].summary.base if len(results) == 1 else counted(len(results), "base")

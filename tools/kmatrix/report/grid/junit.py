@@ -1,62 +1,79 @@
-"""JUnit XML: a suite for each cell, with a test for its build and one for each check."""
+"""Render the report as JUnit XML: a suite for each cell, with its build and checks as tests."""
 
-from collections.abc import Sequence
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from kmatrix.records import CheckResult, Outcome
 from kmatrix.records.summary import BUILD_LOG, CellSummary
+from kmatrix.report.escaping import one_line, sanitize
 from kmatrix.report.grid import details
 from kmatrix.report.grid.model import Grid
-from kmatrix.report.grid.wording import inert, line
 
 
-def render(sheet: Grid) -> str:
+def render(grid: Grid) -> str:
+    """Return the XML document."""
     root = Element("testsuites", name="kmatrix")
-    root.extend([_suite(card) for card in sheet.cards])
+    root.extend([_suite(summary) for summary in grid.cells])
     for element in (root, *root):
-        _total(element, element.findall(".//testcase"))
+        _set_totals(element)
     ElementTree.indent(root)
     return '<?xml version="1.0" encoding="UTF-8"?>\n' + ElementTree.tostring(root, "unicode")
 
 
-def _suite(card: CellSummary) -> Element:
-    suite = Element("testsuite", name=line(card.cell))
-    facts = {"library": card.library, "pin": card.pin, "base": card.base, "status": card.status}
-    facts |= {"source": card.source, "fingerprint": card.fingerprint or ""}
-    facts |= {f"status.{arch}": status for arch, status in card.verdict.archs.items()}
+def _suite(summary: CellSummary) -> Element:
+    suite = Element("testsuite", name=one_line(summary.cell))
     properties = SubElement(suite, "properties")
-    for name, value in facts.items():
-        SubElement(properties, "property", name=line(name), value=line(value))
-    logs = details.logs(card)
-    for check in (_build(card), *card.verdict.checks):
-        test = SubElement(suite, "testcase", classname=line(card.cell), name=check.name)
+    for name, value in _properties(summary).items():
+        SubElement(properties, "property", name=one_line(name), value=one_line(value))
+    logs = details.logs(summary)
+    for check in (_build_as_check(summary), *summary.verdict.checks):
+        test = SubElement(suite, "testcase", classname=one_line(summary.cell), name=check.name)
         test.set("time", f"{check.seconds:.3f}")
         if check.status == "failed":
-            failure = SubElement(test, "failure", message=line(check.reason))
-            failure.text = inert(_every_failure(check))
+            failure = SubElement(test, "failure", message=one_line(check.reason))
+            failure.text = sanitize(_failed_cases(check) or check.reason)
         elif check.status == "skipped":
-            SubElement(test, "skipped", message=line(check.reason))
+            SubElement(test, "skipped", message=one_line(check.reason))
         if check.name in logs:
-            SubElement(test, "system-out").text = inert(logs[check.name])
+            SubElement(test, "system-out").text = sanitize(logs[check.name])
     return suite
 
 
-def _build(card: CellSummary) -> CheckResult:
-    if card.image and not card.setback:
+def _properties(summary: CellSummary) -> dict[str, str]:
+    return {
+        "library": summary.library,
+        "pin": summary.pin,
+        "base": summary.base,
+        "status": summary.status,
+        "source": summary.source,
+        "fingerprint": summary.fingerprint or "",
+        **{f"status.{arch}": status for arch, status in summary.verdict.archs.items()},
+    }
+
+
+def _build_as_check(summary: CellSummary) -> CheckResult:
+    """Return the outcome of the build in the form of a check's, so that it is a test too."""
+    if summary.image and not summary.setback:
         return CheckResult(BUILD_LOG, "passed")
-    status: Outcome = "failed" if card.status == "failed" else "skipped"
-    return CheckResult(BUILD_LOG, status, card.verdict.reason or "it has not been built")
+    status: Outcome = "failed" if summary.status == "failed" else "skipped"
+    return CheckResult(BUILD_LOG, status, summary.verdict.reason or "it has not been built")
 
 
-def _every_failure(check: CheckResult) -> str:
-    failed = (case for case in check.cases if case.status == "failed" and case.required)
-    lines = [f"{c.name}{f' on {c.arch}' if c.arch else ''}: {c.reason}" for c in failed]
-    return "\n".join(lines) or check.reason
+def _failed_cases(check: CheckResult) -> str:
+    """List every case that fails the check. The check's own reason names only the first few."""
+    lines = []
+    for case in check.cases:
+        if case.status == "failed" and case.required:
+            name = f"{case.name} on {case.arch}" if case.arch else case.name
+            lines.append(f"{name}: {case.reason}")
+    return "\n".join(lines)
 
 
-def _total(element: Element, tests: Sequence[Element]) -> None:
+def _set_totals(element: Element) -> None:
+    """Set the attributes that count the tests below an element, and their time."""
+    tests = element.findall(".//testcase")
     element.set("tests", str(len(tests)))
-    for name, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
-        element.set(name, str(sum(test.find(tag) is not None for test in tests)))
-    element.set("time", f"{sum(float(test.attrib['time']) for test in tests):.3f}")
+    for attribute, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
+        element.set(attribute, str(len(element.findall(f".//testcase/{tag}"))))
+    seconds = sum(float(test.attrib["time"]) for test in tests)
+    element.set("time", f"{seconds:.3f}")

@@ -1,17 +1,19 @@
-"""The grids as GitHub's Markdown. Other people's text goes only into code, where it is inert."""
+"""Render the report as GitHub's Markdown.
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
+Names, findings and logs come from other people, so they are only ever written as code.
+"""
+
+from collections.abc import Iterator, Sequence
 
 from kmatrix.console.text import counted
 from kmatrix.records.summary import CellSummary
+from kmatrix.report.escaping import markdown_block, markdown_code, markdown_table
 from kmatrix.report.grid import details
-from kmatrix.report.grid.engines import Match, trials
-from kmatrix.report.grid.model import Grid, LibraryGrid, Row, revision
-from kmatrix.report.grid.wording import inert, line
+from kmatrix.report.grid.engines import EngineSquare, engine_results
+from kmatrix.report.grid.model import Grid, LibraryGrid, PinRow
 
-MAX_BYTES = 1_000_000  # GitHub drops a job summary above 1 MiB
-_FINDINGS = 10
+_MAX_BYTES = 1_000_000  # GitHub drops a job summary above 1 MiB
+_MAX_FINDINGS = 10  # for each cell
 _MARKS = {
     "gpu-verified": "\N{BLACK STAR}",
     "cpu-verified": "\N{CHECK MARK}",
@@ -27,104 +29,124 @@ _MARKS = {
 }
 
 
-def render(sheet: Grid) -> str:
-    parts = ["# Compatibility", f"{sheet.summary}."]
-    room, left_out = MAX_BYTES, 0
-    for part in _sections(sheet):
-        if (size := len(part.encode()) + 2) > room:
+def render(grid: Grid) -> str:
+    """Return the report, without the sections that would not fit in a job summary."""
+    kept = ["# Compatibility", f"{grid.headline}."]
+    room = _MAX_BYTES
+    left_out = 0
+    for section in _sections(grid):
+        size = len(f"{section}\n\n".encode())
+        if size > room:
             left_out += 1
         else:
-            parts.append(part)
+            kept.append(section)
             room -= size
     if left_out:
-        parts.append(f"Left out for length: {counted(left_out, 'section')}. The site has them all.")
-    return "\n\n".join(parts)
+        kept.append(f"Left out for length: {counted(left_out, 'section')}. The site has them all.")
+    return "\n\n".join(kept)
 
 
-def _sections(sheet: Grid) -> Iterator[str]:
-    yield from ("\n\n".join(_grids(grid)) for grid in sheet.grids.values())
+def _sections(grid: Grid) -> Iterator[str]:
+    """Yield the parts that are kept or left out as a whole, the most important first."""
+    for library in grid.libraries.values():
+        yield "\n\n".join(_library(library))
     for status, title in (("failed", "Failed"), ("skipped", "Skipped")):
-        if cards := [card for card in sheet.cards if card.status == status]:
+        summaries = [summary for summary in grid.cells if summary.status == status]
+        if summaries:
             yield f"## {title}"
-            yield from ("\n\n".join(_trouble(card)) for card in cards)
-    for title, chosen in (("Published", sheet.cards), ("Earlier images", sheet.earlier)):
-        rows = [
-            [code(each) for each in (c.cell, revision(c), ", ".join(details.fitting_engines(c)), p)]
-            for c in chosen
-            if (p := details.pull_command(c))
-        ]
-        if rows:
-            yield f"## {title}\n\n{_table(['cell', 'at', 'fits', 'pull'], rows)}"
+        for summary in summaries:
+            yield "\n\n".join(_explanation(summary))
+    yield from _pull_commands("Published", grid.cells)
+    yield from _pull_commands("Earlier images", grid.earlier)
 
 
-def _grids(grid: LibraryGrid) -> Iterator[str]:
-    yield f"## {code(grid.library)}"
-    bases = [code(name) + " (toolchain)" * card.toolchain for name, card in grid.bases.items()]
-    rows = grid.rows.values()
-    yield _table(
-        ["pin on base", *bases],
-        ([_pin(row), *(_status(row.cards.get(base)) for base in grid.bases)] for row in rows),
-    )
-    if grid.engines:
-        yield _table(
-            ["pin with engine", *(code(e.name) + " in the image" * e.held for e in grid.engines)],
-            ([_pin(row), *(_match(row.matches.get(e)) for e in grid.engines)] for row in rows),
-        )
+def _library(library: LibraryGrid) -> Iterator[str]:
+    yield f"## {markdown_code(library.name)}"
+    yield _base_table(library)
+    if library.engines:
+        yield _engine_table(library)
 
 
-def _pin(row: Row) -> str:
-    return code(row.pin) + (f" at {code(row.revision)}" if row.revision else "")
+def _base_table(library: LibraryGrid) -> str:
+    header = ["pin on base"]
+    for name, summary in library.bases.items():
+        header.append(markdown_code(name) + (" (toolchain)" if summary.toolchain else ""))
+    rows = [
+        [_pin(row), *(_status(row.cells.get(base)) for base in library.bases)]
+        for row in library.rows.values()
+    ]
+    return markdown_table(header, rows)
 
 
-def _marked(word: str) -> str:
-    return f"{_MARKS[word]} " + (f"**{word}**" if word in ("failed", "breaks") else word)
+def _engine_table(library: LibraryGrid) -> str:
+    header = ["pin with engine"]
+    for column in library.engines:
+        header.append(markdown_code(column.name) + (" in the image" if column.installed else ""))
+    rows = [
+        [_pin(row), *(_engine_state(row.engines.get(column)) for column in library.engines)]
+        for row in library.rows.values()
+    ]
+    return markdown_table(header, rows)
 
 
-def _status(card: CellSummary | None) -> str:
-    if not card:
+def _pin(row: PinRow) -> str:
+    name = markdown_code(row.pin)
+    return f"{name} at {markdown_code(row.revision)}" if row.revision else name
+
+
+def _status(summary: CellSummary | None) -> str:
+    """Return a cell's status, or that of each arch if they differ."""
+    if not summary:
         return ""
-    archs = details.differing_archs(card).items()
-    return ", ".join(f"{_marked(s)} on {code(arch)}" for arch, s in archs) or _marked(card.status)
+    archs = details.differing_archs(summary)
+    if not archs:
+        return _marked(summary.status)
+    return ", ".join(
+        f"{_marked(status)} on {markdown_code(arch)}" for arch, status in archs.items()
+    )
 
 
-def _match(match: Match | None) -> str:
-    return f"{_marked(match.state)} {code(match.remark)}".strip() if match else ""
+def _engine_state(square: EngineSquare | None) -> str:
+    if not square:
+        return ""
+    return f"{_marked(square.state)} {markdown_code(square.remark)}".strip()
 
 
-def _trouble(card: CellSummary) -> Iterator[str]:
-    yield f"### {code(card.cell)}"
-    yield _block(card.verdict.reason)
-    found = [(trial, each) for trial in trials(card) for each in trial.findings]
-    if found:
-        rows = (
-            [code(each) for each in (str(trial.column), f.place, f.kind, f.message)]
-            for trial, f in found[:_FINDINGS]
-        )
-        yield _table(["engine", "place", "kind", "finding"], rows)
-    if found[_FINDINGS:]:
-        yield f"And {len(found) - _FINDINGS} more."
-    for step, text in details.logs(card).items():
+def _marked(state: str) -> str:
+    """Return a state behind its symbol, in bold if it is a failure."""
+    word = f"**{state}**" if state in ("failed", "breaks") else state
+    return f"{_MARKS[state]} {word}"
+
+
+def _explanation(summary: CellSummary) -> Iterator[str]:
+    """Yield the paragraphs about a failed or skipped cell: its cause, findings and logs."""
+    yield f"### {markdown_code(summary.cell)}"
+    yield markdown_block(summary.verdict.reason)
+    findings = [
+        (str(result.column), finding.place, finding.kind, finding.message)
+        for result in engine_results(summary)
+        for finding in result.findings
+    ]
+    if findings:
+        yield _code_table(["engine", "place", "kind", "finding"], findings[:_MAX_FINDINGS])
+    if len(findings) > _MAX_FINDINGS:
+        yield f"And {len(findings) - _MAX_FINDINGS} more."
+    for step, text in details.logs(summary).items():
         yield f"<details><summary>The end of the {step} log</summary>"
-        yield _block(text)
+        yield markdown_block(text)
         yield "</details>"
 
 
-def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    every = [head, ["---"] * len(head), *rows]
-    return "\n".join("| " + " | ".join(c.replace("|", "\\|") for c in row) + " |" for row in every)
+def _pull_commands(title: str, summaries: Sequence[CellSummary]) -> Iterator[str]:
+    """Yield a section that lists the images that can be pulled, if there are any."""
+    rows = []
+    for summary in summaries:
+        if command := details.pull_command(summary):
+            engines = ", ".join(details.fitting_engines(summary))
+            rows.append((summary.cell, details.revision(summary), engines, command))
+    if rows:
+        yield f"## {title}\n\n{_code_table(['cell', 'at', 'fits', 'pull'], rows)}"
 
 
-def _fence(text: str, least: int) -> str:
-    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
-
-
-def code(text: str) -> str:
-    if not (text := line(text, 500)):
-        return ""
-    fence, gap = _fence(text, 1), " " * ("`" in text)
-    return f"{fence}{gap}{text}{gap}{fence}"
-
-
-def _block(text: str) -> str:
-    fence = _fence(text := inert(text), 3)
-    return f"{fence}text\n{text}\n{fence}"
+def _code_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    return markdown_table(header, [[markdown_code(value) for value in row] for row in rows])

@@ -1,6 +1,5 @@
-"""Cards laid out as grids: for each library, pin x base and pin x engine."""
+"""Lay cells out as grids. Each library has one of pin x base and one of pin x engine."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -9,109 +8,126 @@ from functools import cached_property
 from kmatrix.console.text import counted
 from kmatrix.records import Status
 from kmatrix.records.summary import CellSummary
-from kmatrix.report.grid.engines import Column, Match, Trial, trials
+from kmatrix.report.grid import details
+from kmatrix.report.grid.engines import EngineColumn, EngineResult, EngineSquare, engine_results
 
-BEST_FIRST: tuple[Status, ...] = ("gpu-verified", "cpu-verified", "failed", "skipped", "unbuilt")
-
-
-def commit(card: CellSummary) -> str:
-    return card.labels.get("org.opencontainers.image.revision", "")
-
-
-def revision(card: CellSummary) -> str:
-    """What the pin points at, in short: a release, a commit, or a ref with its commit."""
-    if "@" not in card.source or card.source.endswith(".whl"):
-        return card.source.rstrip("/").rpartition("/")[2]
-    ref = card.source.rpartition("@")[2]
-    if re.fullmatch(r"[0-9a-f]{7,64}", ref):
-        return ref[:9]
-    return f"{ref} {commit(card)[:9]}".strip()
+_STATUSES: tuple[Status, ...] = ("gpu-verified", "cpu-verified", "failed", "skipped", "unbuilt")
 
 
 @dataclass(frozen=True)
-class Row:
+class PinRow:
+    """One pin's row, in both of its library's grids."""
+
     pin: str
-    cards: dict[str, CellSummary]  # by base
+    cells: dict[str, CellSummary]  # by base
 
     @cached_property
     def revision(self) -> str:
-        """Empty where its cells differ, as they do while a bump is half published."""
-        cards = self.cards.values()
-        differ = len({c.source for c in cards}) > 1 or len({commit(c) for c in cards} - {""}) > 1
-        return "" if differ else max(map(revision, cards), key=len)
+        """The pin's revision, or "" if its cells differ, as while a bump is half published."""
+        summaries = self.cells.values()
+        sources = {summary.source for summary in summaries}
+        commits = {details.commit(summary) for summary in summaries} - {""}
+        if len(sources) > 1 or len(commits) > 1:
+            return ""
+        # A cell that is built also knows its commit, which makes its revision the longer one.
+        return max(map(details.revision, summaries), key=len)
 
     @cached_property
-    def matches(self) -> dict[Column, Match]:
-        tried: dict[Column, list[Trial]] = {}
-        for trial in (each for card in self.cards.values() for each in trials(card)):
-            tried.setdefault(trial.column, []).append(trial)
-        return {column: Match.of(each) for column, each in tried.items()}
+    def engines(self) -> dict[EngineColumn, EngineSquare]:
+        """The pin's squares in the pin x engine grid."""
+        by_column: dict[EngineColumn, list[EngineResult]] = {}
+        for summary in self.cells.values():
+            for result in engine_results(summary):
+                by_column.setdefault(result.column, []).append(result)
+        return {column: EngineSquare.of(results) for column, results in by_column.items()}
 
 
 @dataclass(frozen=True)
 class LibraryGrid:
-    library: str
-    cards: Sequence[CellSummary]
+    """One library's cells, as rows and columns in the order in which they were given."""
+
+    name: str
+    cells: Sequence[CellSummary]
 
     @cached_property
-    def rows(self) -> dict[str, Row]:
-        rows: dict[str, Row] = {}
-        for card in self.cards:
-            rows.setdefault(card.pin, Row(card.pin, {})).cards[card.base] = card
-        return rows
+    def rows(self) -> dict[str, PinRow]:
+        """The rows of both grids, by pin."""
+        by_pin: dict[str, dict[str, CellSummary]] = {}
+        for summary in self.cells:
+            by_pin.setdefault(summary.pin, {})[summary.base] = summary
+        return {pin: PinRow(pin, cells) for pin, cells in by_pin.items()}
 
     @cached_property
     def bases(self) -> dict[str, CellSummary]:
-        """Each with the card that knows most about it."""
-        found: dict[str, CellSummary] = {}
-        for card in self.cards:
-            if card.base not in found or (card.versions and not found[card.base].versions):
-                found[card.base] = card
-        return found
+        """The columns of the pin x base grid, each with a cell that describes the base.
+
+        A cell that is built is preferred, because it knows the base's versions.
+        """
+        bases: dict[str, CellSummary] = {}
+        for summary in self.cells:
+            known = bases.get(summary.base)
+            if not known or (summary.versions and not known.versions):
+                bases[summary.base] = summary
+        return bases
 
     @cached_property
-    def engines(self) -> list[Column]:
-        seen = dict.fromkeys(column for row in self.rows.values() for column in row.matches)
-        return sorted(seen, key=lambda column: column.held)
+    def engines(self) -> list[EngineColumn]:
+        """The columns of the pin x engine grid: the matrix's engines, then the installed ones."""
+        columns = dict.fromkeys(column for row in self.rows.values() for column in row.engines)
+        return sorted(columns, key=lambda column: column.installed)
 
 
 @dataclass(frozen=True)
 class Grid:
-    cards: Sequence[CellSummary]  # one for each cell
-    earlier: Sequence[CellSummary] = ()  # published images whose cell has moved on
+    """Everything that a report shows."""
+
+    cells: Sequence[CellSummary]  # each cell as it is now
+    earlier: Sequence[CellSummary] = ()  # published images of cells that have a newer one
 
     @classmethod
-    def of(cls, cards: Iterable[CellSummary]) -> "Grid":
-        every = list(cards)
-        return cls([c for c in every if not c.superseded], [c for c in every if c.superseded])
+    def of(cls, summaries: Iterable[CellSummary]) -> "Grid":
+        """Sort summaries into current cells and earlier images."""
+        summaries = list(summaries)
+        return cls(
+            cells=[summary for summary in summaries if not summary.superseded],
+            earlier=[summary for summary in summaries if summary.superseded],
+        )
 
     @cached_property
-    def grids(self) -> dict[str, LibraryGrid]:
-        libraries = dict.fromkeys(card.library for card in self.cards)
-        return {
-            n: LibraryGrid(n, [card for card in self.cards if card.library == n]) for n in libraries
-        }
+    def libraries(self) -> dict[str, LibraryGrid]:
+        """Each library's grids, by its name."""
+        by_library: dict[str, list[CellSummary]] = {}
+        for summary in self.cells:
+            by_library.setdefault(summary.library, []).append(summary)
+        return {name: LibraryGrid(name, cells) for name, cells in by_library.items()}
 
     @property
     def counts(self) -> dict[Status, int]:
-        found = Counter(card.status for card in self.cards)
-        return {status: found[status] for status in BEST_FIRST}
+        """The number of cells with each status, the best status first."""
+        counts = Counter(summary.status for summary in self.cells)
+        return {status: counts[status] for status in _STATUSES}
 
     @property
-    def summary(self) -> str:
-        parts = [f"{number:,} {status}" for status, number in self.counts.items() if number]
-        return f"{counted(len(self.cards), 'cell')}: {', '.join(parts) or 'none'}"
+    def headline(self) -> str:
+        """A line such as "3 cells: 2 cpu-verified, 1 failed"."""
+        counts = [f"{number:,} {status}" for status, number in self.counts.items() if number]
+        return f"{counted(len(self.cells), 'cell')}: {', '.join(counts) or 'none'}"
 
     @property
     def repositories(self) -> list[str]:
-        return sorted({card.repository for card in self.cards if card.repository})
+        """The repositories in which the cells are published."""
+        return sorted({summary.repository for summary in self.cells if summary.repository})
 
     @property
-    def newest(self) -> str:
-        return max((record.created for card in self.cards for record in card.records), default="")
+    def last_checked(self) -> str:
+        """The time of the newest record, or "" if there is none."""
+        times = (record.created for summary in self.cells for record in summary.records)
+        return max(times, default="")
 
-    def siblings(self, card: CellSummary) -> list[CellSummary]:
-        """The other cells of its pin."""
-        grid = self.grids.get(card.library)
-        row = grid.rows.get(card.pin) if grid else None
-        return [each for each in row.cards.values() if each is not card] if row else []
+    def siblings(self, summary: CellSummary) -> list[CellSummary]:
+        """Return the other current cells of the same pin."""
+        library = self.libraries.get(summary.library)
+        row = library.rows.get(summary.pin) if library else None
+        if not row:  # an earlier image can outlive its pin
+            return []
+        return [other for other in row.cells.values() if other is not summary]

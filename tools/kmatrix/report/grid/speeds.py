@@ -1,4 +1,4 @@
-"""Kernel speeds from a card's GPU records, and the geometry of their plots."""
+"""Read kernel speeds from a cell's GPU records, and work out the geometry of their plots."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,17 +10,24 @@ from pydantic import BaseModel, Field, ValidationError
 from kmatrix.records import KERNELS_GPU, Record
 from kmatrix.records.summary import CellSummary
 
-_Measured = Annotated[float, Field(ge=0, lt=1e15)]
+_Measured = Annotated[float, Field(ge=0, lt=1e15)]  # the bounds also keep out NaN and infinity
 _Model = TypeVar("_Model", bound=BaseModel)
 
+_MAX_INTERVALS = 4  # between the ticks of an axis
+_ROUND_STEPS = (1, 2, 2.5, 5, 10, 20)  # times a power of ten
 
-class Kernel(BaseModel, frozen=True):
+
+class KernelFigures(BaseModel, frozen=True):
+    """What was measured once for a kernel, over all of its shapes."""
+
     first_call_seconds: _Measured
     compiles: int | None = None  # over a sweep of token counts
     error: _Measured
 
 
-class Speed(BaseModel, frozen=True):
+class KernelSpeed(BaseModel, frozen=True):
+    """The timing of one kernel at one shape."""
+
     kernel: str
     shape: str
     microseconds: _Measured
@@ -30,67 +37,91 @@ class Speed(BaseModel, frozen=True):
 
     @property
     def low(self) -> float:
+        """The rate at the left end of the whisker."""
         return self.rate * max(0.0, 1 - self.spread / 2)
 
     @property
     def high(self) -> float:
+        """The rate at the right end of the whisker."""
         return self.rate * (1 + self.spread / 2)
 
 
 @dataclass(frozen=True)
 class Plot:
-    """Bars of one unit, on an axis that starts at zero."""
+    """A bar chart of the speeds that share a unit, on an axis that starts at zero."""
 
     unit: str
-    speeds: Sequence[Speed]
+    speeds: Sequence[KernelSpeed]
 
     @property
     def ticks(self) -> list[float]:
-        top = max(1e-9, *(speed.high for speed in self.speeds))
-        power = 10.0 ** math.floor(math.log10(top / 4))
-        step = next(each * power for each in (1, 2, 2.5, 5, 10, 20) if each * power * 4 >= top)
+        """Round numbers from zero to the first that lies at or beyond every whisker."""
+        top = max(1e-9, *(speed.high for speed in self.speeds))  # zero has no logarithm
+        power = 10.0 ** math.floor(math.log10(top / _MAX_INTERVALS))
+        steps = [multiple * power for multiple in _ROUND_STEPS]
+        step = next(step for step in steps if step * _MAX_INTERVALS >= top)
         return [step * index for index in range(math.ceil(top / step) + 1)]
 
-    def at(self, rate: float) -> str:
+    def position(self, rate: float) -> str:
+        """Return where a rate lies on the axis, as a percentage for SVG."""
         return f"{100 * rate / self.ticks[-1]:.2f}%"
 
 
 @dataclass(frozen=True)
-class Device:
+class DeviceSpeeds:
+    """All that was measured on one kind of GPU with one driver."""
+
     gpu: str
     arch: str
     driver: str
-    speeds: Sequence[Speed]
-    kernels: Mapping[str, Kernel]
+    speeds: Sequence[KernelSpeed]
+    kernels: Mapping[str, KernelFigures]
 
     @property
     def plots(self) -> list[Plot]:
-        units = dict.fromkeys(speed.unit for speed in self.speeds)
-        return [Plot(unit, [each for each in self.speeds if each.unit == unit]) for unit in units]
+        """A plot for each unit, such as TFLOP/s and GB/s."""
+        by_unit: dict[str, list[KernelSpeed]] = {}
+        for speed in self.speeds:
+            by_unit.setdefault(speed.unit, []).append(speed)
+        return [Plot(unit, speeds) for unit, speeds in by_unit.items()]
 
 
-def devices(card: CellSummary) -> list[Device]:
-    """Those with figures. Another machine wrote them, so one that makes no sense is left out."""
-    record = card.found.get(KERNELS_GPU)
-    found = []
-    for each in record.data["devices"] if isinstance(record, Record) else ():
-        gpu, arch, driver = (str(each.get(key) or "") for key in ("gpu", "arch", "driver"))
-        timed, tried = each.get("speeds"), each.get("kernels")
-        speeds = [s for v in timed if (s := _read(Speed, v))] if isinstance(timed, list) else []
-        named = tried.items() if isinstance(tried, dict) else ()
-        kernels = {name: kernel for name, value in named if (kernel := _read(Kernel, value))}
-        if speeds:
-            found.append(Device(gpu, arch, driver, speeds, kernels))
-    return found
+def devices(summary: CellSummary) -> list[DeviceSpeeds]:
+    """Return the figures of each GPU on which a kernel of the cell was timed."""
+    record = summary.found.get(KERNELS_GPU)
+    if not isinstance(record, Record):
+        return []
+    return [device for device in map(_read_device, record.data["devices"]) if device.speeds]
 
 
-def _read(kind: type[_Model], value: Any) -> _Model | None:
+def format_figure(value: float) -> str:
+    """Format a number with three significant digits, or with every digit before the point."""
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _read_device(data: Mapping[str, Any]) -> DeviceSpeeds:
+    """Read one GPU's figures. Invalid ones, as another machine may write, are dropped."""
+    speeds = []
+    if isinstance(data.get("speeds"), list):
+        for value in data["speeds"]:
+            if speed := _validated(KernelSpeed, value):
+                speeds.append(speed)
+    kernels = {}
+    if isinstance(data.get("kernels"), dict):
+        for name, value in data["kernels"].items():
+            if figures := _validated(KernelFigures, value):
+                kernels[name] = figures
+    return DeviceSpeeds(
+        gpu=str(data.get("gpu") or ""),
+        arch=str(data.get("arch") or ""),
+        driver=str(data.get("driver") or ""),
+        speeds=speeds,
+        kernels=kernels,
+    )
+
+
+def _validated(model: type[_Model], value: Any) -> _Model | None:
     try:
-        return kind.model_validate(value)
+        return model.model_validate(value)
     except ValidationError:
         return None
-
-
-def figure(value: float) -> str:
-    """Three significant digits, and every digit before the point."""
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

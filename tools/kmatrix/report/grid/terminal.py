@@ -1,94 +1,133 @@
-"""The grids as aligned text."""
+"""Render the report as aligned text."""
 
+import math
 import shutil
 import textwrap
 from collections.abc import Iterator, Sequence
 from typing import TextIO
 
-from kmatrix.console.text import paint, table
+from kmatrix.console.text import labelled, paint, table
 from kmatrix.records.summary import CellSummary
+from kmatrix.report.escaping import one_line, sanitize
 from kmatrix.report.grid import details, speeds
-from kmatrix.report.grid.engines import trials
-from kmatrix.report.grid.model import Grid, LibraryGrid, revision
-from kmatrix.report.grid.wording import inert, line
+from kmatrix.report.grid.engines import EngineResult, engine_results
+from kmatrix.report.grid.model import Grid, LibraryGrid
 
-_FINDINGS = 5
+_MAX_FINDINGS = 5  # for each engine
 
-
-def render(sheet: Grid, stream: TextIO, *, verbose: bool = False) -> str:
-    """With `verbose`, each cell's checks, findings, versions and speeds follow the grids."""
-    parts = [part for grid in sheet.grids.values() for part in _grids(grid, stream)]
-    for card in sheet.cards:
-        if said := [*_about(card, verbose), *(_in_full(card) if verbose else ())]:
-            body = textwrap.indent(inert("\n".join(said)), "  ")
-            parts.append(f"{line(card.cell)} {paint(card.status, stream)}\n{body}")
-    rows = [
-        (c.cell, revision(c), ", ".join(details.fitting_engines(c)), c.reference or "")
-        for c in sheet.earlier
-        if c.verdict.verified
-    ]
-    if rows:
-        parts += _tables([("earlier image of", "at", "fits", ""), *rows], stream, wrap=False)
-    return "\n\n".join([*parts, sheet.summary])
+_Rows = list[list[str]]
 
 
-def _grids(grid: LibraryGrid, stream: TextIO) -> Iterator[str]:
-    bases = [name + " (toolchain)" * card.toolchain for name, card in grid.bases.items()]
-    rows = [
-        (pin, *(row.cards[base].status if base in row.cards else "-" for base in grid.bases))
-        for pin, row in grid.rows.items()
-    ]
-    yield from _tables([(f"{grid.library} on", *bases), *rows], stream)
-    if grid.engines:
-        rows = [
-            (pin, *(row.matches[e].state if e in row.matches else "-" for e in grid.engines))
-            for pin, row in grid.rows.items()
-        ]
-        yield from _tables([(f"{grid.library} with", *map(str, grid.engines)), *rows], stream)
+def render(grid: Grid, stream: TextIO, *, verbose: bool = False) -> str:
+    """Return the grids, and the cause of each failure.
+
+    With `verbose`, each cell's checks, findings, versions, speeds and logs follow too.
+    """
+    width = shutil.get_terminal_size().columns if stream.isatty() else math.inf
+    paragraphs: list[str] = []
+    for library in grid.libraries.values():
+        paragraphs += _split_table(_base_rows(library), stream, width)
+        if library.engines:
+            paragraphs += _split_table(_engine_rows(library), stream, width)
+    for summary in grid.cells:
+        facts = [labelled(label, text, width=13) for label, text in _facts(summary, verbose)]
+        if facts:
+            body = textwrap.indent(sanitize("\n".join(facts)), "  ")
+            paragraphs.append(f"{one_line(summary.cell)} {paint(summary.status, stream)}\n{body}")
+    earlier = [summary for summary in grid.earlier if summary.verdict.verified]
+    if earlier:
+        paragraphs += _split_table(_earlier_rows(earlier), stream, math.inf)
+    return "\n\n".join([*paragraphs, grid.headline])
 
 
-def _tables(rows: Sequence[Sequence[str]], stream: TextIO, *, wrap: bool = True) -> Iterator[str]:
-    """One table, or on a terminal too narrow for it several that repeat its first column."""
-    first, *columns = ([line(text) for text in column] for column in zip(*rows, strict=True))
-    room = shutil.get_terminal_size().columns if wrap and stream.isatty() else float("inf")
-    shown = [first]
-    for column in columns:
-        if len(shown) > 1 and sum(max(map(len, each)) + 2 for each in (*shown, column)) - 2 > room:
-            yield table(list(zip(*shown, strict=True)), stream)
-            shown = [first]
-        shown.append(column)
-    yield table(list(zip(*shown, strict=True)), stream)
+def _base_rows(library: LibraryGrid) -> _Rows:
+    header = [f"{library.name} on"]
+    for name, summary in library.bases.items():
+        header.append(f"{name} (toolchain)" if summary.toolchain else name)
+    rows = [header]
+    for pin, row in library.rows.items():
+        statuses = {base: summary.status for base, summary in row.cells.items()}
+        rows.append([pin, *(statuses.get(base, "-") for base in library.bases)])
+    return rows
 
 
-def _item(label: str, text: str) -> str:
-    return f"{label + ':':<13}" + text.replace("\n", "\n" + " " * 13)
+def _engine_rows(library: LibraryGrid) -> _Rows:
+    rows = [[f"{library.name} with", *map(str, library.engines)]]
+    for pin, row in library.rows.items():
+        states = {column: square.state for column, square in row.engines.items()}
+        rows.append([pin, *(states.get(column, "-") for column in library.engines)])
+    return rows
 
 
-def _about(card: CellSummary, verbose: bool) -> Iterator[str]:
-    if card.verdict.reason:
-        yield _item("cause", card.verdict.reason)
-    if verbose or details.differing_archs(card):
-        yield _item("archs", ", ".join(" ".join(each) for each in card.verdict.archs.items()))
+def _earlier_rows(summaries: Sequence[CellSummary]) -> _Rows:
+    rows = [["earlier image of", "at", "fits", ""]]
+    for summary in summaries:
+        engines = ", ".join(details.fitting_engines(summary))
+        rows.append([summary.cell, details.revision(summary), engines, summary.reference or ""])
+    return rows
 
 
-def _in_full(card: CellSummary) -> Iterator[str]:
-    yield _item("source", card.source)
-    if card.versions:
-        yield _item("versions", ", ".join(" ".join(each) for each in card.versions.items()))
-    for check in card.verdict.checks if card.image else ():
-        yield _item(check.name, line(": ".join(filter(None, [check.status, check.reason]))))
-    for trial in trials(card):
-        found = [line(f"{each.place}: {each.kind} {each.message}") for each in trial.findings]
-        more = [f"(and {len(found) - _FINDINGS} more)"] * (len(found) > _FINDINGS)
-        yield _item(
-            "engine", "\n".join([f"{trial.column} {trial.state}", *found[:_FINDINGS], *more])
-        )
-    for device in speeds.devices(card):
-        figures = (
-            line(f"{s.kernel} {s.shape}: {speeds.figure(s.rate)} {s.unit}, spread {s.spread:.1%}")
-            for s in device.speeds
-        )
-        yield _item("speed", "\n".join([f"{device.gpu}, driver {device.driver}", *figures]))
-    yield from (_item("log", text) for text in details.logs(card).values())
-    if command := details.pull_command(card):
-        yield _item("pull", command)
+def _split_table(rows: _Rows, stream: TextIO, width: float) -> Iterator[str]:
+    """Yield the rows as one table or, if that is too wide, as several that repeat column one."""
+
+    def draw(columns: Sequence[Sequence[str]]) -> str:
+        return table(list(zip(*columns, strict=True)), stream)
+
+    first, *others = ([one_line(text) for text in column] for column in zip(*rows, strict=True))
+    columns = [first]
+    for column in others:
+        if len(columns) > 1 and _table_width([*columns, column]) > width:
+            yield draw(columns)
+            columns = [first]
+        columns.append(column)
+    yield draw(columns)
+
+
+def _table_width(columns: Sequence[Sequence[str]]) -> int:
+    gaps = 2 * (len(columns) - 1)
+    return gaps + sum(max(map(len, column)) for column in columns)
+
+
+def _facts(summary: CellSummary, verbose: bool) -> Iterator[tuple[str, str]]:
+    """Yield what the grids do not show about a cell, as pairs of a label and a text."""
+    verdict = summary.verdict
+    if verdict.reason:
+        yield "cause", verdict.reason
+    if verbose or details.differing_archs(summary):
+        yield "archs", ", ".join(f"{arch} {status}" for arch, status in verdict.archs.items())
+    if not verbose:
+        return
+    yield "source", summary.source
+    if summary.versions:
+        versions = [f"{name} {version}" for name, version in summary.versions.items()]
+        yield "versions", ", ".join(versions)
+    if summary.image:
+        for check in verdict.checks:
+            outcome = f"{check.status}: {check.reason}" if check.reason else check.status
+            yield check.name, one_line(outcome)
+    for result in engine_results(summary):
+        yield "engine", _describe_engine(result)
+    for device in speeds.devices(summary):
+        yield "speed", _describe_speeds(device)
+    for text in details.logs(summary).values():
+        yield "log", text
+    if command := details.pull_command(summary):
+        yield "pull", command
+
+
+def _describe_engine(result: EngineResult) -> str:
+    findings = result.findings
+    lines = [f"{result.column} {result.state}"]
+    for finding in findings[:_MAX_FINDINGS]:
+        lines.append(one_line(f"{finding.place}: {finding.kind} {finding.message}"))
+    if len(findings) > _MAX_FINDINGS:
+        lines.append(f"(and {len(findings) - _MAX_FINDINGS} more)")
+    return "\n".join(lines)
+
+
+def _describe_speeds(device: speeds.DeviceSpeeds) -> str:
+    lines = [f"{device.gpu}, driver {device.driver}"]
+    for speed in device.speeds:
+        rate = f"{speeds.format_figure(speed.rate)} {speed.unit}"
+        lines.append(one_line(f"{speed.kernel} {speed.shape}: {rate}, spread {speed.spread:.1%}"))
+    return "\n".join(lines)

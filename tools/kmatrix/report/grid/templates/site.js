@@ -15,7 +15,8 @@ for (const button of all("[data-copy]")) {
       getSelection().selectAllChildren(code);
       copied = document.execCommand("copy");
     }
-    announce((button.textContent = copied ? "Copied" : "Selected"));
+    button.textContent = copied ? "Copied" : "Selected";
+    announce(button.textContent);
     setTimeout(() => {
       button.textContent = "Copy";
       announce("");
@@ -23,9 +24,11 @@ for (const button of all("[data-copy]")) {
   });
 }
 
+// A log's last lines usually hold the error.
 for (const log of all(".log pre")) log.scrollTop = log.scrollHeight;
 
-function tidy(table) {
+// Hide the rows and columns in which the filter has left no square.
+function hideEmpty(table) {
   const [head, ...rows] = [...table.rows];
   const shows = (cell) => cell.querySelector(".tile:not(.out)") !== null;
   for (const row of rows) row.hidden = !shows(row);
@@ -35,7 +38,8 @@ function tidy(table) {
   }
 }
 
-function narrow(library, terms, statuses) {
+// Mark the squares of one library's two grids that do not match the filter as `out`.
+function filterLibrary(library, terms, statuses) {
   const [bases, engines] = all(".grid", library);
   const lacking = (tile) => terms.filter((term) => !tile.dataset.words.toLowerCase().includes(term));
   [...bases.tBodies[0].rows].forEach((row, at) => {
@@ -43,7 +47,7 @@ function narrow(library, terms, statuses) {
     const wanted = (tile) => !statuses.length || tile.dataset.status.split(" ").some((s) => statuses.includes(s));
     const tiles = all(".tile", row);
     for (const tile of tiles) tile.classList.toggle("out", !wanted(tile) || lacking(tile).length > 0);
-    // An engine's square stays where it and a cell of its pin have every term between them.
+    // An engine's square stays if each term matches either it or one wanted cell of its pin.
     const rest = tiles.filter(wanted).map(lacking);
     for (const pair of pairs) {
       const lacks = lacking(pair);
@@ -51,12 +55,13 @@ function narrow(library, terms, statuses) {
     }
   });
   for (const table of all(".grid", library)) {
-    tidy(table);
+    hideEmpty(table);
     table.parentElement.hidden = !table.querySelector(".tile:not(.out)");
   }
   library.hidden = !library.querySelector(".tile:not(.out)");
 }
 
+// The filter is kept in the address, so that a link to a filtered grid can be shared.
 const form = document.querySelector(".filter");
 if (form) {
   const search = form.elements.q;
@@ -65,7 +70,7 @@ if (form) {
   const apply = () => {
     const terms = search.value.toLowerCase().split(/\s+/).filter(Boolean);
     const statuses = buttons.filter((each) => each.getAttribute("aria-pressed") === "true").map((each) => each.value);
-    for (const library of all(".library")) narrow(library, terms, statuses);
+    for (const library of all(".library")) filterLibrary(library, terms, statuses);
     note.hidden = !terms.length && !statuses.length;
     const total = all("[data-cell]").length;
     note.textContent = `Showing ${all("[data-cell]:not(.out)").length} of ${total} cell${total === 1 ? "" : "s"}.`;
@@ -92,6 +97,7 @@ if (form) {
   if (location.search) apply();
 }
 
+// The arrow keys move to the next visible square, as [rows, columns].
 const STEPS = { ArrowLeft: [0, -1], ArrowRight: [0, 1], ArrowUp: [-1, 0], ArrowDown: [1, 0] };
 for (const table of all(".grid")) {
   table.addEventListener("keydown", (event) => {
@@ -99,7 +105,11 @@ for (const table of all(".grid")) {
     const from = event.target.closest("td");
     if (!step || !from || event.altKey || event.ctrlKey || event.metaKey || event.shiftKey) return;
     let [row, column] = [from.parentElement.rowIndex, from.cellIndex];
-    for (let cell; (cell = table.rows[(row += step[0])]?.cells[(column += step[1])]); ) {
+    while (true) {
+      row += step[0];
+      column += step[1];
+      const cell = table.rows[row]?.cells[column];
+      if (!cell) return;
       const tile = cell.querySelector(".tile:not(.out)");
       if (!tile) continue;
       tile.focus();
