@@ -1,4 +1,4 @@
-"""`list --format bake`: a file for `docker buildx bake`, and the contexts that it names."""
+"""Make the file for `docker buildx bake` that `list --format bake` prints, and its contexts."""
 
 import contextlib
 import re
@@ -13,7 +13,8 @@ from kmatrix.build.resolver import Resolver
 from kmatrix.daemon.build import csv_fields
 from kmatrix.errors import MachineError, UnreachableError
 from kmatrix.host.log import Activity, ProgressReporter
-from kmatrix.images import bake_context, network, origin, roots
+from kmatrix.images import network, origin, roots
+from kmatrix.images.bake_context import BakeContext, StartImage
 from kmatrix.images.bases import finished_tags
 from kmatrix.images.origin import Root
 from kmatrix.images.resolved import ResolvedCell
@@ -27,48 +28,66 @@ FOLDER = Path(".kmatrix-bake")
 
 
 @dataclass(frozen=True)
-class Bake:
+class BakeFile:
+    """The JSON document that bake reads, and the cells that are not in it."""
+
     document: dict[str, Any]
-    left_out: dict[str, str]  # a cell -> why
+    left_out: dict[str, str]  # the reason, by cell
 
 
-def bake(project: Project, cells: Sequence[Cell], watcher: ProgressReporter) -> Bake:
-    """Sources are fetched. The daemon is needed only for a root that no registry has."""
-    resolver, targets, left_out = _Planner(project, watcher, "trial"), {}, {}
+@dataclass(frozen=True)
+class _DaemonFeatures:
+    """What the daemon can do about the network of a build."""
+
+    isolates_steps: bool  # its BuildKit can take the network away from a single step
+    has_bridge: bool
+
+
+def bake(project: Project, cells: Sequence[Cell], progress: ProgressReporter) -> BakeFile:
+    """Write each cell's build context under `FOLDER`, and return the bake file that names them.
+
+    This fetches the sources. It needs the daemon only for a root image that no registry has.
+    """
+    resolver = _BakeResolver(project, progress, "trial")
     names = target_names([cell.id for cell in cells])
+    targets, left_out = {}, {}
     for cell in cells:
         try:
-            if any(library.pin.warm for library in cell.libraries):
-                raise UnreachableError("its warm layer is made on a GPU, by `kmatrix build`")
-            target = _escaped(_target(resolver, resolver.plan(cell)))
-            chosen = f'${{KMATRIX_NETWORK == "" ? "{target["network"]}" : KMATRIX_NETWORK}}'
-            targets[names[cell.id]] = target | {"network": chosen}
+            targets[names[cell.id]] = _write_target(resolver, cell, Activity(cell.id, progress))
         except UnreachableError as error:
             hint = "; `kmatrix lock` adds it" if isinstance(error, NotLocked) else ""
             left_out[cell.id] = error.message + hint
         finally:
-            watcher.done(cell.id)
+            progress.done(cell.id)
     if not targets:
         causes = "".join(f"\n  {name}: {cause}" for name, cause in left_out.items())
         raise MachineError(f"none of these cells can be baked:{causes}")
-    variables = {"KMATRIX_NETWORK": {"default": ""}}
-    groups = {"default": {"targets": list(targets)}}
-    return Bake({"variable": variables, "group": groups, "target": targets}, left_out)
+    document = {
+        "variable": {"KMATRIX_NETWORK": {"default": ""}},
+        "group": {"default": {"targets": list(targets)}},
+        "target": targets,
+    }
+    return BakeFile(document, left_out)
 
 
 def target_names(cells: Sequence[str]) -> dict[str, str]:
-    """Bake takes no dot in a name."""
+    """Return a unique target name for each cell, without the dots that bake refuses."""
     plain = [re.sub(r"[^A-Za-z0-9_-]", "_", cell) for cell in cells]
-    return {
-        cell: name if name == cell or plain.count(name) == 1 else f"{name}-{digest(cell)[:8]}"
-        for cell, name in zip(cells, plain, strict=True)
-    }
+    names = {}
+    for cell, name in zip(cells, plain, strict=True):
+        is_ambiguous = name != cell and plain.count(name) > 1
+        names[cell] = f"{name}-{digest(cell)[:8]}" if is_ambiguous else name
+    return names
 
 
-class _Planner(Resolver):
-    """Finds only what is quick to find: resolving pip packages would build a base."""
+class _BakeResolver(Resolver):
+    """Resolves sources and root images, but takes pip's packages only from the lock.
+
+    Resolving those would mean building the base, which is bake's job.
+    """
 
     def root(self, cell: Cell) -> Root:
+        """Return the cell's root image. One that is locked needs no daemon to confirm it."""
         with contextlib.suppress(NotLocked):
             known = OfflineResolver.root(self, cell)
             if known.kind == "registry" and not self.project.packages_only:
@@ -79,64 +98,90 @@ class _Planner(Resolver):
     pin_packages = OfflineResolver.pin_packages
 
 
-def _target(resolver: Resolver, plan: ResolvedCell) -> dict[str, Any]:
-    cell, activity = plan.cell, Activity(plan.cell.id, resolver.watcher)
-    start = resolver.once(("bake", cell.base_name), partial(_start, resolver, plan, activity))
-    folder = FOLDER / cell.id
-    FOLDER.mkdir(exist_ok=True)
-    (FOLDER / ".gitignore").write_text("*\n")
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(mode=0o700)  # the secret has the mirrors' passwords
-    isolate, has_bridge = resolver.once("traits", partial(_daemon_traits, resolver))
-    base = cell.base
-    fetches = any(library.pin.pip for library in cell.libraries) or (
-        not start.is_finished and (base.apt or base.pip or base.commands)
+def _write_target(resolver: Resolver, cell: Cell, activity: Activity) -> dict[str, Any]:
+    """Write one cell's build context, and return its target for the bake file."""
+    if any(library.pin.warm for library in cell.libraries):
+        raise UnreachableError("its warm layer is made on a GPU, by `kmatrix build`")
+    resolved = resolver.plan(cell)
+    find_start = partial(_start_image, resolver, resolved, activity)
+    start = resolver.once(("bake", cell.base_name), find_start)
+    features = resolver.once("daemon features", partial(_daemon_features, resolver))
+
+    folder = _empty_folder(cell)
+    context = BakeContext(
+        folder=folder / "context",
+        fetcher=resolver.project.fetcher,
+        activity=activity,
+        isolate=features.isolates_steps,
     )
-    context = folder / "context"
-    labels = bake_context.write(
-        plan, start, resolver.project.fetcher, activity, context, isolate=isolate
-    )
-    return {
-        "context": str(context),
+    labels = context.write(resolved, start)
+    secret = network.write(folder, cell.base.index)
+    target = {
+        "context": str(context.folder),
         "target": "image",
         "platforms": [f"linux/{cell.base.cpu}"],
         "args": {"PARENT_USER": start.user},
         "labels": labels,
-        "tags": [cell.tag(plan.fingerprint)],
-        "secret": [csv_fields("id=network", f"src={network.write(folder, cell.base.index)}")],
+        "tags": [cell.tag(resolved.fingerprint)],
+        "secret": [csv_fields("id=network", f"src={secret}")],
         "attest": ["type=provenance,disabled=true"],
         "output": ["type=docker"],
-        "network": "default" if has_bridge else "host" if fetches else "none",
     }
+    default = _default_network(cell, start, features)
+    chosen = f'${{KMATRIX_NETWORK == "" ? "{default}" : KMATRIX_NETWORK}}'
+    return {**_escaped(target), "network": chosen}
 
 
-def _start(resolver: Resolver, plan: ResolvedCell, activity: Activity) -> bake_context.Start:
-    cell, base = plan.cell, plan.cell.base
-    if plan.root.kind == "registry" and not resolver.project.packages_only:
+def _empty_folder(cell: Cell) -> Path:
+    """Make a cell's folder anew, out of git's sight."""
+    FOLDER.mkdir(exist_ok=True)
+    (FOLDER / ".gitignore").write_text("*\n")
+    folder = FOLDER / cell.id
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(mode=0o700)  # the secret in it has the mirrors' passwords
+    return folder
+
+
+def _start_image(resolver: Resolver, resolved: ResolvedCell, activity: Activity) -> StartImage:
+    """Choose the image that a cell's build starts from: in a registry if possible, else local."""
+    cell, base, root = resolved.cell, resolved.cell.base, resolved.root
+    if root.kind == "registry" and not resolver.project.packages_only:
         name = origin.repository(str(base.image))
         repository = Repository.open(name)
-        config = repository.config(repository.image(plan.root.identity, base.cpu))
+        config = repository.config(repository.image(root.identity, base.cpu))
         user = (config.get("config") or {}).get("User") or ""
-        return bake_context.Start(f"{name}@{plan.root.identity}", user)
+        return StartImage(f"{name}@{root.identity}", user)
     # Only this daemon can build the cell, so the base that it has may as well be used.
     daemon = resolver.stages.daemon
-    for tag in finished_tags(base, plan.root, plan.base_packages):
+    for tag in finished_tags(base, root, resolved.base_packages):
         if image := daemon.image(tag):
-            return bake_context.Start(tag, image.user, is_finished=True)
-    tag = roots.provide(resolver.stages, base, plan.root, resolver.user_dockerfile(cell), activity)
-    return bake_context.Start(tag, daemon.require(tag).user)
+            return StartImage(tag, image.user, is_finished=True)
+    tag = roots.provide(resolver.stages, base, root, resolver.user_dockerfile(cell), activity)
+    return StartImage(tag, daemon.require(tag).user)
 
 
-def _daemon_traits(resolver: Resolver) -> tuple[bool, bool]:
-    """Whether its BuildKit sets the network for each step, and whether it has a bridge."""
+def _daemon_features(resolver: Resolver) -> _DaemonFeatures:
+    """Ask the daemon. With none here, assume that bake will run on a current one."""
     with contextlib.suppress(MachineError):
         daemon = resolver.stages.daemon
-        return not daemon.version.startswith("20."), daemon.has_bridge
-    return True, True
+        is_buildkit_0_8 = daemon.version.startswith("20.")
+        return _DaemonFeatures(isolates_steps=not is_buildkit_0_8, has_bridge=daemon.has_bridge)
+    return _DaemonFeatures(isolates_steps=True, has_bridge=True)
+
+
+def _default_network(cell: Cell, start: StartImage, features: _DaemonFeatures) -> str:
+    """Return the network that a cell is built on unless KMATRIX_NETWORK names another."""
+    if features.has_bridge:
+        return "default"
+    # Bake needs a flag to allow the host's network, so only a build that downloads asks for it.
+    base = cell.base
+    base_downloads = not start.is_finished and (base.apt or base.pip or base.commands)
+    pin_downloads = any(library.pin.pip for library in cell.libraries)
+    return "host" if base_downloads or pin_downloads else "none"
 
 
 def _escaped(value: Any) -> Any:
-    """Bake reads each string as a template."""
+    """Escape every string in a JSON value, since bake reads each as a template."""
     if isinstance(value, dict):
         return {key: _escaped(each) for key, each in value.items()}
     if isinstance(value, list):

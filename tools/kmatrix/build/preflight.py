@@ -10,7 +10,7 @@ from kmatrix.daemon.command import docker_command
 from kmatrix.errors import KmatrixError, MachineError
 from kmatrix.host.machine import GB, available_memory, free_disk
 from kmatrix.images import origin
-from kmatrix.images.bases import base_tag, system_tag
+from kmatrix.images.layers import base_tag, system_tag
 from kmatrix.images.lookup import find_image
 from kmatrix.images.roots import tag_of
 from kmatrix.images.stages import StageRunner

@@ -22,7 +22,6 @@ from kmatrix.matrix.cells import Cell
 from kmatrix.project import status, summaries
 from kmatrix.project.project import NotLocked, OfflineResolver
 from kmatrix.records import CellResult, NoImageReason, Verdict
-from kmatrix.sources.wheels import Wheel
 from kmatrix.verify.images import runner_for
 from kmatrix.verify.result_store import Built, ResultStore
 from kmatrix.verify.target import CheckTarget
@@ -133,7 +132,8 @@ class BuildRun:
         name = remote.repo.at(str(card.tag) if card.tag in remote.tags else tags.image(fingerprint))
         built = Built(published.id, [name], *self._kept_wheel(plan))
         if self.needs_wheels:
-            built = replace(built, wheel=self._in_store(self._builder(plan).wheel()))
+            (path,) = self._builder(plan).wheels()  # a stored build names one wheel
+            built = replace(built, wheel=self._in_store(path))
         self.result_store.note_built(fingerprint, built)
         result = status.with_image(stages.store, plan, built, card.verdict)
         result.notes.append("it is published with current records; --pull would fetch it")
@@ -167,10 +167,11 @@ class BuildRun:
             # The source comes first: it is quick to get, and a base is not.
             (wheel_key,) = plan.wheel_keys  # a stored build names one wheel
             if not stages.store.path("wheels", wheel_key).is_dir() or not self.resolver.remote:
-                notes = list(builder.tree.notes) if builder.tree else []
-            wheel = self._in_store(path := builder.wheel())
+                notes = builder.source_notes()
+            (path,) = builder.wheels()
+            wheel = self._in_store(path)
             if rebuilt:
-                builder.image(Wheel.read(path), tag)
+                builder.image([path], tag)
         image = image or stages.daemon.require(tag)
         stages.track_tag(tag)
         stages.daemon.tag(image, tag)

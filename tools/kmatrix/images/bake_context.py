@@ -1,170 +1,183 @@
-"""A cell as one build, root to image, for `docker buildx bake`.
+"""Write a cell's layers as one Dockerfile with its context, for `docker buildx bake`.
 
-The builders that `build` uses are run against a workshop that only keeps each step's context. What
-they would ask the base between steps, docker/steps/gather.py asks inside the build.
+On the daemon each stage is a build of its own, and between two of them the host looks into the base
+and downloads the wheels that it lacks. Bake runs a single build, so each offline stage is given an
+online one before it, in which docker/steps/gather.py does that work.
 """
 
 import json
 import re
-import shutil
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import cast
 
 import packaging
 
-from kmatrix.daemon import Daemon
 from kmatrix.host.log import Activity
-from kmatrix.images.bases import BaseBuilder
-from kmatrix.images.cell import CellBuilder
+from kmatrix.images.build_context import BuildContext
 from kmatrix.images.inventory import Inventory
+from kmatrix.images.labels import library_labels
+from kmatrix.images.layers import Stage
+from kmatrix.images.library_layers import KernelCacheLayer, LibraryLayer
 from kmatrix.images.resolved import ResolvedCell
-from kmatrix.images.stages import BuildContext, Stage, StageRunner
+from kmatrix.images.wheel_builder import fetch_tree
 from kmatrix.matrix import dockerfile
-from kmatrix.matrix.schema import Base
-from kmatrix.once import Once
 from kmatrix.resources import DOCKER, list_files
 from kmatrix.sources import Fetcher
 from kmatrix.sources.wheels import Wheel
 
-_MOUNT = "--mount=type=bind,target=/kmatrix"
+_CONTEXT_MOUNT = "--mount=type=bind,target=/kmatrix"
 _MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
+# The modules of this package that gather.py imports inside the build.
 _LENT = ("errors.py", "images/inventory.py", "sources/wheels.py")
-_UNKNOWN = {"packages": {}, "markers": {"python_full_version": ""}, "torch": None, "toolkit": {}}
+# Neither is known before the build. gather.py completes build.json; their labels stay empty.
+_UNKNOWN_WHEEL = Wheel(path=Path(), name="", version="", requires=(), files={})
+_UNKNOWN_BASE = Inventory(
+    {"packages": {}, "markers": {"python_full_version": ""}, "torch": None, "toolkit": {}}
+)
 
 
 @dataclass(frozen=True)
-class _Recorder(StageRunner):
-    folder: Path = field(default_factory=Path)
-    steps: list[Stage] = field(default_factory=list)
-    labels: dict[str, str] = field(default_factory=dict)
-
-    def run(
-        self,
-        step: Stage,
-        context: BuildContext,
-        activity: Activity,
-        *,
-        tag: str | None = None,
-        labels: Mapping[str, str] | None = None,
-        output: Path | None = None,
-    ) -> None:
-        context.write_lines("job/env.sh", step.script(at_once=1))
-        (context.path / "Dockerfile").unlink()
-        shutil.move(context.path, self.folder / step.target)
-        self.steps.append(step)
-        self.labels.update(labels or {})
-
-
-class _Bases(BaseBuilder):
-    def _shared(self, tag: str, build: Callable[[str], None]) -> str:
-        """The name of the stage, in place of an image's."""
-        self.once(tag, lambda: build(tag))
-        return cast(_Recorder, self.stages).steps[-1].target
-
-
-@dataclass(frozen=True)
-class _Cell(CellBuilder):
-    wanted: list[str] = field(default_factory=list)
-
-    @cached_property
-    def inventory(self) -> Inventory:
-        return Inventory(_UNKNOWN)
-
-    def _wheels_for(self, requirements: list[str]) -> list[Path]:
-        self.wanted[:] = requirements
-        return []
-
-    def _inputs(self, env: dict[str, str], added: list[Path]) -> str:
-        return ""  # they are not known before the build
-
-    def _fill(self, context: BuildContext, wheels: list[Path]) -> None:
-        super()._fill(context, [])
-        job = {"requirements": self.wanted, "locked": self.library.packages}
-        context.write("job/wanted.json", json.dumps(job))
-        lent = {f"probe/{name}": path for name, path in list_files(DOCKER / "probe").items()}
-        files = list_files(Path(packaging.__file__).parent)
-        lent |= {f"packaging/{name}": path for name, path in files.items()}
-        lent |= {f"kmatrix/{name}": Path(__file__).parents[1] / name for name in _LENT}
-        context.add_scripts("lent", lent)
-        for package in ("", "images/", "sources/"):
-            context.write(f"lent/kmatrix/{package}__init__.py", "")
-
-    def record(self) -> None:
-        cell, source = self.plan.cell, self.library.entry
-        stages = cast(_Recorder, self.bases.stages)
-        if self.tree:
-            self._compile(Path())
-        self.image(Wheel(Path(), "", "", (), {}), "")
-        if not self.tree:
-            pattern = rf"(-any|linux\w*_{_MACHINES[cell.base.cpu]}[\w.]*)\.whl$"
-            names = [each["name"] for each in source["files"] if re.search(pattern, each["name"])]
-            names = names or [source["files"][0]["name"]]  # the build says why it does not suit
-            wheels = (self.fetcher.file(self.library.pinned.source, source, name) for name in names)
-            BuildContext(stages.folder / "image").add_files("library", wheels)
-
-
-@dataclass(frozen=True)
-class Start:
-    """The image that the build starts from."""
+class StartImage:
+    """The image that a baked build starts from."""
 
     name: str
     user: str
-    is_finished: bool = False  # it is the whole base, not only its root
+    is_finished: bool = False  # it is the finished base, and not just that base's root
 
 
-def write(
-    plan: ResolvedCell,
-    start: Start,
-    fetcher: Fetcher,
-    activity: Activity,
-    folder: Path,
-    *,
-    isolate: bool,
-) -> dict[str, str]:
-    """Fill `folder` as a build's context, and return the image's labels.
+@dataclass(frozen=True)
+class BakeContext:
+    """Writes the context of one bake target: a Dockerfile, and a folder for each of its stages."""
 
-    `isolate` keeps the library's own code off the network, which BuildKit 0.8 cannot do.
-    """
-    folder.mkdir(parents=True)
-    stages = _Recorder(cast(Daemon, None), fetcher.store, fetcher.packages_only, folder=folder)
-    base, identity = plan.cell.base, plan.root.identity
-    if start.is_finished:
-        base = Base(platform=base.platform, image="finished", archs=base.archs, cpu=base.cpu)
-    bases = _Bases(stages, base, identity, lambda: start.name, activity, Once(), lambda *_: False)
-    _Cell(plan, bases, fetcher).record()
-    compiles = any(step.target == "wheel" for step in stages.steps)
-    texts = (_stages(step, compiles=compiles, isolate=isolate) for step in stages.steps)
-    (folder / "Dockerfile").write_text("\n".join(texts), encoding="utf-8")
-    return stages.labels
+    folder: Path
+    fetcher: Fetcher
+    activity: Activity
+    isolate: bool  # keep the library's own code off the network, which BuildKit 0.8 cannot do
 
+    def write(self, resolved: ResolvedCell, start: StartImage) -> dict[str, str]:
+        """Fill the folder for a cell that has no kernel cache, and return its image's labels."""
+        self.folder.mkdir(parents=True)
+        texts: list[str] = []
+        labels: dict[str, str] = {}
+        parent = start.name
+        for layer in resolved.layers:
+            assert not isinstance(layer, KernelCacheLayer)
+            if isinstance(layer, LibraryLayer):
+                texts += self._write_library(layer, parent)
+                labels |= library_labels(layer, resolved.root, _UNKNOWN_WHEEL, _UNKNOWN_BASE)
+            elif start.is_finished:
+                continue
+            else:
+                self._context_for(layer.stage)
+                texts.append(_online_text(layer.stage, parent))
+            parent = layer.stage.target
+        (self.folder / "Dockerfile").write_text("\n".join(texts), encoding="utf-8")
+        return labels
 
-def _stages(step: Stage, *, compiles: bool, isolate: bool) -> str:
-    name = step.target
-    if step.online:
-        return _stage(step, name, name, f"source={name}")
-    library = "COPY --from=compile /kmatrix-out/files/ /library/\n" * (compiles and name == "image")
-    gather = _stage(step, "resolve", f"{name}-gather", f"from={name}-given,rw")
-    ours = "compile" if name == "wheel" else name
-    work = _stage(step, ours, ours, f"from={name}-whole")
-    return "\n".join(
-        [
-            f"FROM scratch AS {name}-given\nCOPY {name}/ /\n{library}",
+    def _write_library(self, layer: LibraryLayer, parent: str) -> list[str]:
+        """Write the folders of a library's stages, and return their parts of the Dockerfile."""
+        texts = []
+        tree = fetch_tree(layer, self.fetcher, self.activity)
+        if tree:
+            requirements = layer.build_requirements(tree.path)
+            context = self._offline_context_for(layer.wheel_stage, layer, requirements)
+            tree.copy_to(context.path / "src")
+            texts.append(self._offline_text(layer.wheel_stage, "compile", parent))
+
+        # warm.sh is told that the hash of its inputs is unknown, so that it caches nothing.
+        stage = replace(layer.stage, variables={**layer.stage.variables, "KMATRIX_INPUTS": ""})
+        context = self._offline_context_for(stage, layer, layer.extra_requirements)
+        context.write("job/build.json", layer.build_json(_UNKNOWN_WHEEL, _UNKNOWN_BASE.versions))
+        if not tree:
+            context.add_files("library", self._prebuilt_wheels(layer))
+        compiled = ["COPY --from=compile /kmatrix-out/files/ /library/"] if tree else []
+        texts.append(self._offline_text(stage, "image", parent, compiled))
+        return texts
+
+    def _context_for(self, stage: Stage) -> BuildContext:
+        """Start the folder that a stage mounts in place of the whole context."""
+        context = BuildContext.create(self.folder / stage.target, self.fetcher.store)
+        context.write_job(stage, shared_by=1)
+        return context
+
+    def _offline_context_for(
+        self, stage: Stage, layer: LibraryLayer, requirements: Sequence[str]
+    ) -> BuildContext:
+        """Start the folder of a library's stage, with what gather.py needs to complete it."""
+        context = self._context_for(stage)
+        context.add_recipe(layer.pinned.recipe)
+        context.add_wheels([])
+        wanted = {"requirements": requirements, "locked": layer.packages}
+        context.write("job/wanted.json", json.dumps(wanted))
+        _lend_modules(context)
+        return context
+
+    def _prebuilt_wheels(self, layer: LibraryLayer) -> list[Path]:
+        """Fetch each of the source's wheels that may suit the base. gather.py chooses one."""
+        names = [file["name"] for file in layer.entry["files"]]
+        pattern = rf"(-any|linux\w*_{_MACHINES[layer.base.cpu]}[\w.]*)\.whl$"
+        # If none suits, take any, so that the build says why it does not.
+        suitable = [name for name in names if re.search(pattern, name)] or names[:1]
+        return [self.fetcher.file(layer.pinned.source, layer.entry, name) for name in suitable]
+
+    def _offline_text(
+        self, stage: Stage, work_stage: str, parent: str, more_inputs: Sequence[str] = ()
+    ) -> str:
+        """Return the four Dockerfile stages that stand for one offline stage.
+
+        TARGET-given holds what the host wrote, and what the COPY lines in `more_inputs` add.
+        TARGET-gather downloads what the base lacks, TARGET-whole puts the two together, and our
+        Dockerfile's `work_stage` runs on that.
+        """
+        target = stage.target
+        gather = _stage_text(
+            stage, "resolve", f"{target}-gather", parent, f"from={target}-given,rw"
+        )
+        work = _stage_text(stage, work_stage, work_stage, parent, f"from={target}-whole")
+        if self.isolate:
+            work = re.sub(r"(?m)^RUN ", "RUN --network=none ", work)
+        lines = [
+            f"FROM scratch AS {target}-given",
+            f"COPY {target}/ /",
+            *more_inputs,
+            "",
             gather.replace('"resolve.sh"', '"gather.sh"'),
-            f"FROM scratch AS {name}-whole\nCOPY {name}/ /",
-            f"COPY --from={name}-gather /kmatrix-out/more/ /\n",
-            re.sub(r"(?m)^RUN ", "RUN --network=none ", work) if isolate else work,
+            f"FROM scratch AS {target}-whole",
+            f"COPY {target}/ /",
+            f"COPY --from={target}-gather /kmatrix-out/more/ /",
+            "",
+            work,
         ]
-    )
+        return "\n".join(lines)
 
 
-def _stage(step: Stage, ours: str, name: str, context: str) -> str:
-    """A stage of our Dockerfile, under another name, on the step's parent, with another context."""
-    _, *lines = dockerfile.stage_lines(dockerfile.render(step.env, step.path), ours)
-    mounted = (
-        line.replace(_MOUNT, f"{_MOUNT},{context}") if line.startswith("RUN ") else line
-        for line in lines
-    )
-    return "\n".join([f"FROM {step.parent} AS {name}", *mounted, ""])
+def _online_text(stage: Stage, parent: str) -> str:
+    """Return the Dockerfile stage of a base's layer, which fetches for itself what it needs."""
+    return _stage_text(stage, stage.target, stage.target, parent, f"source={stage.target}")
+
+
+def _stage_text(stage: Stage, original: str, name: str, parent: str, mount: str) -> str:
+    """Return a copy of our Dockerfile's stage `original`, under another name and on `parent`.
+
+    `mount` holds the options that say what the copy mounts at /kmatrix.
+    """
+    _, *body = dockerfile.stage_lines(dockerfile.render(stage.env, stage.path), original)
+    lines = [
+        line.replace(_CONTEXT_MOUNT, f"{_CONTEXT_MOUNT},{mount}")
+        if line.startswith("RUN ")
+        else line
+        for line in body
+    ]
+    return "\n".join([f"FROM {parent} AS {name}", *lines, ""])
+
+
+def _lend_modules(context: BuildContext) -> None:
+    """Add the modules that gather.py imports, so that it decides as the host would."""
+    context.add_scripts("lent/probe", list_files(DOCKER / "probe"))
+    context.add_scripts("lent/packaging", list_files(Path(packaging.__file__).parent))
+    package = Path(__file__).parents[1]
+    context.add_scripts("lent/kmatrix", {name: package / name for name in _LENT})
+    # The real `__init__.py` files would import the rest of kmatrix.
+    for folder in ("kmatrix", "kmatrix/images", "kmatrix/sources"):
+        context.write(f"lent/{folder}/__init__.py", "")

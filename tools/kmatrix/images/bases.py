@@ -1,4 +1,4 @@
-"""A root with the matrix's apt, env, pip and run on top. Cells share these images."""
+"""Build a base's layers on the daemon, and ask its pip what it lacks. Cells share these images."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -6,66 +6,50 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kmatrix.host.log import Activity
+from kmatrix.images import probe
+from kmatrix.images.inventory import Inventory
+from kmatrix.images.layers import ImageLayer, Stage, base_layers, base_tag, pip_job, system_layers
 from kmatrix.images.origin import Root
 from kmatrix.images.roots import tag_of
-from kmatrix.images.stages import BASES, Stage, StageRunner
+from kmatrix.images.stages import StageRunner
 from kmatrix.matrix import keys
 from kmatrix.matrix.schema import Base
-from kmatrix.once import Once
+from kmatrix.once import Once, slow_property
 from kmatrix.store import digest
 
 
-def system_tag(base: Base, root: str) -> str:
-    return f"{BASES}:system-{keys.system_key(base, root)}"
-
-
-def base_tag(base: Base, root: str, packages: Sequence[str]) -> str:
-    return f"{BASES}:base-{keys.base_key(base, root, packages)}"
-
-
 def finished_tags(base: Base, root: Root, packages: Sequence[str]) -> list[str]:
-    """Where a finished base may be. One with no pip and no run is an earlier stage."""
-    own = base_tag(base, root.identity, packages)
-    if base.pip or base.commands:
-        return [own]
-    has_system = base.apt or base.env or base.path
-    return [own, system_tag(base, root.identity) if has_system else tag_of(base, root)]
+    """Return the local tags that a finished base may have.
+
+    A published base is pulled under the first. One that was built here has its top layer's tag,
+    which is another if it has no `pip` and no `run`.
+    """
+    pulled = base_tag(base, root.identity, packages)
+    layers = base_layers(base, root.identity, packages)
+    built = layers[-1].tag if layers else tag_of(base, root)
+    return [pulled] if built == pulled else [pulled, built]
 
 
 @dataclass(frozen=True)
 class BaseBuilder:
+    """Provides the images of one base, and builds each only if the daemon lacks it."""
+
     stages: StageRunner
     base: Base
-    root: str  # its identity
-    provide_root: Callable[[], str]
+    root: str  # the root image's identity
+    provide_root: Callable[[], str]  # returns the root image's local tag
     activity: Activity
     once: Once
-    adopt: Callable[[str, str], bool]  # if a base with this key is published, give it this tag
+    adopt: Callable[[str, str], bool]  # if a base with this key is published, pull it to this tag
 
     def system(self) -> str:
-        """The image that the base's pip packages are resolved in."""
-        base = self.base
-        if not (base.apt or base.pip or base.all_env or base.all_path):
-            return self.provide_root()
-
-        def build(tag: str) -> None:
-            key = keys.system_key(base, self.root)
-            extended = {"KMATRIX_EXTENDED": str(int(bool(base.apt or base.pip)))}
-            doing = "installing the base's apt packages" if base.apt else "preparing the base"
-            target = "suites" if base.apt_suites else "system"
-            root = self.provide_root()
-            step = Stage(target, key, doing, root, extended, base.all_env, base.all_path)
-            with self.stages.context() as context:
-                context.write_lines("job/apt.txt", base.apt)
-                if base.apt_suites:
-                    context.write_lines("job/suites.txt", base.apt_suites)
-                self.stages.run(step, context, self.activity, tag=tag)
-
-        return self._shared(system_tag(base, self.root), build)
+        """Return the tag of the image that the base's `pip` is resolved in."""
+        return self._provide(system_layers(self.base, self.root))
 
     def finished(self, packages: Sequence[str]) -> str:
-        base, tag = self.base, base_tag(self.base, self.root, packages)
-        key = keys.base_key(base, self.root, packages)
+        """Return the tag of the finished base. A published one is preferred to one built here."""
+        key = keys.base_key(self.base, self.root, packages)
+        tag = base_tag(self.base, self.root, packages)
 
         def adopt() -> bool:
             with self.stages.store.lock("image", tag):
@@ -73,52 +57,46 @@ class BaseBuilder:
 
         if self.once(("adopted", tag), adopt):
             return tag
-        if not (base.pip or base.commands):
-            return self.system()
+        return self._provide(base_layers(self.base, self.root, packages))
 
-        def build(tag: str) -> None:
-            doing = (
-                "installing the base's pip packages" if base.pip else "running the base's commands"
-            )
-            step = Stage("base", key, doing, self.system(), index=base.index)
-            with self.stages.context() as context:
-                context.write_lines("job/requirements.txt", base.pip)
-                context.write_lines("job/constraints.txt", _versions(packages))
-                for number, command in enumerate(base.commands):
-                    context.write(f"job/run/{number:04}", command + "\n")
-                self.stages.run(step, context, self.activity, tag=tag)
+    def _provide(self, layers: Sequence[ImageLayer]) -> str:
+        """Return the tag of the root with these layers on it, after building any that it lacks."""
+        if not layers:
+            return self.provide_root()
+        *below, top = layers
 
-        return self._shared(tag, build)
+        def build_if_missing() -> str:
+            with self.stages.store.lock("image", top.tag):
+                if not self.stages.daemon.image(top.tag):
+                    parent = self._provide(below)
+                    with self.stages.context() as context:
+                        self.stages.run(top.stage, parent, context, self.activity, tag=top.tag)
+            return top.tag
 
-    def _shared(self, tag: str, build: Callable[[str], None]) -> str:
-        def unless_there() -> str:
-            with self.stages.store.lock("image", tag):
-                if not self.stages.daemon.image(tag):
-                    build(tag)
-            return tag
-
-        if self.once.is_running(tag):
+        if self.once.is_running(top.tag):
             self.activity.step("waiting for its base")
-        return self.once(tag, unless_there)
+        return self.once(top.tag, build_if_missing)
 
     def resolve(self, parent: str, requirements: Sequence[str]) -> list[str]:
-        """What pip would add to `parent` today, as NAME==VERSION."""
+        """Return the packages that pip would add to the image `parent` today, as NAME==VERSION."""
         with self.stages.store.scratch() as output:
-            self._ask_pip(parent, requirements, (), output, download=False)
+            self._run_pip(parent, requirements, (), output, download=False)
             return sorted((output / "packages.txt").read_text().splitlines(), key=str.lower)
 
-    def wheels(self, parent: str, requirements: Sequence[str], locked: Sequence[str]) -> list[Path]:
-        """The wheels that `parent` lacks for these requirements, for a build with no network."""
+    def download(
+        self, parent: str, requirements: Sequence[str], locked: Sequence[str]
+    ) -> list[Path]:
+        """Return the wheels that pip would add to `parent`, for a stage that has no network."""
         if not requirements:
             return []
 
         def fill(staged: Path) -> None:
-            self._ask_pip(parent, requirements, locked, staged, download=True)
+            self._run_pip(parent, requirements, locked, staged, download=True)
 
         key = digest([parent, requirements, locked])[:24]
         return sorted(self.stages.store.ensure("requirements", key, fill).glob("*.whl"))
 
-    def _ask_pip(
+    def _run_pip(
         self,
         parent: str,
         requirements: Sequence[str],
@@ -127,18 +105,41 @@ class BaseBuilder:
         *,
         download: bool,
     ) -> None:
-        # The answer changes with the index, so BuildKit must not give an earlier one.
-        variables = {"KMATRIX_DOWNLOAD": str(int(download)), "KMATRIX_NONCE": os.urandom(8).hex()}
-        key, doing = (
-            digest([parent, requirements])[:12],
-            f"resolving {', '.join(requirements)[:60]}",
+        """Resolve requirements inside `parent`, and write the result to the folder `output`."""
+        stage = Stage(
+            target="resolved",
+            key=digest([parent, requirements])[:12],
+            doing=f"resolving {', '.join(requirements)[:60]}",
+            job=pip_job(requirements, locked),
+            variables={
+                "KMATRIX_DOWNLOAD": str(int(download)),
+                # The answer changes with the index, so BuildKit must not reuse an earlier one.
+                "KMATRIX_NONCE": os.urandom(8).hex(),
+            },
+            index=self.base.index,
         )
-        step = Stage("resolved", key, doing, parent, variables, index=self.base.index)
         with self.stages.context() as context:
-            context.write_lines("job/requirements.txt", requirements)
-            context.write_lines("job/constraints.txt", _versions(locked))
-            self.stages.run(step, context, self.activity, output=output)
+            self.stages.run(stage, parent, context, self.activity, output=output)
 
 
-def _versions(packages: Sequence[str]) -> list[str]:
-    return [package for package in packages if " @ " not in package]
+@dataclass(frozen=True)
+class FinishedBase:
+    """The base that a cell's libraries go on. It is built only when something first needs it."""
+
+    builder: BaseBuilder
+    packages: tuple[str, ...]  # what its `pip` resolved to
+
+    @slow_property
+    def tag(self) -> str:
+        """Return the image's local tag."""
+        return self.builder.finished(self.packages)
+
+    @slow_property
+    def inventory(self) -> Inventory:
+        """Return what its Python has installed."""
+        return probe.inventory(self.builder.stages, self.tag, self.builder.activity)
+
+    def missing_wheels(self, requirements: Sequence[str], locked: Sequence[str]) -> list[Path]:
+        """Return the wheels that it lacks for these requirements and these locked packages."""
+        lacking = self.inventory.lacking([*requirements, *locked])
+        return self.builder.download(self.tag, lacking, locked)

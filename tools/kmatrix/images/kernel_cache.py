@@ -1,72 +1,79 @@
-"""A cell's top layer: kernels compiled ahead of time, where the library will look for them."""
+"""Build the layer of kernels that a pin's `warm` asks for."""
 
 import json
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from kmatrix.errors import UnreachableError
 from kmatrix.host import gpus
 from kmatrix.host.log import Activity
-from kmatrix.images.labels import FINGERPRINT
+from kmatrix.images.labels import kernel_cache_labels
+from kmatrix.images.library_layers import KernelCacheLayer
 from kmatrix.images.probe import Container, local_gpus
-from kmatrix.images.resolved import ResolvedCell
-from kmatrix.images.stages import Stage, StageRunner
-from kmatrix.matrix.cells import PinnedLibrary
+from kmatrix.images.stages import StageRunner
 from kmatrix.matrix.warm import shapes, supplied
 from kmatrix.probe_client import precompile
 
-_CACHES = "/var/cache/kmatrix"
-
 
 @dataclass(frozen=True)
-class KernelCacheLayer:
+class KernelCacheBuilder:
+    """Fills a library's caches from the user's folder or on this host's GPUs, and ships them."""
+
     stages: StageRunner
-    plan: ResolvedCell
-    pinned: PinnedLibrary
+    archs: Sequence[str]
     activity: Activity
 
-    def gpus(self) -> list[gpus.Gpu]:
-        """Those that will compile the shapes; none where the user has brought a cache."""
-        cell = self.plan.cell
-        if supplied(self.pinned):
+    def gpus_for(self, layer: KernelCacheLayer) -> list[gpus.Gpu]:
+        """Return the GPUs that will compile the layer's shapes: none if the user has a cache.
+
+        Raise UnreachableError if a GPU is needed and this host has none that suits.
+        """
+        if supplied(layer.pinned):
             return []
         try:
-            return gpus.suited(local_gpus(self.stages.daemon), cell.base.archs)
+            return gpus.suited(local_gpus(self.stages.daemon), self.archs)
         except UnreachableError as error:
+            message = f"its `warm.shapes` are compiled on a GPU, and {error.message}"
             hint = (
+                "build it on a host that has one; "
                 "or fill a folder on a GPU with `verify --here --fill`, and name it in `warm.cache`"
             )
-            message = f"its `warm.shapes` are compiled on a GPU, and {error.message}"
-            raise UnreachableError(
-                message, hint=f"build it on a host that has one; {hint}"
-            ) from error
+            raise UnreachableError(message, hint=hint) from error
 
-    def build(self, cold: str, tag: str) -> None:
-        stages, fingerprint = self.stages, self.plan.fingerprint
-        library, listed, used = self.pinned.recipe.library, shapes(self.pinned), self.gpus()
-        caches = self.pinned.recipe.spec.caches
-        with stages.context() as context:
-            (filled := context.path / "caches").mkdir()
-            for name, path in supplied(self.pinned).items():
-                (filled / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(path, filled / name)
+    def build(self, layer: KernelCacheLayer, parent: str, tag: str) -> None:
+        """Build the layer on the image `parent`, under `tag`."""
+        used = self.gpus_for(layer)
+        recipe = layer.pinned.recipe
+        facts = {
+            "format": 1,
+            "on": layer.parent_key,
+            "fingerprint": layer.key,
+            "shapes": shapes(layer.pinned),
+            "gpus": [gpu.name for gpu in used],
+        }
+        job = {"module": recipe.spec.module, "places": layer.places, "facts": facts}
+        with self.stages.context() as context:
+            caches = context.path / "caches"
+            caches.mkdir()
+            for name, path in supplied(layer.pinned).items():
+                (caches / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(path, caches / name)
             for gpu in used:
-                site = Container(stages, stages.daemon.require(cold))
-                log_path = stages.log_path(f"fill-{fingerprint}-{gpu.arch}")
-                doing = f"compiling {len(listed)} shapes on {gpu.name}"
-                with stages.store.lock("gpu"), self.activity.logged(doing, log_path) as log:
-                    precompile.fill(filled, site, library, listed, gpu, log)
-            facts = {
-                "format": 1,
-                "on": self.plan.cold_fingerprint,
-                "fingerprint": fingerprint,
-                "shapes": listed,
-                "gpus": [gpu.name for gpu in used],
-            }
-            places = {name: cache.folder or f"{_CACHES}/{name}" for name, cache in caches.items()}
-            job = {"module": library.module, "places": places, "facts": facts}
+                self._precompile(layer, parent, gpu, caches)
             context.write("job/warm.json", json.dumps(job))
-            env = {cache.variable: places[n] for n, cache in caches.items() if cache.variable}
-            step = Stage("warm", fingerprint, "adding the compiled kernels", cold, env=env)
-            labels = {FINGERPRINT: fingerprint, "kmatrix.warm": "true"}
-            stages.run(step, context, self.activity, tag=tag, labels=labels)
+            labels = kernel_cache_labels(layer)
+            self.stages.run(layer.stage, parent, context, self.activity, tag=tag, labels=labels)
+
+    def _precompile(
+        self, layer: KernelCacheLayer, parent: str, gpu: gpus.Gpu, caches: Path
+    ) -> None:
+        """Run the layer's shapes on one GPU, and collect what they compile in `caches`."""
+        stages, recipe = self.stages, layer.pinned.recipe
+        listed = shapes(layer.pinned)
+        container = Container(stages, stages.daemon.require(parent))
+        doing = f"compiling {len(listed)} shapes on {gpu.name}"
+        log_path = stages.log_path(f"fill-{layer.key}-{gpu.arch}")
+        with stages.store.lock("gpu"), self.activity.logged(doing, log_path) as log:
+            precompile.fill(caches, container, recipe.library, listed, gpu, log)

@@ -1,6 +1,7 @@
-"""Folders that a build only copies into its wheel, taken from an earlier wheel while unchanged.
+"""Reuse the folders that a build only copies into its wheel: a recipe's `carried`.
 
-The build then runs on the rest of the source. For AITER that is a tenth of the files.
+While such a folder is unchanged it is taken from an earlier wheel, and the build runs on the rest
+of the source. For AITER that rest is a tenth of the files.
 """
 
 import base64
@@ -10,98 +11,117 @@ import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from stat import S_ISLNK, S_ISREG
+from stat import S_ISLNK, S_ISREG, S_IXUSR
 
-from kmatrix.images.resolved import ResolvedCell, ResolvedLibrary
+from kmatrix.images.library_layers import LibraryLayer
 from kmatrix.matrix import keys
 from kmatrix.once import slow_property
 from kmatrix.sources import Tree
 from kmatrix.sources.wheels import Wheel
 from kmatrix.store import Store, digest
 
-# They decide which of a folder's files are packed.
+# These decide which of a folder's files are packed, so they are part of each folder's key.
 _PACKAGING = ("setup.py", "setup.cfg", "pyproject.toml", "MANIFEST.in")
-_State = tuple[str, bool]  # a file's hash as RECORD writes it, and whether it is executable
+_FileState = tuple[
+    str, bool
+]  # its hash as a wheel's RECORD writes it, and whether it is executable
 
 
 @dataclass(frozen=True)
-class Part:
-    source: str  # both end in a slash
-    packed: str
-    files: Mapping[str, _State]
+class _CopiedDir:
+    """One folder that the build only copies. Both of its paths end in a slash."""
+
+    in_source: str
+    in_wheel: str
+    files: Mapping[str, _FileState]  # by path inside the folder
     key: str
 
 
 @dataclass(frozen=True)
 class ReusedDirs:
-    plan: ResolvedCell
-    library: ResolvedLibrary
+    """Finds the earlier wheels that hold a source's copied folders, and remembers new ones."""
+
+    layer: LibraryLayer
     tree: Tree
     store: Store
+
+    @slow_property
+    def earlier(self) -> dict[str, Path]:
+        """Return a stored wheel for each unchanged folder, by that folder's place in the wheel."""
+        wheels = {}
+        for folder in self._copied_dirs:
+            name = self.store.read_json("carried", folder.key)
+            if name and zipfile.is_zipfile(self.store.path(name)):
+                wheels[folder.in_wheel] = self.store.path(name)
+        return wheels
+
+    def copy_the_rest(self, target: Path) -> None:
+        """Copy the source to `target`, without the files of the folders in `earlier`."""
+        left_out = [folder for folder in self._copied_dirs if folder.in_wheel in self.earlier]
+        prefixes = tuple(folder.in_source for folder in left_out)
+        self.tree.copy_to(target, [name for name in self._names if not name.startswith(prefixes)])
+        # A build may check that a submodule's folder exists, so the first level stays, empty.
+        for folder in left_out:
+            subfolders = {name.partition("/")[0] for name in folder.files if "/" in name}
+            for name in ("", *subfolders):
+                (target / folder.in_source / name).mkdir(parents=True, exist_ok=True)
+
+    def remember(self, wheel: Path) -> None:
+        """Note a new wheel as the holder of each folder whose files it has packed unaltered."""
+        new = [folder for folder in self._copied_dirs if folder.in_wheel not in self.earlier]
+        if not new:
+            return
+        held = Wheel.read(wheel).files
+        stored_name = wheel.relative_to(self.store.root).as_posix()
+        for folder in new:
+            original = {folder.in_wheel + name: sha for name, (sha, _) in folder.files.items()}
+            packed = {name: sha for name, sha in held.items() if name.startswith(folder.in_wheel)}
+            if packed and packed.items() <= original.items():
+                self.store.write_json("carried", folder.key, value=stored_name)
 
     @slow_property
     def _names(self) -> list[str]:
         return self.tree.names()
 
     @slow_property
-    def _parts(self) -> list[Part]:
-        pinned, parts = self.library.pinned, []
-        if pinned.pin.prebuild or not pinned.recipe.spec.carried:  # a prebuild compiles with them
+    def _copied_dirs(self) -> list[_CopiedDir]:
+        """Return those of the recipe's copied folders that this source has."""
+        layer, pinned = self.layer, self.layer.pinned
+        declared = pinned.recipe.spec.carried
+        if pinned.pin.prebuild or not declared:  # a prebuild compiles from these folders
             return []
         packaging = {name: self._state(name) for name in _PACKAGING}
-        for places in pinned.recipe.spec.carried.items():
-            source, packed = (f"{Path(place)}/" for place in places)
-            inside = (name for name in self._names if name.startswith(source))
-            if files := {name.removeprefix(source): self._state(name) for name in inside}:
-                content = digest([source, packed, files, packaging])
-                key = keys.wheel_key(
-                    pinned,
-                    self.plan.cell.base.archs,
-                    self.plan.base_key,
-                    content,
-                    self.library.packages,
-                )
-                parts.append(Part(source, packed, files, key))
-        return parts
+        found = []
+        for places in declared.items():
+            in_source, in_wheel = (f"{Path(place)}/" for place in places)
+            inside = (name for name in self._names if name.startswith(in_source))
+            files = {name.removeprefix(in_source): self._state(name) for name in inside}
+            if not files:
+                continue
+            # The wheel's own key, with this folder in place of the whole source.
+            content = digest([in_source, in_wheel, files, packaging])
+            key = keys.wheel_key(pinned, layer.base.archs, layer.base_key, content, layer.packages)
+            found.append(_CopiedDir(in_source, in_wheel, files, key))
+        return found
 
-    def _state(self, name: str) -> _State:
-        """A link counts as the file that it names, if that is the source's own."""
-        path, root = f"{self.tree.path}/{name}", self.tree.path  # a Path costs more than a hash
+    def _state(self, name: str) -> _FileState:
+        """Return a file's state. A link counts as its target, if that is inside the source."""
+        root = self.tree.path
+        path = f"{root}/{name}"  # for these small files, making a Path takes longer than the hash
         try:
-            if S_ISLNK(mode := os.lstat(path).st_mode):
-                is_own = Path(os.path.realpath(path)).is_relative_to(root.resolve())
-                mode = Path(path).stat().st_mode if is_own else 0
+            mode = os.lstat(path).st_mode
+            if S_ISLNK(mode):
+                is_inside = Path(os.path.realpath(path)).is_relative_to(root.resolve())
+                mode = Path(path).stat().st_mode if is_inside else 0
             if S_ISREG(mode):
-                with open(path, "rb", buffering=0) as file:  # noqa: PTH123
-                    hashed = base64.urlsafe_b64encode(hashlib.file_digest(file, "sha256").digest())
-                return f"sha256={hashed.decode().rstrip('=')}", bool(mode & 0o100)
+                return _record_hash(path), bool(mode & S_IXUSR)
         except OSError:
-            pass  # the build will say it, if it matters
+            pass  # the build will report it, if it matters
         return "", False
 
-    @slow_property
-    def earlier(self) -> dict[str, Path]:
-        """A wheel that holds it, by each unchanged folder's place in the wheel."""
-        named = {part.packed: self.store.read_json("carried", part.key) for part in self._parts}
-        wheels = {packed: self.store.path(name) for packed, name in named.items() if name}
-        return {packed: wheel for packed, wheel in wheels.items() if zipfile.is_zipfile(wheel)}
 
-    def copy_the_rest(self, target: Path) -> None:
-        """Each folder that is left out keeps its own folders, empty, for a build that looks."""
-        left_out = [part for part in self._parts if part.packed in self.earlier]
-        prefixes = tuple(part.source for part in left_out)
-        self.tree.copy_to(target, [name for name in self._names if not name.startswith(prefixes)])
-        for part in left_out:
-            for top in {name.partition("/")[0] if "/" in name else "" for name in part.files}:
-                (target / part.source / top).mkdir(parents=True, exist_ok=True)
-
-    def remember(self, wheel: Path) -> None:
-        """Only the folders of which the wheel holds nothing but unaltered files."""
-        new = [part for part in self._parts if part.packed not in self.earlier]
-        held = Wheel.read(wheel).files if new else {}
-        for part in new:
-            hashes = {part.packed + name: state[0] for name, state in part.files.items()}
-            packed = {name: sha for name, sha in held.items() if name.startswith(part.packed)}
-            if packed and packed.items() <= hashes.items():
-                name = wheel.relative_to(self.store.root).as_posix()
-                self.store.write_json("carried", part.key, value=name)
+def _record_hash(path: str) -> str:
+    """Return a file's hash as a wheel's RECORD writes it."""
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+        sha256 = hashlib.file_digest(file, "sha256").digest()
+    return f"sha256={base64.urlsafe_b64encode(sha256).decode().rstrip('=')}"

@@ -5,8 +5,9 @@ from kmatrix.daemon.build import pull
 from kmatrix.errors import InputError, UnreachableError
 from kmatrix.host.log import Activity
 from kmatrix.images import bootstrap
+from kmatrix.images.layers import BASES
 from kmatrix.images.origin import Root, debian_suite, repository
-from kmatrix.images.stages import BASES, StageRunner
+from kmatrix.images.stages import StageRunner
 from kmatrix.images.user_dockerfile import UserDockerfile
 from kmatrix.matrix import keys
 from kmatrix.matrix.schema import Base

@@ -1,88 +1,35 @@
-"""What every build needs: the daemon, the store, and a context for our Dockerfile."""
+"""Run one stage of our Dockerfile, on the daemon or on a buildx builder."""
 
 import shlex
 import shutil
-import zipfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from importlib.metadata import distribution
+from dataclasses import dataclass
 from pathlib import Path
 
 from kmatrix.daemon import Build, Daemon, Image
 from kmatrix.errors import BuildError
 from kmatrix.host.log import Activity
 from kmatrix.images import network
+from kmatrix.images.build_context import BuildContext
 from kmatrix.images.buildx import BuildxBuilder
+from kmatrix.images.layers import Stage
 from kmatrix.matrix import dockerfile
-from kmatrix.resources import DOCKER, list_files
-from kmatrix.sources import folder
 from kmatrix.store import Store, digest
-
-BASES = "kmatrix-base"
-_SCRIPTS = {"system": "online.sh system.sh", "base": "online.sh base.sh"}
-_SCRIPTS |= {"resolved": "online.sh resolve.sh", "wheel": "wheel.sh", "image": "image.sh"}
-_SCRIPTS |= {"warm": "warm.sh", "suites": "online.sh suites.sh"}
-
-
-@dataclass(frozen=True)
-class Stage:
-    """One target of the Dockerfile, on one parent image."""
-
-    target: str
-    key: str
-    doing: str  # for people: "building the wheel"
-    parent: str
-    variables: Mapping[str, str] = field(default_factory=dict)  # for the step's script alone
-    env: Mapping[str, str] = field(default_factory=dict)  # kept in the image
-    path: Sequence[str] = ()
-    index: str | None = None
-
-    @property
-    def online(self) -> bool:
-        return _SCRIPTS[self.target].startswith("online")
-
-    def script(self, at_once: int | None = None) -> list[str]:
-        """job/env.sh. With `at_once`, the machine that builds counts its own threads."""
-        variables = {"KMATRIX_KEY": self.key, **self.variables}
-        lines = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
-        if at_once and "KMATRIX_JOBS" in variables:
-            lines += [f"KMATRIX_AT_ONCE={at_once}", ". /kmatrix/steps/threads.sh"]
-        return lines
-
-
-@dataclass(frozen=True)
-class BuildContext:
-    path: Path
-
-    def write(self, name: str, text: str) -> None:
-        (self.path / name).parent.mkdir(parents=True, exist_ok=True)
-        (self.path / name).write_text(text, encoding="utf-8")
-
-    def write_lines(self, name: str, lines: Iterable[str]) -> None:
-        self.write(name, "".join(f"{line}\n" for line in lines))
-
-    def add_scripts(self, name: str, files: Mapping[str, Path]) -> None:
-        """Executable, whatever an installer or a checkout did to their modes."""
-        for relative, source in files.items():
-            (target := self.path / name / relative).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source, target)
-            target.chmod(0o755)
-
-    def add_files(self, name: str, files: Iterable[Path]) -> None:
-        for file in files:
-            folder.copy(file.parent, [file.name], self.path / name)
 
 
 @dataclass(frozen=True)
 class StageRunner:
+    """Runs builds, and keeps their logs and the tags that they make in the store."""
+
     daemon: Daemon
     store: Store
     packages_only: bool
     threads: int = 1  # of one build
-    builder: BuildxBuilder | None = None  # compiles the wheels, if the daemon is not to
+    builder: BuildxBuilder | None = None  # compiles the wheels in place of the daemon
 
     def log_path(self, name: str) -> Path:
+        """Return the path of a log in the store."""
         return self.store.folder("logs") / f"{name}.log"
 
     def track_tag(self, tag: str) -> None:
@@ -93,17 +40,17 @@ class StageRunner:
 
     @contextmanager
     def context(self) -> Iterator[BuildContext]:
-        # BuildKit trusts sizes and times in a folder whose name it has seen, so each is new.
+        """Yield a new build context with our Dockerfile in it, and delete it afterwards."""
         with self.store.scratch() as scratch:
-            context = BuildContext(scratch / f"kmatrix-{scratch.name}")
-            context.add_scripts("steps", list_files(DOCKER / "steps"))
-            context.add_files(".", [self._lent_pip()])
+            # BuildKit trusts sizes and times in a folder whose name it has seen, so each is new.
+            context = BuildContext.create(scratch / f"kmatrix-{scratch.name}", self.store)
             context.write("Dockerfile", dockerfile.render({}))
             yield context
 
     def run(
         self,
-        step: Stage,
+        stage: Stage,
+        parent: str,
         context: BuildContext,
         activity: Activity,
         *,
@@ -111,36 +58,41 @@ class StageRunner:
         labels: Mapping[str, str] | None = None,
         output: Path | None = None,
     ) -> None:
-        parent = self.daemon.require(step.parent)
-        context.write("Dockerfile", dockerfile.render(step.env, step.path))
-        builder = self.builder if step.target == "wheel" else None
-        context.write_lines("job/env.sh", step.script(builder.at_once if builder else None))
-        name = self._shared(builder, parent, activity) if builder else step.parent
-        arguments = {"PARENT": name, "PARENT_USER": parent.user}
-        build = Build(context.path, parent.cpu, step.target, None, arguments, labels or {})
-        build = replace(build, online=step.online, tag=tag, output=output)
+        """Build a stage on the image `parent`, into the image `tag` or the folder `output`."""
+        image = self.daemon.require(parent)
+        builder = self.builder if stage.target == "wheel" else None
+        context.write("Dockerfile", dockerfile.render(stage.env, stage.path))
         if builder:
-            build = replace(build, builder=builder.name)
-            step = replace(step, doing=f"{step.doing} on {builder.name}")
-        if step.online:
-            build = replace(build, secret=network.write(context.path.parent, step.index))
+            context.write_job(stage, shared_by=builder.at_once)
+            start = self._share_with(builder, image, activity)
+            doing = f"{stage.doing} on {builder.name}"
+        else:
+            context.write_job(stage, threads=self.threads)
+            start, doing = parent, stage.doing
+        build = Build(
+            context=context.path,
+            cpu=image.cpu,
+            target=stage.target,
+            arguments={"PARENT": start, "PARENT_USER": image.user},
+            labels=labels or {},
+            online=stage.online,
+            secret=network.write(context.path.parent, stage.index) if stage.online else None,
+            tag=tag,
+            output=output,
+            builder=builder.name if builder else None,
+        )
         try:
-            self.build(build, step.doing, f"{step.target}-{step.key}", activity)
+            self.build(build, doing, f"{stage.target}-{stage.key}", activity)
         except BuildError as error:
-            error.shell = self._keep_for_a_shell(step, context)
+            error.shell = self._keep_for_debugging(stage, parent, context)
             raise
 
-    def _shared(self, builder: BuildxBuilder, image: Image, activity: Activity) -> str:
-        config = self.config_digest(image)
-        path = self.log_path(f"push-{config[7:19]}-{digest(activity.name)[:6]}")
-        with activity.logged(f"sharing its base through {builder.repository.name}", path) as log:
-            return builder.share(self.daemon, image, config, self.store, log.write)
-
-    def build(self, build: Build, doing: str, name: str, activity: Activity) -> None:
+    def build(self, build: Build, doing: str, log_name: str, activity: Activity) -> None:
+        """Run any `docker build` with a log, and report its progress as `doing`."""
         if build.tag:
             self.track_tag(build.tag)
         try:
-            with activity.logged(doing, self.log_path(name)) as log:
+            with activity.logged(doing, self.log_path(log_name)) as log:
                 config = build.run(log)
         except BuildError as error:
             error.message = f"{doing} failed: {error.message}"
@@ -149,41 +101,44 @@ class StageRunner:
             self.note_config(self.daemon.require(build.tag), config)
 
     def config_digest(self, image: Image) -> str:
+        """Return the digest of an image's config, which is the same on every daemon and registry.
+
+        With the containerd store that is not the image's id and is slow to get, so it is cached.
+        """
         if image.is_config:
             return image.id
-        known = self.store.read_json("configs", f"{image.id[7:]}.json")
+        known = self.store.read_json("configs", _config_note(image))
         return str(known or self.note_config(image, self.daemon.config_digest(image)))
 
     def note_config(self, image: Image, config: str) -> str:
-        self.store.write_json("configs", f"{image.id[7:]}.json", value=config)
+        """Remember an image's config digest for `config_digest`, and return it."""
+        self.store.write_json("configs", _config_note(image), value=config)
         return config
 
-    def _keep_for_a_shell(self, step: Stage, context: BuildContext) -> str:
-        """The command that opens a shell where the step failed, with the step one command away."""
-        kept = self.store.folder("failed") / f"{step.target}-{step.key}"
+    def _share_with(self, builder: BuildxBuilder, image: Image, activity: Activity) -> str:
+        """Push an image to where a builder can pull it, and return its name there."""
+        config = self.config_digest(image)
+        short = config.removeprefix("sha256:")[:12]
+        path = self.log_path(f"push-{short}-{digest(activity.name)[:6]}")
+        with activity.logged(f"sharing its base through {builder.repository.name}", path) as log:
+            return builder.share(self.daemon, image, config, self.store, log.write)
+
+    def _keep_for_debugging(self, stage: Stage, parent: str, context: BuildContext) -> str:
+        """Keep a failed stage's context, and return the command that opens a shell on it."""
+        kept = self.store.folder("failed") / f"{stage.target}-{stage.key}"
         shutil.rmtree(kept, ignore_errors=True)
-        context.write("again.sh", f"exec sh /kmatrix/steps/{_SCRIPTS[step.target]}\n")
+        context.write("again.sh", f"exec sh /kmatrix/steps/{stage.command}\n")
         context.path.rename(kept)
-        command = ["docker", "run", "--rm", "-it", "--user=0"]
-        command += [
-            f"--network={'host' if step.online else 'none'}",
+        command = [
+            *("docker", "run", "--rm", "-it", "--user=0"),
+            f"--network={'host' if stage.online else 'none'}",
             f"--volume={kept}:/kmatrix:ro",
+            *(f"--env={name}={value}" for name, value in stage.env.items()),
+            "--entrypoint=bash",
+            parent,
         ]
-        command += [f"--env={name}={value}" for name, value in step.env.items()]
-        command += ["--entrypoint=bash", step.parent]
         return f"{shlex.join(command)}  # then: sh /kmatrix/again.sh"
 
-    def _lent_pip(self) -> Path:
-        """Our own pip as one file, for images that have none or a very old one."""
-        pip = distribution("pip")
 
-        def pack(staged: Path) -> None:
-            with zipfile.ZipFile(staged / "pip.pyz", "w", zipfile.ZIP_DEFLATED) as archive:
-                main = (
-                    "import runpy\nrunpy.run_module('pip', run_name='__main__', alter_sys=True)\n"
-                )
-                archive.writestr("__main__.py", main)
-                for name, path in list_files(Path(str(pip.locate_file("pip")))).items():
-                    archive.writestr(f"pip/{name}", path.read_bytes())
-
-        return self.store.ensure("tools", f"pip-{pip.version}", pack) / "pip.pyz"
+def _config_note(image: Image) -> str:
+    return f"{image.id.removeprefix('sha256:')}.json"
