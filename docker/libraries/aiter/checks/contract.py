@@ -28,9 +28,11 @@ class CompilingDriver(Driver):
     """
 
     def get_current_device(self) -> int:
+        """Return the first GPU."""
         return 0
 
     def get_current_stream(self, device: int) -> int:
+        """Return the default stream."""
         return 0
 
 
