@@ -66,6 +66,14 @@ def any_of(conds: Iterable[Condition]) -> Condition:
     return result
 
 
+def all_of(conds: Iterable[Condition]) -> Condition:
+    """Return the condition that every one of `conds` holds."""
+    result: Condition = True
+    for cond in conds:
+        result = both(result, cond)
+    return result
+
+
 def facts(cond: Condition) -> Iterator[str]:
     """Yield every signed fact in a condition."""
     if isinstance(cond, str):

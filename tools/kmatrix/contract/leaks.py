@@ -13,7 +13,7 @@ from kmatrix.contract.cache import Memo, content_key
 from kmatrix.contract.engine.index import product_sources
 from kmatrix.contract.layout import Package, package_of
 from kmatrix.contract.model import Finding, Unresolved
-from kmatrix.contract.outline import Unit, UnreadableError
+from kmatrix.contract.outline import TOO_DEEP, Unit, UnreadableError
 from kmatrix.contract.platforms import Import, ImportReader, MentionReader, Platform
 
 _MENTIONS = re.compile(rb"(?:from [\w.]+ )?import(?: \([^)]*| .*(?:\\\r?\n.*)*|_module\(\s*\S+)")
@@ -105,7 +105,7 @@ class ImportGraph:
         except UnreadableError as error:
             return [], (error.line, "", error.reason)
         except RecursionError:
-            return [], (1, "", "is nested too deeply to follow")
+            return [], (1, "", TOO_DEEP)
 
     def guards(self, module: str, other: Import) -> bool:
         """Return whether an import from another release is guarded in this one."""

@@ -24,6 +24,8 @@ _DOUBLE_TRIPLE = re.compile('"""')  # several times quicker to search for
 _TOKEN = re.compile(r"""#.*|\"\"\"|'''|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'""")
 # A file this small costs little to parse whole, which also finds any syntax error in it.
 _SMALL = 2000
+# The reason that is given for code whose syntax tree exceeds the recursion limit.
+TOO_DEEP = "is nested too deeply to follow"
 
 
 class UnreadableError(Exception):

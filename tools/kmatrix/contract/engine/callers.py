@@ -1,194 +1,223 @@
-"""Guards that stand in a function's callers, and not in the function itself."""
+"""Find the guards that stand in a function's callers, and not in the function itself.
+
+A function that uses the library with no guard is still safe if every call of it is guarded. When
+some call cannot be seen, the function counts as unguarded.
+"""
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from kmatrix.contract.conditions import Condition, both, either
 from kmatrix.contract.engine.index import EngineIndex
-from kmatrix.contract.engine.program import FAULTS, Catch, Program
+from kmatrix.contract.engine.program import Program, units_mentioning
+from kmatrix.contract.engine.results import FAULTS, Catch
 from kmatrix.contract.outline import Definition, Unit, UnreadableError, has_word
 
-_PLAIN_IMPORT = re.compile(r"import (\((?:\s*\w+,)*\s*\w*\s*\)|\w+(, \w+)*\n)")
+_IMPORT_WITHOUT_AS = re.compile(r"import (\((?:\s*\w+,)*\s*\w*\s*\)|\w+(, \w+)*\n)")
+# How many levels of callers are followed.
 _MAX_DEPTH = 4
+# How many of a function's importers are searched for a `try` around it.
 _MAX_IMPORTERS = 8
 
 
-class Reach(NamedTuple):
-    """When some code runs, and by fault, when the code around it survives that fault."""
+class Guards(NamedTuple):
+    """What protects some code from a library that it does not fit."""
 
-    when: Condition
-    survives: dict[str, Condition]
-
-
-ALWAYS = Reach(True, {})
+    when: Condition  # when the code runs
+    survives: dict[str, Condition]  # for each fault, when the code around it carries on
 
 
-def within(when: Condition, catches: tuple[Catch, ...], outer: Reach) -> Reach:
-    """The reach of a place inside a function, given the reach of that function."""
+UNGUARDED = Guards(True, {})
+
+
+def within(when: Condition, catches: tuple[Catch, ...], outer: Guards) -> Guards:
+    """Return the guards of a place in a function, from its own and those of the function."""
+    when = both(when, outer.when)
     if not catches:
-        return Reach(both(when, outer.when), outer.survives)
+        return Guards(when, outer.survives)
     survives = outer.survives
     for catch in catches:
+        # Either this `try` survives the fault, or one further out survives what it raises instead.
         survives = {
-            f: either(catch.survives.get(f, False), survives.get(catch.becomes.get(f, f), False))
-            for f in FAULTS
+            fault: either(
+                catch.survives.get(fault, False),
+                survives.get(catch.becomes.get(fault, fault), False),
+            )
+            for fault in FAULTS
         }
-    return Reach(both(when, outer.when), {f: c for f, c in survives.items() if c is not False})
+    return Guards(when, {fault: cond for fault, cond in survives.items() if cond is not False})
 
 
-class Callers:
+class CallerGuards:
+    """Works out which guards all the callers of a definition have in common."""
+
     def __init__(self, program: Program, index: EngineIndex) -> None:
         self._program = program
         self._index = index
-        self._known: dict[Unit, Reach] = {}
-        self._outcomes = program.outcomes()
-        self._gated = {
+        self._guards: dict[Unit, Guards] = {}
+        self._test_results = program.test_result_names()
+        self._called_under_test = {
             name
-            for walked in program.walked.values()
-            for name, calls in walked.calls.items()
+            for result in program.walked.values()
+            for name, calls in result.calls.items()
             if any(not isinstance(call.when, bool) for call in calls)
         }
 
-    def reach(self, unit: Unit, depth: int = 0) -> Reach:
-        """What all calls of a function have in common. A function that none calls is an entry."""
-        if unit not in self._known:
-            self._known[unit] = ALWAYS
+    def guards_of(self, unit: Unit, depth: int = 0) -> Guards:
+        """Return the guards around every call of a function, or every import of a module.
+
+        One that nothing calls is taken for an entry point, and so is unguarded.
+        """
+        if unit not in self._guards:
+            self._guards[unit] = UNGUARDED  # the answer meanwhile, for a cycle of calls
             if unit.kind == "module":
-                self._known[unit] = self._from_importers(unit, depth)
-            elif self._may_be_protected(unit, depth):
-                self._known[unit] = self._from_callers(_called_as(unit), depth)
-        return self._known[unit]
+                self._guards[unit] = _in_common(self._around_imports(unit, depth))
+            elif self._may_be_guarded(unit, depth):
+                self._guards[unit] = _in_common(self._around_calls(_called_as(unit), depth))
+        return self._guards[unit]
 
-    def _from_importers(self, module: Unit, depth: int) -> Reach:
-        """A module's top level is protected if every import of it is, and one by a `try`."""
-        last, found = module.name.rpartition(".")[2], None
+    def _around_imports(self, module: Unit, depth: int) -> Iterator[Guards]:
+        """Yield the guards of each import of a module, provided that one is inside a `try`."""
+        # A package is also imported by any import of one of its modules.
         is_package = self._index.files[module.name].endswith("/__init__.py")
-        if is_package or depth > _MAX_DEPTH or not self._index.is_tried(module.name):
-            return ALWAYS
-        for name in self._index.loading(module.name):
-            other = self._program.open(name)
-            if other is None or re.search(rf"[\"']{re.escape(module.name)}[\"':]", other.text):
-                return ALWAYS
-            for unit in list(self._program.mentioning(other, last)):
-                for place in self._program.ensure(unit).imports.get(module.name, []):
-                    reach = within(place.when, place.catches, self.reach(unit, depth + 1))
-                    found = reach if found is None else _merged(found, reach)
-                    if found == ALWAYS:
-                        return ALWAYS
-        return found or ALWAYS
-
-    def _may_be_protected(self, unit: Unit, depth: int) -> bool:
-        """A cheap test that spares parsing the callers of most functions."""
-        if unit.kind != "def" or depth > _MAX_DEPTH:
-            return False
-        if (unit := _called_as(unit)).name.startswith("__"):
-            return False
-        if unit.name in self._gated or unit.name in self._index.tried_in_relevant:
-            return True
-        assert unit.parent
-        if unit.parent.kind == "module":
-            importers = self._index.importing(unit.name) + self._index.importing(
-                unit.module.name.rpartition(".")[2]
-            )
-            if any(unit.name in self._index.tried(m) for m in importers[:_MAX_IMPORTERS]):
-                return True
-        first = next(self._mentioning(unit, unit.module), None) if unit.kind == "def" else None
-        return first is not None and self._may_be_protected(first, depth + 1)
-
-    def _mentioning(self, unit: Unit, module: Unit) -> Iterator[Unit]:
-        found = self._program.mentioning(module, unit.name)
-        return (other for other in found if other is not unit and _mentions(other, unit.name))
-
-    def _from_callers(self, unit: Unit, depth: int) -> Reach:
-        assert unit.parent
-        found: Reach | None = None
-        callers = []
-        for name in self._neighbours(unit):
-            if (module := self._program.open(name)) is None:
-                return ALWAYS
-            for caller in self._mentioning(unit, module):
-                if not self._may_protect(caller, unit.name, depth):
-                    return ALWAYS
-                callers.append(caller)
-        for caller in sorted(callers, key=lambda caller: caller not in self._program.walked):
-            for reach in self._calls_in(caller, unit.name, depth):
-                found = reach if found is None else _merged(found, reach)
-                if found == ALWAYS:
-                    return ALWAYS
-        return found or ALWAYS
-
-    def _neighbours(self, unit: Unit) -> Iterator[str]:
-        """The modules that may call a function, its own first."""
-        assert unit.parent
-        home, word = unit.module.name, f".{unit.name}".encode()
-        yield home
-        if unit.parent.kind == "module":
-            yield from self._index.importers(home, unit.name, relevant_only=False)
+        if is_package or depth > _MAX_DEPTH or not self._index.is_imported_in_try(module.name):
             return
-        named = self._index.naming(home, unit.parent.name, unit.name, as_base=False)
-        yield from named
-        for other, data in self._index.relevant.items() if unit.name[0] != "_" else ():
-            if other != home and other not in named and word in data:
-                yield other
+        quoted_name = rf"[\"']{re.escape(module.name)}[\"':]"
+        for name in self._index.module_users(module.name):
+            user = self._program.open(name)
+            if user is None or re.search(quoted_name, user.text):
+                yield UNGUARDED
+                return
+            for unit in list(units_mentioning(user, module.name.rpartition(".")[2])):
+                for context in self._program.ensure_walked(unit).imports.get(module.name, []):
+                    yield within(context.when, context.catches, self.guards_of(unit, depth + 1))
 
-    def _may_protect(self, caller: Unit, name: str, depth: int) -> bool:
-        """By its text: it imports the function, has a `try` or a probe, or is itself protected."""
-        return (
-            caller.kind == "module"
-            or name in self._index.tried(caller.module.name)
-            or caller in self._program.walked
-            or any(outcome in caller.text for outcome in self._outcomes)
-            or self._may_be_protected(caller, depth + 1)
-        )
+    def _around_calls(self, callee: Unit, depth: int) -> Iterator[Guards]:
+        """Yield the guards of each call of a function, provided that every caller may have one."""
+        callers = []
+        for name in self._calling_modules(callee):
+            module = self._program.open(name)
+            if module is None:
+                return
+            for caller in _possible_callers(callee, module):
+                if not self._may_guard(caller, callee.name, depth):
+                    return
+                callers.append(caller)
+        # Callers that were walked already go first, since one unguarded call settles the matter.
+        for caller in sorted(callers, key=lambda caller: caller not in self._program.walked):
+            yield from self._around_calls_in(caller, callee.name, depth)
 
-    def _calls_in(self, caller: Unit, name: str, depth: int) -> list[Reach]:
-        self._program.ensure(caller)
+    def _around_calls_in(self, caller: Unit, name: str, depth: int) -> list[Guards]:
+        """Return the guards of each call of `name` in one caller."""
+        self._program.ensure_walked(caller)
         self._program.run_queue()
         calls = self._program.walked[caller].calls.get(name, [])
         if _escapes(caller, name):
-            return [ALWAYS]
-        outer = self.reach(caller, depth + 1) if calls else ALWAYS
+            return [UNGUARDED]
+        outer = self.guards_of(caller, depth + 1) if calls else UNGUARDED
         return [within(call.when, call.catches, outer) for call in calls]
+
+    def _calling_modules(self, callee: Unit) -> Iterator[str]:
+        """Yield the modules that may call a function or method, its own first."""
+        assert callee.parent
+        home = callee.module.name
+        yield home
+        if callee.parent.kind == "module":
+            yield from self._index.global_users(home, callee.name, relevant_only=False)
+            return
+        users = self._index.member_users(home, callee.parent.name, callee.name, as_base=False)
+        yield from users
+        if callee.name[0] != "_":
+            # A module may be handed an instance, and never import the class.
+            attribute = f".{callee.name}".encode()
+            for other, data in self._index.relevant.items():
+                if other != home and other not in users and attribute in data:
+                    yield other
+
+    def _may_be_guarded(self, unit: Unit, depth: int) -> bool:
+        """Guess from text whether some call of a function is guarded, to spare parsing callers."""
+        if unit.kind != "def" or depth > _MAX_DEPTH:
+            return False
+        callee = _called_as(unit)
+        name, index = callee.name, self._index
+        if name.startswith("__"):
+            return False
+        if name in self._called_under_test or name in index.names_in_relevant_try:
+            return True
+        assert callee.parent
+        if callee.parent.kind == "module":
+            module_word = callee.module.name.rpartition(".")[2]
+            importers = index.importing_word(name) + index.importing_word(module_word)
+            if any(name in index.names_in_try(other) for other in importers[:_MAX_IMPORTERS]):
+                return True
+        if callee.kind != "def":
+            return False
+        first_caller = next(_possible_callers(callee, callee.module), None)
+        return first_caller is not None and self._may_be_guarded(first_caller, depth + 1)
+
+    def _may_guard(self, caller: Unit, name: str, depth: int) -> bool:
+        """Guess from text whether a caller guards its calls of `name`, or is guarded itself."""
+        return (
+            caller.kind == "module"  # which may only import the name
+            or name in self._index.names_in_try(caller.module.name)
+            or caller in self._program.walked
+            or any(result in caller.text for result in self._test_results)
+            or self._may_be_guarded(caller, depth + 1)
+        )
+
+
+def _in_common(places: Iterable[Guards]) -> Guards:
+    """Return the guards that all places share. It stops as soon as there are none."""
+    common = None
+    for guards in places:
+        common = guards if common is None else _merged(common, guards)
+        if common == UNGUARDED:
+            break
+    return common or UNGUARDED
+
+
+def _merged(a: Guards, b: Guards) -> Guards:
+    """Return the guards of code that is reached in either of two ways."""
+    survives = {
+        fault: both(cond, b.survives[fault])
+        for fault, cond in a.survives.items()
+        if fault in b.survives
+    }
+    return Guards(either(a.when, b.when), survives)
 
 
 def _called_as(function: Unit) -> Unit:
-    """A constructor is called by the name of its class, unless the class also makes its own."""
+    """Return the class for a constructor, unless `cls(...)` calls it too; else the function."""
     cls = function.parent
     return cls if cls and function.name == "__init__" and "cls(" not in cls.text else function
 
 
-def _mentions(unit: Unit, name: str) -> bool:
-    """A parent's text holds the stub of its child, which is no mention of it."""
-    text = unit.own_text
-    return name in text and has_word(text.replace(f"def {name}(", ""), name)
-
-
-def _merged(a: Reach, b: Reach) -> Reach:
-    survives = {f: both(cond, b.survives[f]) for f, cond in a.survives.items() if f in b.survives}
-    return Reach(either(a.when, b.when), survives)
-
-
-def _may_be_on(node: ast.AST, lines: list[int]) -> bool:
-    if not isinstance(node, ast.stmt) or isinstance(node, Definition):
-        return True
-    return any(node.lineno <= line <= (node.end_lineno or line) for line in lines)
+def _possible_callers(callee: Unit, module: Unit) -> Iterator[Unit]:
+    """Yield the other definitions in a module that mention the callee's name."""
+    name = callee.name
+    for unit in units_mentioning(module, name):
+        # A parent's own text has a stub for each child, which is not a mention of the child.
+        if unit is not callee and has_word(unit.own_text.replace(f"def {name}(", ""), name):
+            yield unit
 
 
 def _escapes(unit: Unit, name: str) -> bool:
-    """Whether the function is renamed or passed on, so that its calls cannot all be seen."""
-    rest = unit.own_text.replace(f"{name}(", "(")
-    if not has_word(rest, name):
+    """Return whether a definition renames or passes on a function, which hides some calls."""
+    without_calls = unit.own_text.replace(f"{name}(", "(")
+    if not has_word(without_calls, name):
         return False
-    if unit.kind == "module" and not has_word(_PLAIN_IMPORT.sub("", rest), name):
+    if unit.kind == "module" and not has_word(_IMPORT_WITHOUT_AS.sub("", without_calls), name):
         return False
+    # The word may be in a comment or a string, which only the syntax tree can tell.
     try:
         nodes: list[ast.AST] = [unit.node]
     except UnreadableError:
         return True
-    lines = [n for n, line in enumerate(unit.own_text.split("\n"), unit.line) if name in line]
-    for node in nodes:  # it grows meanwhile
+    numbered = enumerate(unit.own_text.split("\n"), unit.line)
+    lines = [number for number, line in numbered if name in line]
+    for node in nodes:  # a breadth-first search, which extends the list as it goes
         nodes += [child for child in ast.iter_child_nodes(node) if _may_be_on(child, lines)]
     called = {node.func for node in nodes if isinstance(node, ast.Call)}
     return any(
@@ -197,3 +226,10 @@ def _escapes(unit: Unit, name: str) -> bool:
         for node in nodes
         if node not in called
     )
+
+
+def _may_be_on(node: ast.AST, lines: list[int]) -> bool:
+    """Return False for a statement that is on none of these lines, and so can be skipped."""
+    if not isinstance(node, ast.stmt) or isinstance(node, Definition):
+        return True
+    return any(node.lineno <= line <= (node.end_lineno or line) for line in lines)

@@ -1,4 +1,4 @@
-"""The value of each kind of expression but a call."""
+"""Evaluate every kind of expression except calls, lambdas and comprehensions."""
 
 import ast
 from collections.abc import Callable
@@ -8,27 +8,43 @@ from typing import Any
 from kmatrix.contract.conditions import Condition, any_of, both, either, negated
 from kmatrix.contract.engine import values as v
 from kmatrix.contract.engine.frame import Frame
-from kmatrix.contract.engine.values import UNKNOWN, Defined, Entry, Items, Named, Ref, String, Value
+from kmatrix.contract.engine.values import (
+    UNKNOWN,
+    Defined,
+    DottedName,
+    Entry,
+    Items,
+    Ref,
+    String,
+    Value,
+)
 from kmatrix.contract.model import Place
 from kmatrix.contract.outline import Unit, dotted
 from kmatrix.contract.uses import TORCH_OPS, exists, step, symbol, takes
 
+# The built-in functions that a walk tells apart from unknown ones.
 _BUILTINS: dict[str, Value] = {
-    name: {Named(name): True}
+    name: {DottedName(name): True}
     for name in (
         *("getattr", "hasattr", "setattr", "callable", "isinstance", "type", "__import__"),
         *("dict", "str", "bool", "all", "any", "tuple", "list", "sorted", "staticmethod"),
         *("set", "frozenset", "reversed", "enumerate", "dir", "vars", "super"),
     )
 }
+# A loop over at most this many known elements is walked once for each.
 _MAX_UNROLLED = 64
+# Paths stop growing here, as `x = x.parent` would otherwise make a longer one on each walk.
+_MAX_PATH_DOTS = 12
 
 
-class Expressions(Frame):
-    handlers: dict[type, Callable[[Any, Any], Any]]
+class ExpressionWalker(Frame):
+    """Evaluates expressions. The method `on_X` handles the node `ast.X`."""
+
+    handlers: dict[type, Callable[[Any, Any], Any]]  # the `on_X` methods of all layers, by node
 
     def evaluate(self, node: ast.expr) -> Value:
-        if handler := self.handlers.get(type(node)):
+        handler = self.handlers.get(type(node))
+        if handler:
             value: Value = handler(self, node)
             return value
         for child in ast.iter_child_nodes(node):
@@ -36,12 +52,13 @@ class Expressions(Frame):
                 self.evaluate(child)
         return UNKNOWN
 
-    def test(self, node: ast.expr) -> tuple[Condition, Condition]:
-        """When an expression may be true, and when it may be false."""
+    def evaluate_test(self, node: ast.expr) -> tuple[Condition, Condition]:
+        """Return when an expression may be true, and when it may be false."""
         value = self.evaluate(node)
         return (True, True) if value is UNKNOWN else (v.truthy(value), v.falsy(value))
 
-    def under(self, cond: Condition, node: ast.expr) -> Value:
+    def _evaluate_if(self, cond: Condition, node: ast.expr) -> Value:
+        """Evaluate an operand that is reached only when `cond` holds."""
         before = self.when
         self.when = both(before, cond)
         value = self.evaluate(node)
@@ -54,13 +71,13 @@ class Expressions(Frame):
         return {node.value: True} if node.value is None or type(node.value) is bool else UNKNOWN
 
     def on_Name(self, node: ast.Name) -> Value:
-        value = self.env.get(node.id)
+        value = self.variables.get(node.id)
         if value is None:
             value = self.program.read(self.unit.module, node.id, self.root)
         if value is None:
             return _BUILTINS.get(node.id, UNKNOWN)
         if value is not UNKNOWN and self.program.index is None:
-            self.out.mentioned.update(ref.path for ref, _ in v.refs(value))
+            self.found.mentioned.update(ref.path for ref, _ in v.refs(value))
         return value
 
     def on_Attribute(self, node: ast.Attribute) -> Value:
@@ -68,18 +85,20 @@ class Expressions(Frame):
         return UNKNOWN if owner is UNKNOWN else self.attribute(owner, node.attr, self.at(node))
 
     def attribute(self, owner: Value, name: str, site: Place, kind: str = "attribute") -> Value:
-        found = []
+        """Return the value of `owner.name`. In the library, that is a use of this `kind`."""
+        values = []
         for atom, cond in owner.items():
             if type(atom) is Ref:
-                ref = atom._replace(shared=atom.shared or v.is_shared(owner))
+                ref = v.marked_if_shared(atom, owner)
                 value = self._library_attribute(ref, name, site, kind, cond)
-            elif type(atom) is Named:
-                value = self.named(f"{atom.name}.{name}")
+            elif type(atom) is DottedName:
+                value = self.resolve_name(f"{atom.name}.{name}")
             elif type(atom) is Defined and atom.unit.kind == "class":
                 is_enum_field = name == "value" or (name == "name" and atom.instance)
                 value = self.enum_strings(atom.unit, name) if is_enum_field else {}
                 value = value or self.member(atom.unit, name)
-            elif type(atom) is v.Parameters or (type(atom) is String and name == "value"):
+            elif type(atom) is v.SignatureView or (type(atom) is String and name == "value"):
+                # A part of a signature stands for the whole, and an enum's member for its string.
                 value = {atom: True}
             elif type(atom) is Items and atom.kind == "namespace" and name in atom.entries:
                 value = v.widened(atom.entries[name].value)
@@ -87,18 +106,23 @@ class Expressions(Frame):
                 continue
             else:
                 value = UNKNOWN
-            found.append(v.gate(value, cond))
-        return (found[0] if len(found) == 1 else v.union(found)) or UNKNOWN
+            values.append(v.gate(value, cond))
+        return (values[0] if len(values) == 1 else v.union(values)) or UNKNOWN
 
     def _library_attribute(
         self, ref: Ref, name: str, site: Place, kind: str, cond: Condition
     ) -> Value:
+        """Return an attribute of something in the library, and record the use.
+
+        Attributes that Python or torch provide are not the library's, and so are not uses.
+        """
         if name == "__name__":
             return {String(symbol(ref.path)): True}
         if ref.path.startswith(TORCH_OPS) and ":" in ref.path:
-            return {ref if name == "default" else v.Parameters(ref.path): True}
+            # `op.default` is called like the operator. Any other attribute may lead to its schema.
+            return {ref if name == "default" else v.SignatureView(ref.path): True}
         if name in ("__code__", "__signature__"):
-            return {v.Parameters(ref.path): True}
+            return {v.SignatureView(ref.path): True}
         if name == "__dict__":
             return {v.DirListing(ref.path): True}
         if name in ("__file__", "__path__", "__doc__", "__class__", "__spec__"):
@@ -106,13 +130,14 @@ class Expressions(Frame):
         ref = ref._replace(path=step(ref.path, name))
         if name != "__init__":
             self.record(kind, ref, site, cond)
-        return {ref: True} if ref.path.count(".") < 12 else UNKNOWN
+        return {ref: True} if ref.path.count(".") < _MAX_PATH_DOTS else UNKNOWN
 
     def enum_strings(self, cls: Unit, field: str = "value") -> Value:
-        """The `name` or the `value` of any member of an enum of the engine."""
-        if "Enum" not in cls.text.partition(":")[0]:
+        """Return the `name` or string `value` of any member of an enum, or {} for another class."""
+        header = cls.text.partition(":")[0]
+        if "Enum" not in header:
             return {}
-        writes = self.program.ensure(cls).writes
+        writes = self.program.ensure_walked(cls).writes
         if field == "name":
             names = (name for _, name in writes if name[0] != "_")
             methods = {child.name for child in cls.children.values()}
@@ -120,83 +145,82 @@ class Expressions(Frame):
         return {atom: True for value in writes.values() for atom in value if type(atom) is String}
 
     def on_BoolOp(self, node: ast.BoolOp) -> Value:
-        goes_on: Condition = True
+        reached: Condition = True  # when no earlier operand has decided the result
         results: list[Value] = []
         is_and = isinstance(node.op, ast.And)
         for operand in node.values[:-1]:
-            value = self.under(goes_on, operand)
+            value = self._evaluate_if(reached, operand)
             true, false = v.truthy(value), v.falsy(value)
-            if is_and:
-                results.append({False: false} if false is not False else {})
-            else:
-                kept = {a: c for a, c in value.items() if a not in (None, False)}
-                results.append({True if a is ... else a: c for a, c in kept.items()})
-            goes_on = both(goes_on, true if is_and else false)
-        return v.union([*results, self.under(goes_on, node.values[-1])])
+            results.append(v.possible({False: false}) if is_and else _true_alternatives(value))
+            reached = both(reached, true if is_and else false)
+        return v.union([*results, self._evaluate_if(reached, node.values[-1])])
 
     def on_UnaryOp(self, node: ast.UnaryOp) -> Value:
-        true, false = self.test(node.operand)
+        true, false = self.evaluate_test(node.operand)
         return v.boolean(false, true) if isinstance(node.op, ast.Not) else UNKNOWN
 
     def on_IfExp(self, node: ast.IfExp) -> Value:
-        true, false = self.test(node.test)
-        return v.union([self.under(true, node.body), self.under(false, node.orelse)])
+        true, false = self.evaluate_test(node.test)
+        return v.union([self._evaluate_if(true, node.body), self._evaluate_if(false, node.orelse)])
 
     def on_Compare(self, node: ast.Compare) -> Value:
+        """Evaluate the comparisons that can be feature tests: `in`, `is None` and subsets."""
         left = self.evaluate(node.left)
         right, *_ = [self.evaluate(other) for other in node.comparators]
         operator = node.ops[0]
         if left is UNKNOWN or right is UNKNOWN or len(node.ops) > 1:
             return UNKNOWN
-        if isinstance(operator, ast.LtE | ast.GtE):
-            return includes(*((right, left) if type(operator) is ast.LtE else (left, right)))
+        if isinstance(operator, ast.LtE):
+            return includes(whole=right, part=left)
+        if isinstance(operator, ast.GtE):
+            return includes(whole=left, part=right)
         if isinstance(operator, ast.In | ast.NotIn):
-            true, false = _contains(left, right)
+            true, false = _test_membership(left, right)
         elif isinstance(operator, ast.Is | ast.IsNot) and right == v.NONE:
-            true = any_of(c for a, c in left.items() if a in (None, ...) or type(a) is Named)
-            false = any_of(v.present(a, c) for a, c in left.items() if a is not None)
+            true, false = _test_is_none(left)
         else:
             return UNKNOWN
-        is_plain = isinstance(operator, ast.In | ast.Is)
-        return v.boolean(true, false) if is_plain else v.boolean(false, true)
+        is_negated = isinstance(operator, ast.NotIn | ast.IsNot)
+        return v.boolean(false, true) if is_negated else v.boolean(true, false)
 
     def on_BinOp(self, node: ast.BinOp) -> Value:
         left, right = self.evaluate(node.left), self.evaluate(node.right)
-        if left is not UNKNOWN and isinstance(node.op, ast.Add) and _has_text(left):
+        if left is not UNKNOWN and isinstance(node.op, ast.Add) and String in map(type, left):
             return _concatenated([left, right])
         return UNKNOWN
 
     def on_JoinedStr(self, node: ast.JoinedStr) -> Value:
-        parts = (p.value if isinstance(p, ast.FormattedValue) else p for p in node.values)
+        parts = (part.value if type(part) is ast.FormattedValue else part for part in node.values)
         return _concatenated([self.evaluate(part) for part in parts])
 
     def on_Tuple(self, node: ast.Tuple | ast.List | ast.Set) -> Value:
         if len(node.elts) == 1 and type(node.elts[0]) is ast.Starred:
+            # `[*signature.parameters]` is one more view of the signature.
             spread = self.evaluate(node.elts[0].value)
-            if any(type(atom) is v.Parameters for atom in spread):
+            if v.SignatureView in map(type, spread):
                 return spread
-        entries, more, _ = self.sequence(node.elts)
+        entries, more, _ = self.evaluate_sequence(node.elts)
         kind = "tuple" if isinstance(node, ast.Tuple) else "list"
-        return self.items(kind, node, dict(enumerate(entries)), more=more)
+        return container(kind, node, dict(enumerate(entries)), more=more)
 
     on_List = on_Set = on_Tuple
 
-    def items(
-        self, kind: str, node: ast.expr, entries: dict[Any, Entry], *, more: bool = False
-    ) -> Value:
-        unknown = {"spread"} if more else set()
-        return {Items(kind, (node.lineno, node.col_offset), entries, unknown): True}
+    def evaluate_sequence(self, nodes: list[ast.expr]) -> tuple[list[Entry], bool, bool]:
+        """Evaluate the elements of a tuple, or the positional arguments of a call.
 
-    def sequence(self, nodes: list[ast.expr]) -> tuple[list[Entry], bool, bool]:
-        """The entries; whether there may be more; whether some are our own `*args`."""
+        Return the entries, whether there may be more, and whether this function's `*args` is one.
+        """
         entries, more, forwarded = [], False, False
         for node in nodes:
             if type(node) is not ast.Starred:
-                name = getattr(node, "id", None) or getattr(node, "attr", "")
-                entries.append(Entry(self.evaluate(node), True, "" if more else name))
-            elif (items := v.only_items(self.evaluate(node.value))) and items.kind != "dict":
+                # After an unknown `*rest` its position is unknown, so its name tells nothing.
+                name = "" if more else getattr(node, "id", None) or getattr(node, "attr", "")
+                entries.append(Entry(self.evaluate(node), name=name))
+                continue
+            items = v.only_items(self.evaluate(node.value))
+            if items and items.kind != "dict":
                 entries += items.entries.values()
-                more = more or bool(items.unknown)
+                more = more or bool(items.incomplete)
                 forwarded = forwarded or items.kind == "*args"
             else:
                 more = True
@@ -206,99 +230,130 @@ class Expressions(Frame):
         entries: dict[str | int, Entry] = {}
         more = False
         for index, (key, item) in enumerate(zip(node.keys, node.values, strict=True)):
-            name = only_text(self.evaluate(key)) if key else None
+            name = v.only_text(self.evaluate(key)) if key else None
             value = self.evaluate(item)
-            if key is None and (other := v.only_items(value)):
-                entries.update(other.entries)
-                more = more or bool(other.unknown)
+            spread = v.only_items(value) if key is None else None  # `{**other}` has no key
+            if spread:
+                entries.update(spread.entries)
+                more = more or bool(spread.incomplete)
             else:
                 entries[index if name is None else name] = Entry(value)
                 more = more or name is None
-        return self.items("dict", node, entries, more=more)
+        return container("dict", node, entries, more=more)
 
     def on_Subscript(self, node: ast.Subscript) -> Value:
         owner, key = self.evaluate(node.value), self.evaluate(node.slice)
         if owner is UNKNOWN or isinstance(node.slice, ast.Slice):
             return UNKNOWN
-        index = node.slice.value if isinstance(node.slice, ast.Constant) else only_text(key)
-        if Named("sys.modules") in owner and isinstance(index, str) and self.in_library(index):
+        index = node.slice.value if isinstance(node.slice, ast.Constant) else v.only_text(key)
+        if DottedName("sys.modules") in owner and isinstance(index, str) and self.in_library(index):
             return {Ref(index): True}
-        return self.item(owner, index)
+        return item_at(owner, index)
 
-    def item(self, owner: Value, key: object) -> Value:
-        """The entry at a key; any entry, if the key is not known."""
-        found = []
-        for atom, cond in owner.items():
-            if type(atom) is not Items or not atom.entries:
-                found.append(UNKNOWN)
-            elif isinstance(key, str | int) and key in atom.entries:
-                found.append(v.gate(v.widened(atom.entries[key].value), cond))
-            else:
-                found.append(v.gate(v.widened(v.union(atom.values())), cond))
-        return v.union(found)
-
-    def looped(self, node: ast.expr) -> list[Value] | None:
-        """The elements of what a loop goes over, read from another module if they may be names."""
+    def evaluate_iterable(self, node: ast.expr) -> list[Value] | None:
+        """Evaluate what a loop goes over, and return its `elements`."""
         value = self.evaluate(node)
-        is_table = dotted(node).rpartition(".")[2].isupper() and "attr(" in self.unit.text
-        return self.elements(self.opened(value) if is_table else value)
+        # A constant near a `getattr` or `hasattr` may be a table of names from another module.
+        may_list_names = dotted(node).rpartition(".")[2].isupper() and "attr(" in self.unit.text
+        return self.elements(self.follow_imports(value) if may_list_names else value)
 
     def elements(self, value: Value) -> list[Value] | None:
-        """What a loop over the value yields, if that is known and worth following one by one."""
+        """Return what a loop over a value yields, or None if that is not worth unrolling."""
         atom = next(iter(value), None)
-        if type(atom) is Defined and (strings := self.enum_strings(atom.unit)):
-            return [{text: True} for text in strings]
+        strings = self.enum_strings(atom.unit) if type(atom) is Defined else {}
+        if strings:
+            return [{string: True} for string in strings]
         items = v.only_items(value)
         if items is None or not 0 < len(items.entries) <= _MAX_UNROLLED:
             return None
-        found = items.values()
         if items.kind in ("dict", "**kwargs"):
-            found = [{String(k): True} if isinstance(k, str) else UNKNOWN for k in items.entries]
-        if all(item is UNKNOWN for item in found):
+            elements = [key_value(key) for key in items.entries]
+        else:
+            elements = items.values()
+        if all(element is UNKNOWN for element in elements):
             return None
-        return [*found, UNKNOWN] if items.unknown else found
+        return [*elements, UNKNOWN] if items.incomplete else elements
 
 
-def only_text(value: Value) -> str | None:
-    atom = next(iter(value), None)
-    return (
-        atom.text if len(value) == 1 and type(atom) is String and v.GAP not in atom.text else None
+def container(kind: str, node: ast.expr, entries: dict[Any, Entry], *, more: bool = False) -> Value:
+    """Return a new container, made at `node`. With `more`, it may have other entries too."""
+    incomplete = {"spread"} if more else set()
+    return {Items(kind, (node.lineno, node.col_offset), entries, incomplete): True}
+
+
+def key_value(key: str | int) -> Value:
+    """Return a dict's key as a value. An index stands for a key that is not known."""
+    return {String(key): True} if isinstance(key, str) else UNKNOWN
+
+
+def item_at(owner: Value, key: object) -> Value:
+    """Return the value of `owner[key]`, which may be any entry if the key is not among them."""
+    values = []
+    for atom, cond in owner.items():
+        if type(atom) is not Items or not atom.entries:
+            values.append(UNKNOWN)
+        elif isinstance(key, str | int) and key in atom.entries:
+            values.append(v.gate(v.widened(atom.entries[key].value), cond))
+        else:
+            values.append(v.gate(v.widened(v.union(atom.values())), cond))
+    return v.union(values)
+
+
+def includes(whole: Value, part: Value) -> Value:
+    """Return the Boolean value of "this signature or `dir()` has all the names in `part`"."""
+    names = v.only_items(part)
+    if names is None or names.incomplete:
+        return UNKNOWN
+    has_all: Condition = True
+    lacks_one: Condition = False
+    for name in names.values():
+        has, lacks = _test_membership(name, whole)
+        has_all, lacks_one = both(has_all, has), either(lacks_one, lacks)
+    return v.boolean(has_all, lacks_one)
+
+
+def _test_membership(left: Value, right: Value) -> tuple[Condition, Condition]:
+    """Return when `"name" in signature` or `"name" in dir(module)` may be true, and false."""
+    name = v.only_text(left) or ""
+    if not name.isidentifier():
+        return True, True
+    facts: list[bool | str] = [
+        takes(atom.path, name) for atom in right if type(atom) is v.SignatureView
+    ]
+    facts += [exists(step(atom.path, name)) for atom in right if type(atom) is v.DirListing]
+    return (any_of(facts), any_of(map(negated, facts))) if facts else (True, True)
+
+
+def _test_is_none(value: Value) -> tuple[Condition, Condition]:
+    """Return when `value is None` may be true, and when it may be false."""
+    true = any_of(
+        cond for atom, cond in value.items() if atom in (None, ...) or type(atom) is DottedName
     )
+    false = any_of(v.present(atom, cond) for atom, cond in value.items() if atom is not None)
+    return true, false
 
 
-def _has_text(value: Value) -> bool:
-    return any(type(atom) is String for atom in value)
+def _true_alternatives(value: Value) -> Value:
+    """Return what `value or ...` may be when it stops at `value`."""
+    return {
+        True if atom is ... else atom: cond
+        for atom, cond in value.items()
+        if atom not in (None, False)
+    }
 
 
 def _concatenated(parts: list[Value]) -> Value:
+    """Return every string that joining one alternative of each part can give."""
     result: Value = {String(""): True}
     for part in parts:
         pairs = product(result.items(), part.items())
-        result = v.union({_joined(a, b): both(c, d)} for (a, c), (b, d) in pairs)
+        result = v.union(
+            {_joined(left, right): both(left_cond, right_cond)}
+            for (left, left_cond), (right, right_cond) in pairs
+        )
     return result
 
 
 def _joined(left: v.Atom, right: v.Atom) -> String:
-    a, b = (atom if type(atom) is String else String(v.GAP) for atom in (left, right))
-    return String(a.text + b.text, a.site or b.site)
-
-
-def includes(whole: Value, part: Value) -> Value:
-    """Whether a signature or a listing has every one of some names."""
-    items = v.only_items(part)
-    if items is None or items.unknown:
-        return UNKNOWN
-    true: Condition = True
-    false: Condition = False
-    for has, lacks in (_contains(name, whole) for name in items.values()):
-        true, false = both(true, has), either(false, lacks)
-    return v.boolean(true, false)
-
-
-def _contains(left: Value, right: Value) -> tuple[Condition, Condition]:
-    """`"name" in signature` and `"name" in dir(module)`, which ask the library."""
-    name = only_text(left) or ""
-    facts: list[bool | str] = [takes(a.path, name) for a in right if type(a) is v.Parameters]
-    facts += [exists(step(a.path, name)) for a in right if type(a) is v.DirListing]
-    facts = facts if name.isidentifier() else []
-    return (any_of(facts), any_of(map(negated, facts))) if facts else (True, True)
+    first, second = (atom if type(atom) is String else String(v.GAP) for atom in (left, right))
+    return String(first.text + second.text, first.site or second.site)

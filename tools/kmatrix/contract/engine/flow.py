@@ -1,19 +1,21 @@
-"""Branches, loops and `try`: which statements are reached, and when."""
+"""Walk branches, loops and `try`, to work out when each statement is reached."""
 
 import ast
 from abc import abstractmethod
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from kmatrix.contract.conditions import Condition, any_of, both, either, negated
 from kmatrix.contract.engine import values as v
-from kmatrix.contract.engine.calls import Calls
+from kmatrix.contract.engine.calls import CallWalker
 from kmatrix.contract.engine.frame import Frame
-from kmatrix.contract.engine.program import FAULTS, Catch, Program
+from kmatrix.contract.engine.program import Program
+from kmatrix.contract.engine.results import FAULTS, Catch
 from kmatrix.contract.engine.values import UNKNOWN, Value
 from kmatrix.contract.outline import Unit, dotted
 
+# "other" stands for whatever an arbitrary call may raise.
 _ANY_FAULT = {*FAULTS, "other"}
-_FAULTS = {
+_FAULTS_CAUGHT_BY = {
     "ModuleNotFoundError": {"module"},
     "ImportError": {"module", "name"},
     "AttributeError": {"attribute"},
@@ -23,7 +25,7 @@ _FAULTS = {
     "Exception": _ANY_FAULT,
     "BaseException": _ANY_FAULT,
 }
-_RAISED = {
+_FAULT_RAISED_BY = {
     "ModuleNotFoundError": "module",
     "ImportError": "name",
     "AttributeError": "attribute",
@@ -33,125 +35,157 @@ _RAISED = {
     "ValueError": "value",
 }
 
+# How a block has ended: not yet, by `raise`, or by `return`, `break` or `continue`.
+Ending = Literal["", "raised", "jumped"]
 
-class Branch(NamedTuple):
-    """How one way through a statement ended: "" if it goes on, or "raised" or "left"."""
 
-    env: dict[str, Value]
+class BranchEnd(NamedTuple):
+    """The state at the end of one way through a statement. The fields are those of the walker."""
+
+    variables: dict[str, Value]
     when: Condition
-    ended: str
-    passed: Condition = True
+    ended: Ending = ""
+    succeeded: Condition = True
 
 
-class Flow(Calls):
+class FlowWalker(CallWalker):
+    """Walks compound statements. Each branch gets a copy of the variables, joined afterwards."""
+
     def __init__(self, program: Program, unit: Unit, caller: Frame | None = None) -> None:
         super().__init__(program, unit, caller)
-        self.ended = ""
+        self.ended: Ending = ""
         self.returned: list[Value] = []
-        self.exits: list[Condition] = []  # of each `return`, `break` and `continue`
-        self._jumps: dict[type, list[Branch]] = {ast.Break: [], ast.Continue: []}
+        self._jump_conditions: list[Condition] = []  # of each `return`, `break` and `continue`
+        self._loop_jumps: dict[type, list[BranchEnd]] = {ast.Break: [], ast.Continue: []}
 
     @abstractmethod
-    def assign(self, target: ast.expr, value: Value) -> None: ...
+    def assign(self, target: ast.expr, value: Value) -> None:
+        """Apply `target = value`."""
 
-    def block(self, body: list[ast.stmt]) -> None:
+    def walk_block(self, body: list[ast.stmt]) -> None:
+        """Walk statements in order, until one of them ends the block."""
         for node in body:
             if self.ended:
                 return
-            if handler := self.handlers.get(type(node)):
+            handler = self.handlers.get(type(node))
+            if handler:
                 handler(self, node)
 
-    def _branch(self, env: dict[str, Value], when: Condition, body: list[ast.stmt]) -> Branch:
-        self.env, self.when, self.ended = dict(env), when, ""
-        outer, self.branches = self.branches, (*self.branches, object())
-        self.block(body)
+    def _walk_branch(
+        self, variables: dict[str, Value], when: Condition, body: list[ast.stmt]
+    ) -> BranchEnd:
+        """Walk a block from the given state, and return the state at its end."""
+        self.variables, self.when, self.ended = dict(variables), when, ""
+        outer = self.branches
+        self.branches = (*outer, object())
+        self.walk_block(body)
         self.branches = outer
-        return Branch(self.env, self.when, self.ended)
+        return BranchEnd(self.variables, self.when, self.ended)
 
-    def _join(self, branches: list[Branch]) -> None:
-        """Go on after any of the branches. One that raises protects nothing that follows."""
+    def _join(self, branches: list[BranchEnd]) -> None:
+        """Continue from the end of any of these branches.
+
+        A branch that raises does not guard what follows: an engine that stops with an error of its
+        own when a name is missing still fails with that library.
+        """
+        counted = [branch for branch in branches if branch.ended != "jumped"]
+        self.when = any_of(both(branch.when, branch.succeeded) for branch in counted)
         live = [branch for branch in branches if not branch.ended]
-        counted = [branch for branch in branches if branch.ended != "left"]
-        self.when = any_of(both(branch.when, branch.passed) for branch in counted)
-        self.ended = "" if live else "raised" if counted == branches else "left"
         if not live:
+            self.ended = "raised" if len(counted) == len(branches) else "jumped"
             return
-        self.env = dict(live[0].env)
-        differing = {
-            name: None for b in live[1:] for name, x in b.env.items() if self.env.get(name) is not x
-        }
+        self.ended = ""
+        self.variables = dict(live[0].variables)
+        differing = dict.fromkeys(
+            name
+            for branch in live[1:]
+            for name, value in branch.variables.items()
+            if self.variables.get(name) is not value
+        )
         for name in differing:
-            self.env[name] = v.union(_leaving(b, name) for b in live if name in b.env)
+            self.variables[name] = v.union(
+                _value_at_end(branch, name) for branch in live if name in branch.variables
+            )
 
     def on_If(self, node: ast.If) -> None:
-        true, false = self.test(node.test)
-        env, when, flags, in_branch = self.env, self.when, self.flags, self.in_branch
+        true, false = self.evaluate_test(node.test)
+        variables, when, flags, in_branch = self.variables, self.when, self.flags, self.in_branch
+        when_true, when_false = both(when, true), both(when, false)
         self.in_branch = self.unit.kind == "def"
-        starts = both(when, true), both(when, false)
-        self.flags = flags | _flags(node.test)
-        body = self._branch(env, starts[0], node.body)
+        self.flags = flags | _required_flags(node.test)
+        body = self._walk_branch(variables, when_true, node.body)
         self.flags = flags
-        other = self._branch(env, starts[1], node.orelse)
+        orelse = self._walk_branch(variables, when_false, node.orelse)
         self.in_branch = in_branch
-        self._join([body, other])
-        if (body.when, other.when) == starts and "left" not in (body.ended, other.ended):
+        self._join([body, orelse])
+        # If neither branch jumps away, what follows does not depend on the test.
+        is_unchanged = (body.when, orelse.when) == (when_true, when_false)
+        if is_unchanged and "jumped" not in (body.ended, orelse.ended):
             self.when = when
 
     def on_Match(self, node: ast.Match) -> None:
         self.evaluate(node.subject)
-        env, when = self.env, self.when
-        branches = [Branch(env, when, "")]
+        variables, when = self.variables, self.when
+        branches = [BranchEnd(variables, when)]  # no case may match
         for case in node.cases:
-            self.env, self.when = env, when
+            self.variables, self.when = variables, when
             for part in ast.walk(case.pattern):
                 if isinstance(part, ast.MatchValue):
                     self.evaluate(part.value)
-            true = self.test(case.guard)[0] if case.guard else True
-            branches.append(self._branch(env, both(when, true), case.body))
+            true = self.evaluate_test(case.guard)[0] if case.guard else True
+            branches.append(self._walk_branch(variables, both(when, true), case.body))
         self._join(branches)
 
     def on_For(self, node: ast.For | ast.AsyncFor | ast.While) -> None:
-        outer, self._jumps = self._jumps, {ast.Break: [], ast.Continue: []}
-        elements = None if isinstance(node, ast.While) else self.looped(node.iter)
+        """Walk a loop once for each of its elements or, if they are not known, once for any."""
+        jumps: dict[type, list[BranchEnd]] = {ast.Break: [], ast.Continue: []}
+        outer_jumps, self._loop_jumps = self._loop_jumps, jumps
+        elements = None if isinstance(node, ast.While) else self.evaluate_iterable(node.iter)
         if elements is None:
-            self.env = self.widened_env()
-        skipped = [] if elements else [Branch(dict(self.env), self.when, "")]
+            self.variables = self.widened_variables()  # an earlier turn may have changed them
+        never_entered = [] if elements else [BranchEnd(dict(self.variables), self.when)]
         for element in elements or [UNKNOWN]:
             if isinstance(node, ast.While):
-                self.when = both(self.when, self.test(node.test)[0])
+                self.when = both(self.when, self.evaluate_test(node.test)[0])
             else:
                 self.assign(node.target, element)
-            turn = self._branch(self.env, self.when, node.body)
-            self._join([turn, *self._jumps[ast.Continue], *skipped])
-            self._jumps[ast.Continue] = []
+            turn = self._walk_branch(self.variables, self.when, node.body)
+            self._join([turn, *jumps[ast.Continue], *never_entered])
+            jumps[ast.Continue] = []
             if self.ended:
                 break
-        breaks, self._jumps = self._jumps[ast.Break], outer
-        self.block(node.orelse)
-        self._join([Branch(self.env, self.when, self.ended), *breaks])
+        self._loop_jumps = outer_jumps
+        self.walk_block(node.orelse)
+        self._join([BranchEnd(self.variables, self.when, self.ended), *jumps[ast.Break]])
 
     on_AsyncFor = on_While = on_For
 
     def on_Break(self, node: ast.Break | ast.Continue) -> None:
-        self._jumps[type(node)].append(Branch(dict(self.env), self.when, "", self.passed))
-        self.exits.append(both(self.when, self.passed))
-        self.ended = "left"
+        state = BranchEnd(dict(self.variables), self.when, succeeded=self.succeeded)
+        self._loop_jumps[type(node)].append(state)
+        self._jump()
 
     on_Continue = on_Break
 
     def on_Return(self, node: ast.Return) -> None:
         value = self.evaluate(node.value) if node.value else v.NONE
-        self.exits.append(both(self.when, self.passed))
-        self.returned.append(v.gate(value, self.exits[-1]))
-        self.ended = "left"
+        self.returned.append(v.gate(value, self._jump()))
+
+    def _jump(self) -> Condition:
+        """End the block with a jump, and return the condition under which it is taken."""
+        taken = both(self.when, self.succeeded)
+        self._jump_conditions.append(taken)
+        self.ended = "jumped"
+        return taken
 
     def on_Raise(self, node: ast.Raise) -> None:
         if node.exc:
             self.evaluate(node.exc)
-        self.may_fail(*_ANY_FAULT)
+        self.may_raise(*_ANY_FAULT)
         self.ended = "raised"
 
     def on_With(self, node: ast.With | ast.AsyncWith) -> None:
+        """Walk a `with`, taking `suppress(X)` as a `try` with `except X: pass`."""
         suppressed: list[ast.expr] = []
         for item in node.items:
             manager = item.context_expr
@@ -161,74 +195,99 @@ class Flow(Calls):
             if item.optional_vars:
                 self.assign(item.optional_vars, UNKNOWN)
         if suppressed:
-            handler = ast.ExceptHandler(ast.Tuple(suppressed, ast.Load()), None, [])
-            self.on_Try(ast.Try(node.body, [handler], [], []))
+            handler = ast.ExceptHandler(type=ast.Tuple(suppressed, ast.Load()), name=None, body=[])
+            self.on_Try(ast.Try(body=node.body, handlers=[handler], orelse=[], finalbody=[]))
         else:
-            self.block(node.body)
+            self.walk_block(node.body)
 
     on_AsyncWith = on_With
 
     def on_Try(self, node: ast.Try) -> None:
-        env, when, passed, outer = self.env, self.when, self.passed, self.catches
-        taken = [_faults(handler.type) for handler in node.handlers]
-        catch = Catch(set().union(*taken))
-        self.catches = (*outer, catch)
-        tried = self._branch(env, when, node.body)
-        self.catches, held, self.passed = outer, self.passed, passed
-        if node.orelse and not tried.ended:
-            tried = self._branch(tried.env, both(tried.when, held), node.orelse)
-        branches = [tried._replace(passed=held)]
-        for handler, faults in zip(node.handlers, taken, strict=True):
-            first_exit = len(self.exits)
-            start = tried.env | env | ({handler.name: UNKNOWN} if handler.name else {})
-            end = self._branch(start, both(when, _entered(catch, faults)), handler.body)
-            survives = either(any_of(self.exits[first_exit:]), not end.ended and end.when)
-            raised = _raised(handler.body[-1]) if handler.body else ""
-            for fault in faults - catch.survives.keys():
-                catch.survives[fault], catch.becomes[fault] = survives, raised or fault
-            branches.append(end)
+        variables, when = self.variables, self.when
+        outer_catches, outer_succeeded = self.catches, self.succeeded
+        caught = [_faults_caught(handler.type) for handler in node.handlers]
+        catch = Catch(set().union(*caught))
+
+        self.catches = (*outer_catches, catch)
+        body = self._walk_branch(variables, when, node.body)
+        succeeded = self.succeeded
+        self.catches, self.succeeded = outer_catches, outer_succeeded
+        if node.orelse and not body.ended:
+            body = self._walk_branch(body.variables, both(body.when, succeeded), node.orelse)
+
+        branches = [body._replace(succeeded=succeeded)]
+        for handler, faults in zip(node.handlers, caught, strict=True):
+            # The body may have stopped anywhere. Variables that it changed keep their old values.
+            start = BranchEnd(body.variables | variables, when)
+            branches.append(self._walk_handler(handler, faults, catch, start))
         self._join(branches)
-        if tried.when == when and not any(branch.ended == "left" for branch in branches):
+        if body.when == when and not any(branch.ended == "jumped" for branch in branches):
             self.when = when
+
         if node.finalbody:
-            ended, after = self.ended, self.when
-            last = self._branch(self.env, when, node.finalbody)
-            self.ended, self.when = last.ended or ended, after
+            ended, when_after = self.ended, self.when
+            final = self._walk_branch(self.variables, when, node.finalbody)
+            self.ended, self.when = final.ended or ended, when_after
 
     on_TryStar = on_Try
 
+    def _walk_handler(
+        self, handler: ast.ExceptHandler, faults: set[str], catch: Catch, start: BranchEnd
+    ) -> BranchEnd:
+        """Walk an `except` clause, and record in `catch` what it does with its faults."""
+        earlier_jumps = len(self._jump_conditions)
+        variables = start.variables | ({handler.name: UNKNOWN} if handler.name else {})
+        when = both(start.when, _when_caught(catch, faults))
+        end = self._walk_branch(variables, when, handler.body)
+        jumps_away = any_of(self._jump_conditions[earlier_jumps:])
+        survives = either(jumps_away, False if end.ended else end.when)
+        raised = _fault_raised(handler.body[-1]) if handler.body else ""
+        for fault in faults - catch.survives.keys():  # the first handler that matches wins
+            catch.survives[fault] = survives
+            catch.becomes[fault] = raised or fault
+        return end
 
-def _leaving(branch: Branch, name: str) -> Value:
-    """A variable at a branch's end. An import that held stays bound if a later one fails."""
-    value = v.gate(branch.env[name], branch.when)
-    if branch.passed is True:
+
+def _value_at_end(branch: BranchEnd, name: str) -> Value:
+    """Return a variable's value at the end of a branch, restricted to when that end is reached.
+
+    A name from the library stays bound even if a later import in the same `try` fails.
+    """
+    value = v.gate(branch.variables[name], branch.when)
+    if branch.succeeded is True:
         return value
-    return {a: c if type(a) is v.Ref else both(c, branch.passed) for a, c in value.items()}
+    return {
+        atom: cond if type(atom) is v.Ref else both(cond, branch.succeeded)
+        for atom, cond in value.items()
+    }
 
 
-def _entered(catch: Catch, faults: set[str]) -> Condition:
-    """When a handler of these faults runs."""
-    facts = [fact for fault, fact in catch.facts if fault in faults]
-    return True if not facts or faults & catch.other_causes else any_of(map(negated, facts))
+def _when_caught(catch: Catch, faults: set[str]) -> Condition:
+    """Return the condition under which a handler of these faults may run."""
+    needed = [fact for fault, fact in catch.needs if fault in faults]
+    if not needed or faults & catch.other_causes:
+        return True
+    return any_of(map(negated, needed))
 
 
-def _raised(last: ast.stmt) -> str:
-    """The fault that a handler ends by raising in place of the one that it caught."""
-    if isinstance(last, ast.Raise) and isinstance(last.exc, ast.Call):
-        return _RAISED.get(dotted(last.exc.func), "unnamed")
+def _fault_raised(statement: ast.stmt) -> str:
+    """Return the fault that a statement raises, or "" unless it is `raise SomeError(...)`."""
+    if isinstance(statement, ast.Raise) and isinstance(statement.exc, ast.Call):
+        return _FAULT_RAISED_BY.get(dotted(statement.exc.func), "unnamed")
     return ""
 
 
-def _faults(caught: ast.expr | None) -> set[str]:
+def _faults_caught(caught: ast.expr | None) -> set[str]:
+    """Return the faults that `except caught:` handles."""
     if caught is None:
         return _ANY_FAULT
     names = caught.elts if isinstance(caught, ast.Tuple) else [caught]
-    return set().union(*(_FAULTS.get(dotted(name), {"other"}) for name in names))
+    return set().union(*(_FAULTS_CAUGHT_BY.get(dotted(name), {"other"}) for name in names))
 
 
-def _flags(test: ast.expr) -> frozenset[str]:
-    """The plain names that must be true for a test to pass."""
+def _required_flags(test: ast.expr) -> frozenset[str]:
+    """Return the names of the variables and functions that must be true for a test to pass."""
     if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And):
-        return frozenset().union(*map(_flags, test.values))
+        return frozenset().union(*map(_required_flags, test.values))
     name = dotted(test.func if isinstance(test, ast.Call) else test)
     return frozenset([name] if name else [])

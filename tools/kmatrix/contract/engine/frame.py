@@ -1,53 +1,71 @@
-"""The state of a walk through one function, and how it records uses and looks names up."""
+"""Keep the state of a walk, record the uses that it finds, and look up names."""
 
 import ast
 from abc import ABC, abstractmethod
 
 from kmatrix.contract.conditions import Condition, both
 from kmatrix.contract.engine import values as v
-from kmatrix.contract.engine.program import RESULT, Catch, Program, WalkResult
-from kmatrix.contract.engine.values import UNKNOWN, Defined, Named, Ref, Value
+from kmatrix.contract.engine.program import Program
+from kmatrix.contract.engine.results import RESULT, Catch, WalkResult
+from kmatrix.contract.engine.values import UNKNOWN, Defined, DottedName, Ref, Value
 from kmatrix.contract.model import Place, Unresolved
 from kmatrix.contract.outline import Unit
 from kmatrix.contract.uses import TORCH_OPS, CallShape, Use, binds, exists, symbol
 
-_FAULTS = {"import": ("module", "name"), "attribute": ("attribute",), "call": ("call",)}
+# The call site when a wrapper is walked on its own, so that there is no caller to report at.
+NO_SITE = Place("", 0)
+
+_FAULTS_BY_KIND = {"import": ("module", "name"), "attribute": ("attribute",), "call": ("call",)}
 _PROPERTIES = {"property", "cached_property"}
+_MAX_REEXPORTS = 4
+_MAX_BASE_DEPTH = 8
 
 
 class Frame(ABC):
-    """`root` is the definition being walked. `unit` differs from it inside an inlined call."""
+    """The state of a walk through one scope.
+
+    A nested scope, and a call that is inlined, each get a frame of their own. It starts with the
+    guards of its `caller`, and adds to the same result.
+    """
 
     def __init__(self, program: Program, unit: Unit, caller: "Frame | None" = None) -> None:
         self.program = program
         self.unit = unit
         self.file = program.files[unit.module.name]
+        # The definition whose walk this is a part of, and the way from there to this frame.
         self.root: Unit = caller.root if caller else unit
-        self.out: WalkResult = caller.out if caller else WalkResult()
         self.stack: tuple[Unit, ...] = (*caller.stack, unit) if caller else (unit,)
-        self.when: Condition = caller.when if caller else program.entered.get(unit, True)
-        self.catches: tuple[Catch, ...] = caller.catches if caller else ()
-        self.branches: tuple[object, ...] = caller.branches if caller else (None,)
-        self.env: dict[str, Value] = {}
+        self.found: WalkResult = caller.found if caller else WalkResult()
+
+        self.variables: dict[str, Value] = {}
+        self.declared_global: set[str] = set()
         self.in_nested_scope = False
-        self.in_branch: bool = caller.in_branch if caller else False
-        self.globals: set[str] = set()
-        self.passed: Condition = True  # the uses so far in the `try` around us have held
-        self.flags: frozenset[str] = frozenset()
-        self.forwarding_for: Place | None = None  # the call whose arguments we pass on
-        self.unpacking: tuple[ast.expr | None, int] = (
-            None,
-            0,
-        )  # a value, and its `CallShape.unpacked`
+
+        # When the current line is reached.
+        self.when: Condition = caller.when if caller else program.defined_when.get(unit, True)
+        # The `try` statements around it, outermost first, and when their uses so far all succeed.
+        self.catches: tuple[Catch, ...] = caller.catches if caller else ()
+        self.succeeded: Condition = True
+        # A token for each branch around it. `None` stands for being outside any.
+        self.branches: tuple[object, ...] = caller.branches if caller else (None,)
+        self.in_branch: bool = caller.in_branch if caller else False  # under an `if` in a function
+        self.flags: frozenset[str] = frozenset()  # the plain names that the `if`s around it test
+
+        # In an inlined call, where that call is.
+        self.call_site: Place | None = None
+        # The right-hand side of the latest `a, b = ...`, and its `CallShape.unpacked`.
+        self.unpacking: tuple[ast.expr | None, int] = None, 0
 
     @abstractmethod
-    def evaluate(self, node: ast.expr) -> Value: ...
+    def evaluate(self, node: ast.expr) -> Value:
+        """Return the value of an expression, and record the uses in it."""
 
     @abstractmethod
     def inline(self, unit: Unit, arguments: v.Arguments, site: Place) -> Value:
-        """Walk a function of the engine with these arguments, and give what it returns."""
+        """Walk a function of the engine with these arguments, and return its result."""
 
     def at(self, node: ast.expr | ast.stmt) -> Place:
+        """Return the place of a node in this frame's file."""
         return Place(self.file, node.lineno)
 
     def record(
@@ -58,105 +76,130 @@ class Frame(ABC):
         given: Condition = True,
         shape: CallShape | None = None,
     ) -> None:
-        owned = ref.flags & self.flags or self.program.library in self.unit.name.lower()
-        shared = ref.shared and not owned
-        use = Use(kind, ref.path, *site, self.when, given, {}, shared, shape, self.in_branch)
-        self.out.uses.append((use, self.catches))
-        if self.catches and kind in _FAULTS:
-            self._need(kind, binds(ref.path, shape) if shape else exists(ref.path), given)
+        """Record a use of the library, with the guards around the current line."""
+        # A shared variable does hold the library's object under a flag that its import was under,
+        # and in a function that is named after the library.
+        is_certain = ref.flags & self.flags or self.program.library in self.unit.name.lower()
+        use = Use(
+            kind=kind,
+            path=ref.path,
+            file=site.file,
+            line=site.line,
+            when=self.when,
+            given=given,
+            survives={},  # not known until the handlers have been walked
+            shared=ref.shared and not is_certain,
+            shape=shape,
+            in_branch=self.in_branch,
+        )
+        self.found.uses.append((use, self.catches))
+        if self.catches and kind in _FAULTS_BY_KIND:
+            self._rely_on(binds(ref.path, shape) if shape else exists(ref.path), kind, given)
 
-    def _need(self, kind: str, fact: bool | str, given: Condition) -> None:
-        """Tell the nearest `try` that takes this fault what its body depends on."""
+    def _rely_on(self, fact: bool | str, kind: str, given: Condition) -> None:
+        """Tell the nearest `try` that would catch a use's failure which fact the use needs."""
         for catch in reversed(self.catches):
-            if faults := catch.faults.intersection(_FAULTS[kind]):
-                catch.facts += [(fault, fact) for fault in faults]
+            faults = catch.faults.intersection(_FAULTS_BY_KIND[kind])
+            if faults:
+                catch.needs += [(fault, fact) for fault in faults]
                 if given is True:
-                    self.passed = both(self.passed, fact)
+                    self.succeeded = both(self.succeeded, fact)
                 return
 
-    def may_fail(self, *faults: str) -> None:
-        """Something outside the library may raise these."""
+    def may_raise(self, *faults: str) -> None:
+        """Note that the current line may raise these faults, whatever the library has."""
         for catch in self.catches:
             catch.other_causes.update(faults)
 
     def note_unresolved(self, site: Place, path: str, reason: str) -> None:
-        self.out.unresolved.append(Unresolved(*site, symbol(path), reason))
+        """Record that something cannot be followed."""
+        self.found.unresolved.append(Unresolved(*site, symbol(path), reason))
 
-    def ask_callers(self, site: Place, path: str, reason: str) -> None:
-        """A name is not known here, but may be where this function is called."""
+    def leave_to_callers(self, site: Place, path: str, reason: str) -> None:
+        """Record that a name is not known here, though this function's callers may pass it."""
         if len(self.stack) == 1 and self.unit.kind == "def" and not self.in_nested_scope:
-            self.out.forwards = True
-            self.out.asked.append(Unresolved(*site, symbol(path), reason))
+            self.found.depends_on_arguments = True
+            self.found.left_to_callers.append(Unresolved(*site, symbol(path), reason))
         else:
             self.note_unresolved(site, path, reason)
 
     def write(self, owner: Unit, name: str, value: Value) -> None:
-        value = v.gate(value, both(self.when, self.passed))
-        earlier = self.out.writes.get((owner, name))
-        self.out.writes[owner, name] = v.union([earlier, value]) if earlier else value
+        """Add a value to those of a module's global or a class's attribute."""
+        value = v.gate(value, both(self.when, self.succeeded))
+        earlier = self.found.writes.get((owner, name))
+        self.found.writes[owner, name] = v.union([earlier, value]) if earlier else value
 
     def bind(self, name: str, value: Value) -> None:
-        self.env[name] = value
-        if name in self.globals:
+        """Assign to a variable."""
+        self.variables[name] = value
+        if name in self.declared_global:
             self.write(self.unit.module, name, value)
 
-    def widened_env(self) -> dict[str, Value]:
-        """The variables, for code that may run after a plain constant among them has changed."""
+    def widened_variables(self) -> dict[str, Value]:
+        """Return the variables for code that may run later, when constants may have changed."""
         carries = self.program.carries
         return {
             name: value if value is UNKNOWN or carries(value) else v.widened(value)
-            for name, value in self.env.items()
+            for name, value in self.variables.items()
         }
 
     def in_library(self, module: str) -> bool:
+        """Return whether a module is the library or a part of it."""
         return module.partition(".")[0] == self.program.library
 
-    def named(self, name: str) -> Value:
-        """What a dotted name outside the library means."""
+    def resolve_name(self, name: str) -> Value:
+        """Return the value of a dotted name outside the library, without opening any module."""
         if name in self.program.files:
-            return {Named(name): True}
+            return {DottedName(name): True}
         if name in ("typing.TYPE_CHECKING", "typing_extensions.TYPE_CHECKING"):
             return {False: True}
         if name == TORCH_OPS + self.program.library:
             return {Ref(name): True}
         owner, _, last = name.rpartition(".")
-        if module := self.program.modules.get(owner):
-            return self.program.read(module, last, self.root) or {Named(name): True}
-        return {Named(name): True}
+        module = self.program.modules.get(owner)
+        value = self.program.read(module, last, self.root) if module else None
+        return value or {DottedName(name): True}
 
-    def opened(self, value: Value) -> Value:
-        """The value, with names from the engine's other modules followed to their source."""
-        for _ in range(4):
-            names = [atom for atom in value if type(atom) is Named]
-            found: dict[v.Atom, Value] = {
-                a: self.named(a.name) for a in names if self.program.open(_owner(a.name))
+    def follow_imports(self, value: Value) -> Value:
+        """Return the value with names from the engine's other modules looked up there.
+
+        This parses those modules, so it is done only where the answer is likely to matter.
+        """
+        for _ in range(_MAX_REEXPORTS):
+            resolved: dict[v.Atom, Value] = {
+                atom: self.resolve_name(atom.name)
+                for atom in value
+                if type(atom) is DottedName and self.program.open(atom.name.rpartition(".")[0])
             }
-            if not found:
+            if not resolved:
                 break
-            value = v.union(v.gate(found.get(a, {a: True}), cond) for a, cond in value.items())
+            value = v.union(
+                v.gate(resolved.get(atom, {atom: True}), cond) for atom, cond in value.items()
+            )
         return value
 
     def member(self, cls: Unit, name: str) -> Value:
-        """An attribute of a class of the engine, or of an instance of it."""
-        value = self._inherited(cls, name, 0) or UNKNOWN
+        """Return an attribute of one of the engine's classes, or of an instance of it."""
+        value = self._find_member(cls, name, depth=0) or UNKNOWN
         for atom in value:
-            if type(atom) is Defined and _PROPERTIES & {*atom.unit.decorators}:
+            if type(atom) is Defined and _PROPERTIES.intersection(atom.unit.decorators):
                 return self.result_of(atom.unit)
         return value
 
-    def _inherited(self, cls: Unit, name: str, depth: int) -> Value | None:
-        self.program.ensure(cls)
-        if value := self.program.read(cls, name, self.root):
+    def _find_member(self, cls: Unit, name: str, depth: int) -> Value | None:
+        """Look for an attribute in a class, and then in its bases."""
+        self.program.ensure_walked(cls)
+        value = self.program.read(cls, name, self.root)
+        if value or depth >= _MAX_BASE_DEPTH:
             return value
-        for base in self.program.bases.get(cls, []) if depth < 8 else []:
+        for base in self.program.bases.get(cls, []):
             for atom in base:
-                if type(atom) is Defined and (value := self._inherited(atom.unit, name, depth + 1)):
-                    return value
+                if type(atom) is Defined:
+                    value = self._find_member(atom.unit, name, depth + 1)
+                    if value:
+                        return value
         return None
 
     def result_of(self, function: Unit) -> Value:
+        """Return what a function of the engine returns for any arguments, as far as is known."""
         return self.program.read(function, RESULT, self.root) or UNKNOWN
-
-
-def _owner(name: str) -> str:
-    return name.rpartition(".")[0]

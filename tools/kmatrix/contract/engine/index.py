@@ -1,4 +1,7 @@
-"""One pass over an engine's files, to learn which of them can matter."""
+"""Search the text of an engine's files, to find the few that are worth parsing.
+
+Nothing here parses Python, so an answer may include modules that turn out not to matter.
+"""
 
 import re
 from collections import defaultdict
@@ -8,142 +11,175 @@ from functools import cache, cached_property
 from kmatrix.contract.layout import Package, package_of
 
 _LEFT_OUT = re.compile(r"/(?:tests?|benchmarks?)/")
-_IMPORTED = re.compile(rb"import (\([^)]*|.*(?:\\\r?\n.*)*)")
-_TRY = re.compile(rb"try:"), re.compile(rb"suppress\(")  # apart, each is a quick search
-_CALLED = re.compile(r"\b(\w+)\(")
+# What follows `import`: a list in brackets, or a line with its continuations.
+_IMPORTED_NAMES = re.compile(rb"import (\([^)]*|.*(?:\\\r?\n.*)*)")
+# Two searches for literal text are quicker than one for either.
+_TRY_OPENERS = re.compile(rb"try:"), re.compile(rb"suppress\(")
+_CALLED_NAME = re.compile(r"\b(\w+)\(")
 _IMPORT = re.compile(r"(?:from (\.*)([\w.]*) )?import (\([^)]*|.*)")
-_SEPARATORS = bytes.maketrans(b"(),.\\;", b"      ")
+_PUNCTUATION_TO_SPACES = bytes.maketrans(b"(),.\\;", b"      ")
 
 
 def product_sources(package: Package) -> dict[str, str]:
-    """The modules of an engine, without its tests and benchmarks."""
+    """Return the file of each module of an engine, except its tests and benchmarks."""
     return {name: file for name, file in package.sources.items() if not _LEFT_OUT.search(file)}
 
 
 class EngineIndex:
-    """`warm` has the text of each module that holds `word`, even inside a longer name."""
+    """Answers which of an engine's modules may import or use something."""
 
-    def __init__(self, package: Package, word: str) -> None:
+    def __init__(self, package: Package, library: str) -> None:
         self.package = package
         self.files = product_sources(package)
+        # The text of each module that has the library's name in it, even inside a longer word.
         self.relevant: dict[str, bytes] = {}
+        # The modules that may define a copy of one of the library's enums.
         self.with_int_enums: list[str] = []
-        self._imported: dict[str, list[bytes]] = {}
-        self._takes: dict[tuple[str, str], bool] = {}
-        self._read: dict[str, bytes] = {}
-        self._tried: dict[str, set[str]] = {}
-        self._users: dict[tuple[str, str, bool], list[str]] = {}
-        needle = word.encode()
+        self._imported_names: dict[str, list[bytes]] = {}
+        self._texts: dict[str, bytes] = {}
+        self._names_in_try: dict[str, set[str]] = {}
+        self._imports_from: dict[tuple[str, str], bool] = {}
+        self._class_users: dict[tuple[str, str, bool], list[str]] = {}
+        library_name = library.encode()
         for module, file in self.files.items():
             data = package.read(file)
-            if needle in data:
+            if library_name in data:
                 self.relevant[module] = data
-            self._imported[module] = imported = _IMPORTED.findall(data)
-            names = b" ".join(imported)
-            if (b"Enum" in names or b"enum" in names) and (
-                b"IntEnum" in data or module in self.relevant
-            ):
+            self._imported_names[module] = _IMPORTED_NAMES.findall(data)
+            names = b" ".join(self._imported_names[module])
+            imports_enum = b"Enum" in names or b"enum" in names
+            if imports_enum and (b"IntEnum" in data or module in self.relevant):
                 self.with_int_enums.append(module)
 
     def read(self, module: str) -> bytes:
-        if module not in self._read:
-            self._read[module] = self.relevant.get(module) or self.package.read(self.files[module])
-        return self._read[module]
+        """Return a module's source."""
+        if module not in self._texts:
+            self._texts[module] = self.relevant.get(module) or self.package.read(self.files[module])
+        return self._texts[module]
 
-    def tried(self, module: str) -> set[str]:
-        """By its text, the names that a module calls inside a `try`, and the modules it loads."""
-        if module not in self._tried:
-            data, names = self.read(module), set()
-            for start in (match for pattern in _TRY for match in pattern.finditer(data)):
-                indent = data[data.rfind(b"\n", 0, start.start()) + 1 : start.start()]
-                depth = len(indent) - len(indent.lstrip())
-                block = _block(depth).match(data, start.end())
-                text = block[0].decode(errors="replace") if block else ""
-                names.update(_CALLED.findall(text))
-                if "import " in text:
-                    names.update(_loaded(text, package_of(self.files[module])))
-            self._tried[module] = names
-        return self._tried[module]
+    def names_in_try(self, module: str) -> set[str]:
+        """Return the names that a module calls, and the modules that it imports, inside a `try`."""
+        if module not in self._names_in_try:
+            names = set()
+            for code in _try_bodies(self.read(module)):
+                names.update(_CALLED_NAME.findall(code))
+                if "import " in code:
+                    names.update(_imported_modules(code, package_of(self.files[module])))
+            self._names_in_try[module] = names
+        return self._names_in_try[module]
 
     @cached_property
-    def tried_in_relevant(self) -> set[str]:
-        return set().union(*map(self.tried, self.relevant))
+    def names_in_relevant_try(self) -> set[str]:
+        """The union of `names_in_try` over the relevant modules."""
+        return set().union(*map(self.names_in_try, self.relevant))
 
-    @cached_property
-    def _by_word(self) -> dict[bytes, list[str]]:
-        """For each word that follows an `import`, the modules that have it there."""
-        modules = defaultdict(list)
-        for module, imported in self._imported.items():
-            for word in set(b" ".join(imported).translate(_SEPARATORS).split()):
-                modules[word].append(module)
-        return modules
-
-    def importing(self, word: str) -> list[str]:
-        return self._by_word.get(word.encode(), [])
-
-    def is_tried(self, module: str) -> bool:
-        """Whether a module that is warm, or is beside this one, may import it inside a `try`."""
+    def is_imported_in_try(self, module: str) -> bool:
+        """Return whether a relevant module, or a sibling, may import this one inside a `try`."""
+        if module in self.names_in_relevant_try:
+            return True
         parent, _, last = module.rpartition(".")
-        beside = (other for other in self._members[parent] if last.encode() in self.read(other))
-        return module in self.tried_in_relevant or any(module in self.tried(m) for m in beside)
+        return any(
+            last.encode() in self.read(sibling) and module in self.names_in_try(sibling)
+            for sibling in self._modules_by_package[parent]
+        )
 
-    @cached_property
-    def _members(self) -> dict[str, list[str]]:
-        members = defaultdict(list)
-        for module, file in self.files.items():
-            members[package_of(file)].append(module)
-        return members
+    def importing_word(self, word: str) -> list[str]:
+        """Return the modules that have this word after an `import`."""
+        return self._modules_by_imported_word.get(word.encode(), [])
 
-    def loading(self, module: str) -> Iterator[str]:
-        """Modules that may import this one, or name it in a string: never too few."""
+    def module_users(self, module: str) -> Iterator[str]:
+        """Yield every module that may import this one, or name it in a string."""
         parent, _, last = module.rpartition(".")
-        by_name, whole = set(self.importing(last)), module.encode()
+        import_last = set(self.importing_word(last))
+        full_name = module.encode()
         relative = re.compile(rb"from \.[\w.]*(?<!\w)%s import" % last.encode())
         for other, file in self.files.items():
             data = self.package.texts[file]
-            if other != module and last.encode() in data:
-                names_parent = f"{parent} import".encode() in data or b"from ." in data
-                if whole in data or (other in by_name and names_parent) or relative.search(data):
-                    yield other
-
-    def naming(self, module: str, cls: str, member: str, *, as_base: bool) -> list[str]:
-        """Other modules that import a class, or derive from it, and may use a member of it."""
-        word, base = f".{member}".encode(), rb"class \w+\([^)]*\b%s\b" % cls.encode()
-        if (key := (module, cls, as_base)) not in self._users:
-            others = {*self.importing(cls), *self.importers(module, cls, relevant_only=False)}
-            found = sorted(others - {module})
-            self._users[key] = [m for m in found if not as_base or re.search(base, self.read(m))]
-        return [other for other in self._users[key] if word in self.read(other)]
-
-    def importers(self, module: str, name: str, *, relevant_only: bool) -> Iterator[str]:
-        """Modules that may use `name` of `module`: a few too many, never too few."""
-        last = module.rpartition(".")[2]
-        by_name = {*self.importing(name), *self.importing("*")}
-        by_module = set(self.importing(last))
-        for other in sorted((by_name | by_module) - {module}):
-            if relevant_only and other not in self.relevant:
+            if other == module or last.encode() not in data:
                 continue
-            if (other in by_name and self._takes_from(other, module)) or (
-                other in by_module and f".{name}".encode() in self.read(other)
-            ):
+            names_parent = f"{parent} import".encode() in data or b"from ." in data
+            imports_from_parent = other in import_last and names_parent
+            if full_name in data or imports_from_parent or relative.search(data):
                 yield other
 
-    def _takes_from(self, other: str, module: str) -> bool:
-        if (other, module) not in self._takes:
-            inside = f"{package_of(self.files[other])}.".startswith(f"{module}.")
+    def global_users(self, module: str, name: str, *, relevant_only: bool) -> Iterator[str]:
+        """Yield every other module that may use the global `name` of `module`."""
+        import_name = {*self.importing_word(name), *self.importing_word("*")}
+        import_module = set(self.importing_word(module.rpartition(".")[2]))
+        attribute = f".{name}".encode()
+        for other in sorted((import_name | import_module) - {module}):
+            if relevant_only and other not in self.relevant:
+                continue
+            takes_name = other in import_name and self._may_import_from(other, module)
+            if takes_name or (other in import_module and attribute in self.read(other)):
+                yield other
+
+    def member_users(self, module: str, cls: str, member: str, *, as_base: bool) -> list[str]:
+        """Return the other modules that import a class and may use one member of it.
+
+        With `as_base`, return only those that derive from the class.
+        """
+        key = module, cls, as_base
+        if key not in self._class_users:
+            users = {
+                *self.importing_word(cls),
+                *self.global_users(module, cls, relevant_only=False),
+            }
+            subclass = rb"class \w+\([^)]*\b%s\b" % cls.encode()
+            self._class_users[key] = [
+                other
+                for other in sorted(users - {module})
+                if not as_base or re.search(subclass, self.read(other))
+            ]
+        attribute = f".{member}".encode()
+        return [other for other in self._class_users[key] if attribute in self.read(other)]
+
+    def _may_import_from(self, other: str, module: str) -> bool:
+        """Return whether `other` may have a `from module import`, absolute or relative."""
+        if (other, module) not in self._imports_from:
+            is_inside = f"{package_of(self.files[other])}.".startswith(f"{module}.")
             statement = f"{module.rpartition('.')[2]} import".encode()
-            self._takes[other, module] = inside or statement in self.read(other)
-        return self._takes[other, module]
+            self._imports_from[other, module] = is_inside or statement in self.read(other)
+        return self._imports_from[other, module]
+
+    @cached_property
+    def _modules_by_imported_word(self) -> dict[bytes, list[str]]:
+        modules = defaultdict(list)
+        for module, names in self._imported_names.items():
+            for word in set(b" ".join(names).translate(_PUNCTUATION_TO_SPACES).split()):
+                modules[word].append(module)
+        return modules
+
+    @cached_property
+    def _modules_by_package(self) -> dict[str, list[str]]:
+        modules = defaultdict(list)
+        for module, file in self.files.items():
+            modules[package_of(file)].append(module)
+        return modules
 
 
-def _loaded(code: str, package: str) -> Iterator[str]:
-    for dots, source, names in _IMPORT.findall(code):
-        above = package.rsplit(".", len(dots) - 1)[0] if dots else ""
-        yield (module := f"{above}.{source}".strip("."))
-        yield from (f"{module}.{name}".lstrip(".") for name in re.findall(r"[\w.]+", names))
+def _try_bodies(data: bytes) -> Iterator[str]:
+    """Yield the source of the block under each `try:` and `with suppress(...)`."""
+    for pattern in _TRY_OPENERS:
+        for opener in pattern.finditer(data):
+            line = data[data.rfind(b"\n", 0, opener.start()) + 1 : opener.start()]
+            indent = len(line) - len(line.lstrip())
+            block = _block_pattern(indent).match(data, opener.end())
+            if block:
+                yield block[0].decode(errors="replace")
 
 
 @cache
-def _block(indent: int) -> re.Pattern[bytes]:
-    """The rest of a line, and the lines after it that are indented further or blank."""
+def _block_pattern(indent: int) -> re.Pattern[bytes]:
+    """Return a pattern for the rest of a line, and the blank or deeper lines that follow it."""
     return re.compile(rb".*(?:\n(?:[ \t]{%d}.*|[ \t\r]*(?=\n)))*" % (indent + 1))
+
+
+def _imported_modules(code: str, package: str) -> Iterator[str]:
+    """Yield the absolute name of everything that some code imports, which may be a module."""
+    for dots, source, names in _IMPORT.findall(code):
+        base = package.rsplit(".", len(dots) - 1)[0] if dots else ""
+        module = f"{base}.{source}".strip(".")
+        yield module
+        for name in re.findall(r"[\w.]+", names):
+            yield f"{module}.{name}".lstrip(".")

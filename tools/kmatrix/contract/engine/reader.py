@@ -1,85 +1,78 @@
-"""An engine's uses of a library, and one library file's uses of the rest of it."""
+"""Read an engine's uses of a library, or one library file's uses of the rest of the library."""
 
 import ast
 import re
 from collections.abc import Callable, Iterator
 
 from kmatrix.contract.conditions import facts
-from kmatrix.contract.engine.callers import ALWAYS, Callers, Reach, within
+from kmatrix.contract.engine.callers import UNGUARDED, CallerGuards, Guards, within
 from kmatrix.contract.engine.index import EngineIndex
-from kmatrix.contract.engine.program import LIBRARY_FAULTS, Program, WalkResult
+from kmatrix.contract.engine.program import Program, units_matching
+from kmatrix.contract.engine.results import LIBRARY_FAULTS, WalkResult
 from kmatrix.contract.engine.walker import walk
-from kmatrix.contract.engine.wrappers import Wrappers
+from kmatrix.contract.engine.wrappers import WrapperChecker
 from kmatrix.contract.layout import Package
 from kmatrix.contract.model import Unresolved
 from kmatrix.contract.outline import Unit, UnreadableError, dotted
 from kmatrix.contract.uses import EnumCopy, Usage, Use, symbol
 
 _DYNAMIC_IMPORT = re.compile(r"import_module|find_spec|__import__")
-_LOADER = re.compile(r"(?i:import|module|load|lazy|spec|package|getattr)\w*\((?:[^)]|\(\))*$")
-_INT_ENUM = re.compile(r"class \w+\([^)]*Enum\b")
+# Text that ends inside the brackets of a call such as `lazy_import(`.
+_OPEN_LOADER_CALL = re.compile(
+    r"(?i:import|module|load|lazy|spec|package|getattr)\w*\((?:[^)]|\(\))*$"
+)
+# How many characters before the library's quoted name are searched for such a call.
+_LOADER_DISTANCE = 150
+_ENUM_CLASS = re.compile(r"class \w+\([^)]*Enum\b")
 
 
 def read_engine(engine: Package, library: str) -> Usage:
+    """Return what an engine uses of the library with this import name."""
     index = EngineIndex(engine, library)
     program = Program(library, index, walk)
-    _seed(program, index)
+    _enqueue_direct_users(program, index)
     program.run_queue()
-    reaches = _reaches(program, index)
-    patched = {symbol(path) for walked in program.walked.values() for path in walked.patched}
-    answered = set(_tested_names(program))
-    uses: dict[str, Use] = {}
-    for unit, walked in program.walked.items():
-        for use in _with_outer_guards(walked, reaches.get(unit, ALWAYS)):
-            name = symbol(use.path)
-            if use.shape and name in answered:
-                use = use._replace(shape=use.shape._replace(sole=False))  # noqa: PLW2901
-            reads_original = use.line < walked.patched.get(use.path, 0)
-            if use.kind == "import" or reads_original or name not in patched:
-                uses[repr(use)] = use
-            elif use.shape:
-                entry = Unresolved(use.file, use.line, name, "the engine replaces this function")
-                program.unresolved.append(entry)
-    enum_copies = [
-        m for module in index.with_int_enums for m in _enum_copies(program, index, module)
-    ]
-    unresolved = [entry for walked in program.walked.values() for entry in walked.unresolved]
-    unresolved += [
-        e for u, w in program.walked.items() if u not in program.inlined for e in w.asked
-    ]
-    wrapper_findings = list(Wrappers(program, index).wrapper_findings())
+    uses, unresolved = _collect_uses(program, _caller_guards(program, index))
+    unresolved += program.unresolved
+    for unit, result in program.walked.items():
+        unresolved += result.unresolved
+        if unit not in program.inlined:
+            unresolved += result.left_to_callers
     return Usage(
-        list(uses.values()),
-        sorted({*unresolved, *program.unresolved}),
-        enum_copies,
-        wrapper_findings,
+        uses=uses,
+        unresolved=sorted(set(unresolved)),
+        enum_copies=[
+            copy for module in index.with_int_enums for copy in _enum_copies(program, index, module)
+        ],
+        wrapper_findings=list(WrapperChecker(program, index).findings()),
     )
 
 
-class OwnUses:
-    """Reads one file of the library, a definition at a time."""
+class LibraryFileReader:
+    """Reads one file of the library as if it were an engine, a definition at a time."""
 
     def __init__(self, library: str, module: Unit, file: str) -> None:
         self._program = Program(library, None, walk)
         self._program.add(module, file)
 
-    def of(self, unit: Unit) -> tuple[Usage, list[str]]:
-        """What a definition uses, and the paths that it only mentions."""
+    def read(self, unit: Unit) -> tuple[Usage, list[str]]:
+        """Return what a function, or a class with its methods, uses, and the paths it mentions."""
         parts = [unit, *unit.children.values()] if unit.kind == "class" else [unit]
-        walks = [self._program.ensure(part) for part in parts]
-        patched = {path for walked in walks for path in walked.patched}
-        uses = [
-            use for w in walks for use in _with_outer_guards(w, ALWAYS) if use.path not in patched
-        ]
-        unreadable = [entry for w in walks for entry in w.unresolved if not entry.symbol]
-        mentioned = sorted({path for walked in walks for path in walked.mentioned})
-        return Usage(uses, unreadable, [], []), mentioned
+        results = [self._program.ensure_walked(part) for part in parts]
+        patched = {path for result in results for path in result.patched}
+        uses, parse_errors, mentioned = [], [], set()
+        for result in results:
+            uses += [use for use in _with_guards(result, UNGUARDED) if use.path not in patched]
+            parse_errors += [entry for entry in result.unresolved if not entry.symbol]
+            mentioned |= result.mentioned
+        return Usage(uses, parse_errors, enum_copies=[], wrapper_findings=[]), sorted(mentioned)
 
 
-def _seed(program: Program, index: EngineIndex) -> None:
+def _enqueue_direct_users(program: Program, index: EngineIndex) -> None:
     """Queue the definitions that name the library itself."""
     word = re.escape(program.library)
-    # Each pattern starts with the word, which the regex engine can search for quickly.
+    # These match `import lib`, `from lib`, `ops.lib`, `import x, lib` and `"lib.`; and `"lib"`.
+    # Each starts with the word and then looks behind, because a literal start is quick to find.
     direct = re.compile(
         rf"{word}(?:(?<=import {word})|(?<=from {word})|(?<=ops\.{word})|(?<=, {word})(?=[\s,.])"
         rf"|(?<=[\"']{word})(?=\.))\b"
@@ -87,66 +80,107 @@ def _seed(program: Program, index: EngineIndex) -> None:
     quoted = re.compile(rf"{word}(?<=[\"']{word})[\"']")
 
     def is_loaded_by_name(text: str) -> bool:
-        return any(_LOADER.search(text, m.start() - 150, m.start()) for m in quoted.finditer(text))
+        starts = (match.start() for match in quoted.finditer(text))
+        return any(_OPEN_LOADER_CALL.search(text, at - _LOADER_DISTANCE, at) for at in starts)
 
     for name, data in index.relevant.items():
         text = data.decode(errors="replace")
         tests: list[Callable[[str], object]] = [direct.search]
         if quoted.search(text):
             tests += [_DYNAMIC_IMPORT.search, is_loaded_by_name]
-        if any(test(text) for test in tests) and (module := program.open(name)):
-            for unit in (unit for test in tests for unit in program.matching(module, test)):
+        module = program.open(name) if any(test(text) for test in tests) else None
+        if module is None:
+            continue
+        for test in tests:
+            for unit in units_matching(module, test):
                 if unit not in program.walked:
                     program.enqueue(unit)
 
 
-def _tested_names(program: Program) -> Iterator[str]:
-    """Names whose presence a flag or a function tells, by which any code may choose a fallback."""
-    for walked in program.walked.values():
-        for value in walked.writes.values():
-            yield from (symbol(fact[1:]) for fact in facts(value.get(True, False)))
-
-
-def _reaches(program: Program, index: EngineIndex) -> dict[Unit, Reach]:
-    """What protects each function that uses the library, beyond its own text."""
-    callers = Callers(program, index)
+def _caller_guards(program: Program, index: EngineIndex) -> dict[Unit, Guards]:
+    """Return what its callers guard each definition with, if it has a use that can fail."""
+    callers = CallerGuards(program, index)
     return {
-        unit: callers.reach(unit)
-        for unit, walked in list(program.walked.items())
-        if any(use.kind != "feature-test" for use, _ in walked.uses)
+        unit: callers.guards_of(unit)
+        for unit, result in list(program.walked.items())  # a copy, since callers get walked
+        if any(use.kind != "feature-test" for use, _ in result.uses)
     }
 
 
-def _with_outer_guards(walked: WalkResult, outer: Reach) -> Iterator[Use]:
-    for use, catches in walked.uses:
+def _collect_uses(
+    program: Program, guards: dict[Unit, Guards]
+) -> tuple[list[Use], list[Unresolved]]:
+    """Return the distinct uses, and apart from them the calls of functions that are patched."""
+    patched = {symbol(path) for result in program.walked.values() for path in result.patched}
+    tested = set(_tested_symbols(program))
+    uses: dict[str, Use] = {}  # by `repr`, since a use cannot be hashed
+    patched_calls = []
+    for unit, result in program.walked.items():
+        for use in _with_guards(result, guards.get(unit, UNGUARDED)):
+            name = symbol(use.path)
+            precedes_patch = use.line < result.patched.get(use.path, 0)
+            if use.kind == "import" or precedes_patch or name not in patched:
+                kept = _with_fallback(use) if name in tested else use
+                uses[repr(kept)] = kept
+            elif use.shape:
+                reason = "the engine replaces this function"
+                patched_calls.append(Unresolved(use.file, use.line, name, reason))
+    return list(uses.values()), patched_calls
+
+
+def _tested_symbols(program: Program) -> Iterator[str]:
+    """Yield the names whose presence a flag or function tells, so any code may fall back."""
+    for result in program.walked.values():
+        for value in result.writes.values():
+            for fact in facts(value.get(True, False)):
+                yield symbol(fact[1:])
+
+
+def _with_fallback(use: Use) -> Use:
+    """Return the use, marked if it is a call as one for which the engine may have a fallback."""
+    return use._replace(shape=use.shape._replace(sole=False)) if use.shape else use
+
+
+def _with_guards(result: WalkResult, outer: Guards) -> Iterator[Use]:
+    """Yield a definition's uses, each with its own guards and those around the definition."""
+    for use, catches in result.uses:
         when, survives = within(use.when, catches, outer)
-        faults = () if not survives or (use.shape and use.shape.deferred) else LIBRARY_FAULTS
-        yield use._replace(when=when, survives={f: survives[f] for f in faults if f in survives})
+        if use.shape and use.shape.deferred:
+            survives = {}
+        survives = {fault: survives[fault] for fault in LIBRARY_FAULTS if fault in survives}
+        yield use._replace(when=when, survives=survives)
 
 
 def _enum_copies(program: Program, index: EngineIndex, name: str) -> Iterator[EnumCopy]:
+    """Yield the integer enums that a module defines."""
     data = index.read(name)
-    if not _INT_ENUM.search(data.decode(errors="replace")):
+    if not _ENUM_CLASS.search(data.decode(errors="replace")):
         return
     try:
         module = program.modules.get(name) or Unit.of_module(name, data)
-        for unit in program.matching(module, _INT_ENUM.search):
-            if isinstance(unit.node, ast.ClassDef) and (members := _members(unit.node)):
+        for unit in units_matching(module, _ENUM_CLASS.search):
+            members = _integer_members(unit.node) if isinstance(unit.node, ast.ClassDef) else ()
+            if members:
                 words = sorted(set(re.findall(r"[A-Za-z_]\w+", unit.text)))
                 yield EnumCopy(unit.name, index.files[name], members, tuple(words))
     except UnreadableError:
-        return  # reported already, if the file names the library
+        return  # it has been reported, if the file names the library
 
 
-def _members(node: ast.ClassDef) -> tuple[tuple[str, int, int], ...]:
+def _integer_members(node: ast.ClassDef) -> tuple[tuple[str, int, int], ...]:
+    """Return the name, value and line of each integer member, if the class is an enum."""
     if not any(dotted(base).endswith("Enum") for base in node.bases):
         return ()
     members = []
     for statement in node.body:
-        if isinstance(statement, ast.Assign) and (name := dotted(statement.targets[0])):
-            text = ast.unparse(statement.value)
-            if re.fullmatch(r"-?\d+", text):
-                members.append((name, int(text), statement.lineno))
-            elif members and text.endswith("auto()"):
-                members.append((name, members[-1][1] + 1, statement.lineno))
+        if not isinstance(statement, ast.Assign):
+            continue
+        name = dotted(statement.targets[0])
+        if not name:
+            continue
+        text = ast.unparse(statement.value)
+        if re.fullmatch(r"-?\d+", text):
+            members.append((name, int(text), statement.lineno))
+        elif members and text.endswith("auto()"):
+            members.append((name, members[-1][1] + 1, statement.lineno))
     return tuple(members)

@@ -13,7 +13,7 @@ from kmatrix.contract.outline import Unit, UnreadableError
 from kmatrix.contract.uses import Usage
 
 if TYPE_CHECKING:
-    from kmatrix.contract.engine.reader import OwnUses
+    from kmatrix.contract.engine.reader import LibraryFileReader
 
 MODULE_BODY = 0
 
@@ -64,7 +64,7 @@ class LibraryFile:
 
     def uses(self, line: int) -> tuple[Usage, list[str]]:
         """What a definition, or the `MODULE_BODY`, uses and mentions of its own library."""
-        found = self._cached(f"uses {line}", lambda: self._own_uses.of(self._definition(line)))
+        found = self._cached(f"uses {line}", lambda: self._own_uses.read(self._definition(line)))
         return (Usage.from_json(found[0]), found[1]) if found else (Usage([], [], [], []), [])
 
     def _cached(self, what: str, compute: Callable[[], Any]) -> Any:
@@ -86,10 +86,12 @@ class LibraryFile:
         return Unit.of_module(self.module, self._data)
 
     @cached_property
-    def _own_uses(self) -> "OwnUses":
-        from kmatrix.contract.engine.reader import OwnUses  # not loaded while the cache answers
+    def _own_uses(self) -> "LibraryFileReader":
+        from kmatrix.contract.engine.reader import (
+            LibraryFileReader,
+        )  # not loaded while the cache answers
 
-        return OwnUses(self._library, self._unit, self.path)
+        return LibraryFileReader(self._library, self._unit, self.path)
 
     def _definition(self, line: int) -> Unit:
         unit = self._unit
