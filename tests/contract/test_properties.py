@@ -123,7 +123,7 @@ def test_a_cpp_enum_counts_on_from_each_given_value(values, in_hex):
         expected[f"M{index}"] = following = following if value is None else value
         following += 1
     source = f"enum class E : int {{ {', '.join(members)} }};"
-    assert read_cpp(source.encode())["enums"] == {"E": [1, expected]}
+    assert read_cpp(source.encode())["enums"] == {"E": (1, expected)}
 
 
 CPP_TOKENS = [
@@ -137,6 +137,6 @@ CPP_TOKENS = [
 @given(st.lists(st.sampled_from(CPP_TOKENS), max_size=25))
 def test_broken_cpp_gives_only_names_and_lines_that_are_in_it(tokens):
     source = " ".join(tokens).encode("latin-1")
-    for name, _, line, _ in read_cpp(source)["bound"]:
+    for name, _, line, _ in read_cpp(source)["bindings"]:
         assert set(name.split(".")) <= {"f", "__init__"}
         assert 1 <= line <= source.count(b"\n") + 1

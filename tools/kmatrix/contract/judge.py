@@ -15,7 +15,7 @@ from kmatrix.contract.library.objects import (
     Unknown,
     place_of,
 )
-from kmatrix.contract.library.signature import STARS, Signature
+from kmatrix.contract.library.signature import VAR_KEYWORD, Signature
 from kmatrix.contract.library.successors import Successors
 from kmatrix.contract.library.surface import ApiSurface
 from kmatrix.contract.model import Finding, Place, Unresolved
@@ -253,7 +253,7 @@ class Judge:
         if call:
             return any(not signature.mismatch(parse_shape(call)) for signature in signatures)
         return any(
-            parameter.name == keyword and parameter.kind != STARS
+            parameter.name == keyword and parameter.kind != VAR_KEYWORD
             for signature in signatures
             for parameter in signature.parameters
         )

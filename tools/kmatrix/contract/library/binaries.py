@@ -1,4 +1,4 @@
-"""What an extension module shows when only its binary ships: names, and torch schemas."""
+"""Search a compiled extension module for names and torch schemas, when its source is absent."""
 
 import mmap
 import re
@@ -10,34 +10,50 @@ from kmatrix.contract.library.objects import Class, Function, LibraryObject, Opa
 from kmatrix.contract.library.signature import Signature, from_schema
 from kmatrix.contract.model import Place
 
-_TVM_FFI = b"__tvm_ffi_"
+# A module that is built with TVM FFI exports each function as a symbol with this prefix.
+_TVM_FFI_PREFIX = b"__tvm_ffi_"
+# What follows an operator's name in its schema: `.overload(parameters) -> results`.
 _SCHEMA = re.compile(rb"(?:\.\w+)?\(([ -~\n]*?)\)\s*->[ -~\n]*\0")
-_LONGEST_SCHEMA = 8000
+_MAX_SCHEMA_LENGTH = 8000
 
 
 class Binary:
+    """An extension module's file. Every name that it binds is in it as a C string."""
+
     def __init__(self, package: Package, file: str) -> None:
+        self.place = Place(file, 1)
         self._package = package
-        self._place = Place(file, 1)
 
     def lookup(self, name: str) -> list[LibraryObject]:
-        """A name that a binary exports stands in it as a string, alone or in a schema."""
-        with self._package.mapped(self._place.file) as data:
-            if found := list(self._operators(data, name.encode())):
-                return found
-            prefix = _TVM_FFI if data.find(b"\0" + _TVM_FFI) >= 0 else b""
-            is_there = data.find(prefix + name.encode() + b"\0") >= 0
-            return [Opaque(self._place)] if is_there else []
+        """Return the operators with a schema of this name, or else an opaque object, or []."""
+        word = name.encode()
+        with self._package.mapped(self.place.file) as data:
+            operators = list(self._operators(data, word))
+            if operators:
+                return operators
+            if data.find(b"\0" + _TVM_FFI_PREFIX) >= 0:
+                word = _TVM_FFI_PREFIX + word
+            return [Opaque(self.place)] if data.find(word + b"\0") >= 0 else []
 
     def submodule(self, name: str) -> list[LibraryObject]:
-        """Strings do not say which scope they belong to, so it has all of the binary's names."""
-        scope = Class(self._place, lambda member, _: self.lookup(member), list, lambda: None)
-        return [scope] if self.lookup(name) else []
+        """Return a submodule with all of the binary's names, since strings have no scope."""
+        if not self.lookup(name):
+            return []
+        return [
+            Class(
+                place=self.place,
+                member=lambda member, _on_instance: self.lookup(member),
+                names=lambda: [],
+                signature=lambda: None,
+            )
+        ]
 
     def _operators(self, data: bytes | mmap.mmap, name: bytes) -> Iterator[LibraryObject]:
-        at = -1
-        while (at := data.find(name, at + 1)) >= 0:
-            end, before = at + len(name), data[at - 1 : at]
-            schema = _SCHEMA.match(data[end : end + _LONGEST_SCHEMA])
+        start = data.find(name)
+        while start >= 0:
+            end, before = start + len(name), data[start - 1 : start]
+            schema = _SCHEMA.match(data[end : end + _MAX_SCHEMA_LENGTH])
+            # After a space, the name is a word in some message.
             if schema and not (before.isalnum() or before in b"_ "):
-                yield Function(self._place, partial(Signature.of, from_schema(schema[1].decode())))
+                yield Function(self.place, partial(Signature.of, from_schema(schema[1].decode())))
+            start = data.find(name, start + 1)

@@ -1,9 +1,13 @@
-"""Names and modules that a library's code provides at run time, read from its tables."""
+"""Guess which names and modules a library's module provides at run time.
+
+A module may do so with a `__getattr__`, an import hook or writes to `globals()`. That code is not
+followed, but it usually works from a table of names, which can be read.
+"""
 
 import ast
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import TypedDict
 
 from kmatrix.contract.outline import Unit, imported_module
 
@@ -11,54 +15,79 @@ _MAKES_NAMES = re.compile(
     r"globals\(\)(\[[^]]*] *=[^=]|\.update|\.setdefault)|setattr\((sys\.mod|_?this)"
 )
 _MAKES_MODULES = re.compile(r"sys\.(meta_path|modules\.(setdefault|update)|modules\[[^]]*] *=[^=])")
+# Signs that a `__getattr__` tries other modules, or matches names by a pattern.
 _SEARCHES = re.compile(r"hasattr\(|except \(?AttributeError|\.(starts|ends)with\((?![\"']_+[\"'])")
-_SPELLS_OUT = re.compile(r"\w *(==|!=| in) *[({\[]?\s*[\"']")
+_COMPARES_WITH_STRING = re.compile(r"\w *(==|!=| in) *[({\[]?\s*[\"']")
+_TABLE_LOOKUP = re.compile(r"\w\[\w+]")
+_QUOTED_NAME = re.compile(r"[\"']([\w.]+)[\"']")
 
 
-def read_dynamic(module: Unit, package: str) -> dict[str, Any]:
-    """`lazy` is a module's `__getattr__`, which is `closed` if it answers only listed names."""
+class DynamicNames(TypedDict):
+    """How a module provides names at run time."""
+
+    has_getattr: bool  # it defines `__getattr__`
+    only_listed: bool  # which raises for any name that the module does not spell out
+    gives_members: bool  # and which returns attributes of modules, as opposed to modules
+    makes_modules: bool  # it installs an import hook, or writes to `sys.modules`
+    makes_names: bool  # it writes to its own globals
+    # For each name in a table, its module, perhaps followed by the name that it has there.
+    redirects: dict[str, list[str]]
+    strings: list[str]  # every quoted name, if it provides anything at run time
+
+
+def read_dynamic(module: Unit, package: str) -> DynamicNames:
+    """Read what a module may provide at run time. `package` is its `__package__`."""
     text, hook = module.text, None
+    # Each plain search spares a slower one in the many files that do none of this.
     if "def __getattr__" in text:
         hook = next((unit for unit in module.children.values() if unit.name == "__getattr__"), None)
     makes_modules = "sys.m" in text and bool(_MAKES_MODULES.search(text))
     makes_names = ("globals()" in text or "setattr(" in text) and bool(_MAKES_NAMES.search(text))
     is_dynamic = bool(hook) or makes_modules or makes_names
-    tables = dict(_rows(module.node.body)) if is_dynamic else {}
+
+    tables = dict(_table_rows(module.node.body)) if is_dynamic else {}
+    imports = dict(_imports_in(hook, package)) if hook else {}
     code = hook.text.partition("__getattr__")[2] if hook else ""
-    has_list = tables or "__all__" in text or _SPELLS_OUT.search(code)
-    refuses = "raise " in code or (re.search(r"\w\[\w+]", code) and "if " not in code)
+    lists_names = tables or "__all__" in text or _COMPARES_WITH_STRING.search(code)
+    raises_for_others = "raise " in code or (_TABLE_LOOKUP.search(code) and "if " not in code)
     return {
-        "lazy": bool(hook),
-        "closed": bool(has_list and refuses and not _SEARCHES.search(code)),
+        "has_getattr": bool(hook),
+        "only_listed": bool(lists_names and raises_for_others and not _SEARCHES.search(code)),
         "gives_members": "getattr(" in code,
         "makes_modules": makes_modules,
         "makes_names": makes_names,
-        "tables": (dict(_imported(hook, package)) if hook else {}) | tables,
-        "strings": re.findall(r"[\"']([\w.]+)[\"']", text) if is_dynamic else [],
+        "redirects": imports | tables,
+        "strings": _QUOTED_NAME.findall(text) if is_dynamic else [],
     }
 
 
 def literal_text(node: ast.expr | None) -> str:
+    """Return the value of a string literal, and "" for anything else."""
     return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ""
 
 
-def _rows(body: list[ast.stmt]) -> Iterator[tuple[str, list[str]]]:
-    """Each name with where it leads, from `{name: place}` or from `{".module": [names]}`."""
+def _table_rows(body: list[ast.stmt]) -> Iterator[tuple[str, list[str]]]:
+    """Yield a redirect for each name in a top-level dict of strings.
+
+    The forms are `{name: module}`, `{name: (module, member)}` and `{".module": [names]}`.
+    """
     for statement in body:
-        if isinstance(table := getattr(statement, "value", None), ast.Dict):
-            for node, value in zip(table.keys, table.values, strict=True):
-                key, parts = literal_text(node), getattr(value, "elts", [value])
-                texts = [literal_text(part) for part in parts]
-                if not (key and texts and all(texts)):
-                    continue
-                if "." in key and value not in parts:
-                    yield from ((name, [key, name]) for name in texts)
-                else:
-                    yield key, texts
+        table = getattr(statement, "value", None)
+        if not isinstance(table, ast.Dict):
+            continue
+        for key_node, value in zip(table.keys, table.values, strict=True):
+            key = literal_text(key_node)
+            texts = [literal_text(part) for part in getattr(value, "elts", [value])]
+            if not (key and texts and all(texts)):
+                continue
+            if "." in key and hasattr(value, "elts"):
+                yield from ((name, [key, name]) for name in texts)
+            else:
+                yield key, texts
 
 
-def _imported(hook: Unit, package: str) -> Iterator[tuple[str, list[str]]]:
-    """The rows that a `__getattr__` has as imports of its own."""
+def _imports_in(hook: Unit, package: str) -> Iterator[tuple[str, list[str]]]:
+    """Yield a redirect for each name that a `__getattr__` imports."""
     for node in ast.walk(hook.node):
         if isinstance(node, ast.ImportFrom):
             module = imported_module(node, package)

@@ -1,99 +1,122 @@
-"""One Python file of a library. What is asked of it is parsed once per content, then cached."""
+"""Read one Python file of a library. Each answer is cached by the file's contents."""
 
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from kmatrix.contract.cache import Memo, content_key
 from kmatrix.contract.layout import Package, module_name, package_of
-from kmatrix.contract.library.summary import Binding, describe, summarize
+from kmatrix.contract.library.details import (
+    ClassDetails,
+    FunctionDetails,
+    describe_class,
+    describe_function,
+)
+from kmatrix.contract.library.summary import Binding, ModuleSummary, summarize
 from kmatrix.contract.model import Place, Unresolved
-from kmatrix.contract.outline import Unit, UnreadableError
+from kmatrix.contract.outline import TOO_DEEP, Unit, UnreadableError
 from kmatrix.contract.uses import Usage
 
 if TYPE_CHECKING:
     from kmatrix.contract.engine.reader import LibraryFileReader
 
+# Stands in place of a definition's line for the top level of a module.
 MODULE_BODY = 0
+
+_T = TypeVar("_T")
 
 
 class LibraryFile:
-    def __init__(self, package: Package, path: str, memo: Memo, faults: list[Unresolved]) -> None:
+    """A Python file or stub. A part that does not parse gives None, and is added to `errors`."""
+
+    def __init__(self, package: Package, path: str, memo: Memo, errors: list[Unresolved]) -> None:
         self.path = path
         self.module = module_name(path)
         self._library = package.name
         self._data = package.read(path)
         self._key = content_key(path.encode() + self._data)
         self._memo = memo
-        self._faults = faults
-
-    @cached_property
-    def hooks_imports(self) -> bool:
-        return b"meta_path" in self._data
+        self._errors = errors
 
     def at(self, line: int) -> Place:
+        """Return the place of a line in this file."""
         return Place(self.path, line)
 
     @cached_property
-    def summary(self) -> dict[str, Any] | None:
-        """None if the file does not parse."""
-        found = self._cached("summary", lambda: summarize(self._unit, package_of(self.path)))
-        return dict(found) if found else None
+    def hooks_imports(self) -> bool:
+        """Whether the file may install an import hook."""
+        return b"meta_path" in self._data
+
+    @cached_property
+    def summary(self) -> ModuleSummary | None:
+        """What the file's top level binds and provides."""
+        return self._cached("summary", lambda: summarize(self._unit, package_of(self.path)))
 
     @cached_property
     def bindings(self) -> dict[str, list[tuple[int, Binding]]]:
-        """By name, with their order in the file. Star imports are under `*`."""
+        """The bindings of each name, with their order in the file. Star imports are under `*`."""
         by_name = defaultdict(list)
         for order, row in enumerate(self.summary["bindings"] if self.summary else []):
-            by_name[row[0]].append((order, Binding(*row)))
+            binding = Binding(*row)
+            by_name[binding.name].append((order, binding))
         return dict(by_name)
 
     def defines(self, line: int) -> bool:
-        """Whether a top-level function or class starts on a line."""
+        """Return whether a top-level function or class starts on a line."""
         return line in self._definition_lines
 
-    @cached_property
-    def _definition_lines(self) -> set[int]:
-        found = (binding for bindings in self.bindings.values() for _, binding in bindings)
-        return {binding.line for binding in found if binding.kind in ("def", "class")}
+    def function_at(self, line: int) -> FunctionDetails | None:
+        """Describe the function that starts on a line."""
+        return self._cached(f"function {line}", lambda: describe_function(self._definition(line)))
 
-    def details(self, line: int) -> Any:
-        """Of the definition that starts on a line; None if it does not parse."""
-        return self._cached(f"details {line}", lambda: describe(self._definition(line)))
+    def class_at(self, line: int) -> ClassDetails | None:
+        """Describe the class that starts on a line."""
+        return self._cached(f"class {line}", lambda: describe_class(self._definition(line)))
 
     def uses(self, line: int) -> tuple[Usage, list[str]]:
-        """What a definition, or the `MODULE_BODY`, uses and mentions of its own library."""
-        found = self._cached(f"uses {line}", lambda: self._own_uses.read(self._definition(line)))
-        return (Usage.from_json(found[0]), found[1]) if found else (Usage([], [], [], []), [])
+        """Return what a definition, or `MODULE_BODY`, uses and mentions of its own library."""
+        found = self._cached(f"uses {line}", lambda: self._reader.read(self._definition(line)))
+        if found is None:
+            return Usage([], [], [], []), []
+        usage, mentioned = found
+        return Usage.from_json(usage), mentioned
 
-    def _cached(self, what: str, compute: Callable[[], Any]) -> Any:
+    def _cached(self, question: str, compute: Callable[[], _T]) -> _T | None:
+        """Return a result from the cache, where its tuples are lists. An error is cached too."""
+
         def attempt() -> tuple[Any, Any]:
             try:
                 return compute(), None
             except UnreadableError as error:
                 return None, (error.line, "", error.reason)
             except RecursionError:
-                return None, (1, "", "is nested too deeply to follow")
+                return None, (1, "", TOO_DEEP)
 
-        value, fault = self._memo.get(f"{self._key} {what}", attempt)
-        if fault:
-            self._faults.append(Unresolved(self.path, *fault))
+        entry: tuple[_T | None, Any] = self._memo.get(f"{self._key} {question}", attempt)
+        value, error = entry
+        if error:
+            self._errors.append(Unresolved(self.path, *error))
         return value
+
+    @cached_property
+    def _definition_lines(self) -> set[int]:
+        found = (binding for bindings in self.bindings.values() for _, binding in bindings)
+        return {binding.line for binding in found if binding.kind in ("def", "class")}
 
     @cached_property
     def _unit(self) -> Unit:
         return Unit.of_module(self.module, self._data)
 
     @cached_property
-    def _own_uses(self) -> "LibraryFileReader":
-        from kmatrix.contract.engine.reader import (
-            LibraryFileReader,
-        )  # not loaded while the cache answers
+    def _reader(self) -> "LibraryFileReader":
+        # Imported late, so that a check which the cache answers does not load the interpreter.
+        from kmatrix.contract.engine.reader import LibraryFileReader
 
         return LibraryFileReader(self._library, self._unit, self.path)
 
     def _definition(self, line: int) -> Unit:
+        """Return the definition that starts on a line, descending into classes."""
         unit = self._unit
         while line != MODULE_BODY and (unit.parent is None or unit.line != line):
             unit = unit.children[max(start for start in unit.children if start <= line)]

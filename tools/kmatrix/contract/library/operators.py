@@ -1,4 +1,4 @@
-"""Operators that a library registers with torch, and that engines reach by `torch.ops`."""
+"""Find the operators that a library registers with torch, which engines call by `torch.ops`."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -11,12 +11,19 @@ from kmatrix.contract.library.native import NativeCode
 from kmatrix.contract.library.objects import Function, LibraryObject, Opaque
 from kmatrix.contract.library.signature import Parameter, Signature, from_schema
 
+# Decorators that are known to register nothing. Any other may be the library's own, and do so.
 _NOT_REGISTERING = re.compile(
     r"(triton|functools|torch)\.(?!library)|staticmethod|lru_cache|cache$"
 )
+# The start of a call whose first argument is a string, as far as the `namespace::` in it.
+_STRING_ARGUMENT = r"\(\s*(?:\w+\s*=\s*)?f?[\"'](?:[\w{}]+::)?"
+_NEXT_ARGUMENT = r"\s*,?\s*(?:\w+\s*=\s*)?(?P<function>\w*)"
+_DEF = re.compile(r"def (\w+)")
 
 
 class Operators:
+    """Searches all of a library for an operator, since no import says where it is registered."""
+
     def __init__(
         self,
         package: Package,
@@ -30,47 +37,64 @@ class Operators:
         self._definitions = definitions
 
     def find(self, name: str) -> list[LibraryObject]:
-        """By a call or a schema that names it; else a decorated function; else in C++."""
+        """Return an operator that Python registers by name or by a decorator, or else C++ does."""
         word = name.encode()
         texts = {
             path: data.decode(errors="replace")
             for path, data in self._package.texts.items()
             if word in data
         }
-        for search in (self._registered, self._decorated):
-            found = [
-                t for path, text in texts.items() for t in search(self._file_at(path), text, name)
-            ]
+        for search in (self._registered_by_name, self._registered_by_decorator):
+            found: list[LibraryObject] = []
+            for path, text in texts.items():
+                found += search(self._file_at(path), text, name)
             if found:
                 return found
         return self._native.operator(name)
 
-    def _registered(self, file: LibraryFile, text: str, name: str) -> Iterator[LibraryObject]:
-        quoted = rf"\(\s*(?:\w+\s*=\s*)?f?[\"'](?:[\w{{}}]+::)?{name}"
-        for match in re.finditer(rf"define{quoted}\(([^\"']*?)\)\s*->", text):
+    def _registered_by_name(
+        self, file: LibraryFile, text: str, name: str
+    ) -> Iterator[LibraryObject]:
+        """Yield what `define("name(...) -> ...")`, `custom_op("lib::name")` and the like make."""
+        for match in re.finditer(rf"define{_STRING_ARGUMENT}{name}\(([^\"']*?)\)\s*->", text):
             signature = partial(Signature.of, from_schema(match[1]))
-            yield Function(file.at(text.count("\n", 0, match.start()) + 1), signature)
-        function = r"\s*,?\s*(?:\w+\s*=\s*)?(\w*)"
-        call = rf"(@?)[\w.]*(?:custom_op|triton_op|register_op|define){quoted}[\"']{function}"
-        for match in re.finditer(call, text) if re.search(rf"[\"':]{name}[\"']", text) else ():
-            decorated = re.compile(r"def (\w+)").search(text, match.end()) if match[1] else None
-            lines = self._lines(file, decorated[1] if decorated else match[2])
+            yield Function(file.at(_line_of(match)), signature)
+        if not re.search(rf"[\"':]{name}[\"']", text):
+            return  # the search below is slow
+        registrar = r"(?P<decorates>@?)[\w.]*(?:custom_op|triton_op|register_op|define)"
+        for match in re.finditer(
+            rf"{registrar}{_STRING_ARGUMENT}{name}[\"']{_NEXT_ARGUMENT}", text
+        ):
+            decorated = _DEF.search(text, match.end()) if match["decorates"] else None
+            lines = _function_lines(file, decorated[1] if decorated else match["function"])
             yield from (self._definitions.function(file, line) for line in lines)
             if not lines:
-                yield Opaque(file.at(text.count("\n", 0, match.start()) + 1))
+                yield Opaque(file.at(_line_of(match)))
 
-    def _decorated(self, file: LibraryFile, text: str, name: str) -> Iterator[LibraryObject]:
-        for line in self._lines(file, name) if f"def {name}(" in text else ():
-            details = file.details(line)
+    def _registered_by_decorator(
+        self, file: LibraryFile, text: str, name: str
+    ) -> Iterator[LibraryObject]:
+        """Yield each function of this name that has a decorator which may register it."""
+        if f"def {name}(" not in text:
+            return
+        for line in _function_lines(file, name):
+            details = file.function_at(line)
             if details and not all(map(_NOT_REGISTERING.match, details["decorators"])):
-                has_dummy = not details["tensor_first"] and self._adds_dummy
-                rows = [Parameter("dummy")] * has_dummy + details["parameters"]
-                yield Function(file.at(line), partial(Signature.of, rows))
-
-    def _lines(self, file: LibraryFile, name: str) -> list[int]:
-        return [b.line for _, b in file.bindings.get(name, []) if b.kind == "def"]
+                parameters = details["parameters"]
+                if not details["tensor_first"] and self._adds_dummy_tensor:
+                    parameters = [Parameter("dummy"), *parameters]
+                yield Function(file.at(line), partial(Signature.of, parameters))
 
     @cached_property
-    def _adds_dummy(self) -> bool:
-        """Torch dispatches on a tensor, so a decorator may put one before other parameters."""
+    def _adds_dummy_tensor(self) -> bool:
+        """Whether the library's decorator puts a tensor first, for torch to dispatch on."""
         return any(b"(Tensor dummy" in data for data in self._package.texts.values())
+
+
+def _function_lines(file: LibraryFile, name: str) -> list[int]:
+    """Return the first line of each top-level function of this name."""
+    return [binding.line for _, binding in file.bindings.get(name, []) if binding.kind == "def"]
+
+
+def _line_of(match: re.Match[str]) -> int:
+    return match.string.count("\n", 0, match.start()) + 1

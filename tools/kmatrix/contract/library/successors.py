@@ -1,99 +1,120 @@
-"""What a missing module or name seems to have become."""
+"""Suggest what a missing module or name has become. A suggestion never decides a finding."""
 
 import re
 from collections import defaultdict
 from difflib import SequenceMatcher, get_close_matches
 from functools import cached_property
-from itertools import compress
 
 from kmatrix.contract.library.objects import Function, LibraryObject, Missing, Module
 from kmatrix.contract.library.surface import ApiSurface
 from kmatrix.contract.uses import split, step, symbol
 
-_DEFINITION = re.compile(rb"\n(?:def|class) (\w+)")
+_TOP_LEVEL_DEFINITION = re.compile(rb"\n(?:def|class) (\w+)")
+_MIN_SIMILARITY = 0.8
 
 
 class Successors:
+    """Searches a library for moved and renamed names. An `earlier` version sharpens the search."""
+
     def __init__(self, library: ApiSurface, earlier: ApiSurface | None) -> None:
         self._library = library
+        self._package = library.package
         self._earlier = earlier
-        self._names: dict[str, list[str]] = {}
+        self._siblings: dict[str, list[str]] = {}
 
     def of(self, path: str, missing: Missing) -> str:
-        module, names = split(path)
+        """Return the dotted name that a missing path has most likely become, or ""."""
         if missing.step < 0:
-            homes = self._homes.get(names[0], []) if names else []
-            last = module.rpartition(".")[2]
-            alike = [home for home in homes if home.endswith(f".{last}")]
-            return _nearest(module, alike or homes or ([] if names else self._modules_called(last)))
-        owner, name = symbol(missing.owner), missing.name
-        if renamed := self._same_signature(missing):
+            return self._moved_module(path)
+        owner = symbol(missing.owner)
+        renamed = self._with_same_parameters(missing)
+        if renamed:
             return f"{owner}.{renamed}"
         if any(isinstance(obj, Module) for obj in missing.objects):
-            if home := _nearest(owner, self._homes.get(name, [])):
-                return f"{home}.{name}"
-            if home := _nearest(owner, self._modules_called(name)):
-                return home
-        renamed = self._similar(missing)
-        return renamed and f"{owner}.{renamed}"
+            moved = self._moved_name(owner, missing.name)
+            if moved:
+                return moved
+        renamed = self._with_similar_name(missing)
+        return f"{owner}.{renamed}" if renamed else ""
 
-    @cached_property
-    def _homes(self) -> dict[str, list[str]]:
-        """The modules that define each name."""
-        homes, package = defaultdict(list), self._library.package
-        for module, file in package.sources.items():
-            for name in _DEFINITION.findall(b"\n" + package.texts[file]):
-                homes[name.decode()].append(module)
-        return homes
+    def _moved_module(self, path: str) -> str:
+        """Return the module that defines the imported name, or else one with the same last name."""
+        module, names = split(path)
+        last = module.rpartition(".")[2]
+        if not names:
+            return _nearest(module, self._modules_called(last))
+        definers = self._defining_modules.get(names[0], [])
+        namesakes = [other for other in definers if other.endswith(f".{last}")]
+        return _nearest(module, namesakes or definers)
 
-    def _modules_called(self, last: str) -> list[str]:
-        return [name for name in self._library.package.sources if name.endswith(f".{last}")]
+    def _moved_name(self, module: str, name: str) -> str:
+        """Return a definition, or else a module, that has this name elsewhere in the library."""
+        definer = _nearest(module, self._defining_modules.get(name, []))
+        return f"{definer}.{name}" if definer else _nearest(module, self._modules_called(name))
 
-    def _names_beside(self, missing: Missing) -> list[str]:
-        if missing.owner not in self._names:
-            names = {name for obj in missing.objects for name in self._library.names(obj)}
-            self._names[missing.owner] = sorted(names)
-        return self._names[missing.owner]
-
-    def _similar(self, missing: Missing) -> str:
-        """A name that differs by one word, unless that is a type or a size, like `fp8`."""
-        words, related = set(missing.name.lower().split("_")), []
-        for name in self._names_beside(missing):
-            lost = words.difference(name.lower().split("_"))
-            if name != missing.name and len(lost) <= 1 and not any(map(str.isdigit, "".join(lost))):
-                related.append(name)
-        if earlier := self._earlier:
-            was_absent = (
-                isinstance(earlier.resolve(step(missing.owner, n)), Missing) for n in related
-            )
-            related = list(compress(related, was_absent))
-        return next(iter(get_close_matches(missing.name, related, 1, 0.8)), "")
-
-    def _same_signature(self, missing: Missing) -> str:
-        """The one new function beside it that has the parameters which it had."""
-        earlier = self._earlier
-        if earlier is None or not (
-            old := _parameters(earlier.resolve(step(missing.owner, missing.name)))
-        ):
+    def _with_same_parameters(self, missing: Missing) -> str:
+        """Return the only new sibling that has the parameters which the missing function had."""
+        if self._earlier is None:
             return ""
-        paths = {name: step(missing.owner, name) for name in self._names_beside(missing)}
+        old = _parameter_names(self._earlier.resolve(step(missing.owner, missing.name)))
+        if not old:
+            return ""
         found = [
             name
-            for name, path in paths.items()
+            for name in self._siblings_of(missing)
             if name.isidentifier()
-            and isinstance(earlier.resolve(path), Missing)
-            and _parameters(self._library.resolve(path)) == old
+            and self._may_be_new(missing.owner, name)
+            and _parameter_names(self._library.resolve(step(missing.owner, name))) == old
         ]
         return found[0] if len(found) == 1 else ""
 
+    def _with_similar_name(self, missing: Missing) -> str:
+        """Return the closest new sibling that lacks at most one word of the missing name.
 
-def _parameters(objects: list[LibraryObject] | Missing) -> list[str]:
-    obj = None if isinstance(objects, Missing) else objects[0]
-    signature = obj.signature() if isinstance(obj, Function) else None
+        A word with a digit, such as `fp8`, is a type or a size, so it must not be the one.
+        """
+        words = set(missing.name.lower().split("_"))
+        candidates = []
+        for name in self._siblings_of(missing):
+            lost = words.difference(name.lower().split("_"))
+            is_close = len(lost) <= 1 and not any(map(str.isdigit, "".join(lost)))
+            if name != missing.name and is_close and self._may_be_new(missing.owner, name):
+                candidates.append(name)
+        matches = get_close_matches(missing.name, candidates, n=1, cutoff=_MIN_SIMILARITY)
+        return matches[0] if matches else ""
+
+    def _may_be_new(self, owner: str, name: str) -> bool:
+        earlier = self._earlier
+        return earlier is None or isinstance(earlier.resolve(step(owner, name)), Missing)
+
+    def _siblings_of(self, missing: Missing) -> list[str]:
+        """Return the names that the missing name's owner does have."""
+        if missing.owner not in self._siblings:
+            names = {name for obj in missing.objects for name in self._library.names(obj)}
+            self._siblings[missing.owner] = sorted(names)
+        return self._siblings[missing.owner]
+
+    def _modules_called(self, last: str) -> list[str]:
+        return [name for name in self._package.sources if name.endswith(f".{last}")]
+
+    @cached_property
+    def _defining_modules(self) -> dict[str, list[str]]:
+        """For each name, the modules with a top-level `def` or `class` of it."""
+        modules = defaultdict(list)
+        for module, file in self._package.sources.items():
+            for name in _TOP_LEVEL_DEFINITION.findall(b"\n" + self._package.texts[file]):
+                modules[name.decode()].append(module)
+        return modules
+
+
+def _parameter_names(objects: list[LibraryObject] | Missing) -> list[str]:
+    first = None if isinstance(objects, Missing) else objects[0]
+    signature = first.signature() if isinstance(first, Function) else None
     return [parameter.name for parameter in signature.parameters] if signature else []
 
 
 def _nearest(name: str, candidates: list[str]) -> str:
-    if len(candidates) < 2:
-        return "".join(candidates)
-    return max(candidates, key=lambda other: SequenceMatcher(None, name, other).ratio())
+    """Return the candidate that is most like `name`, or "" if there is none."""
+    if len(candidates) == 1:
+        return candidates[0]
+    return max(candidates, key=lambda other: SequenceMatcher(None, name, other).ratio(), default="")

@@ -1,13 +1,13 @@
-"""Answers what a path means in one library, reading only the files that the answer needs."""
+"""Resolve a path in one version of a library, as importing it and looking up its names would."""
 
 import re
 from functools import cached_property
 
 from kmatrix.contract.cache import Memo
-from kmatrix.contract.layout import Package, module_name, package_of
-from kmatrix.contract.library.binaries import Binary
+from kmatrix.contract.layout import Package, package_of
 from kmatrix.contract.library.definitions import Definitions
 from kmatrix.contract.library.files import LibraryFile
+from kmatrix.contract.library.modules import ModuleTable, parent_packages
 from kmatrix.contract.library.native import NativeCode
 from kmatrix.contract.library.objects import (
     Class,
@@ -22,302 +22,372 @@ from kmatrix.contract.library.objects import (
 )
 from kmatrix.contract.library.operators import Operators
 from kmatrix.contract.library.summary import Binding
-from kmatrix.contract.model import Loaded, Place, Unresolved
+from kmatrix.contract.model import Loaded, Place
 from kmatrix.contract.uses import INSTANCE, TORCH_OPS, split, symbol
 
-_END = 1 << 30
-_OF_EVERY_ENUM = {"name", "value", "__members__", "__entries", "__name__", "__int__"}
+# A position after the last binding of any file.
+_END_OF_FILE = 1 << 30
+_ATTRIBUTES_OF_EVERY_ENUM = {"name", "value", "__members__", "__entries", "__name__", "__int__"}
 _CLASS_NAME = re.compile(r"[A-Z]\w*[a-z]\w*")
+# A star import from one of these brings nothing that an engine would ask a library for.
+_IRRELEVANT_STAR_IMPORTS = ("typing", "math", "enum")
 
 
 class ApiSurface:
+    """Everything that one version of a library offers, read on demand.
+
+    `loaded` is what importing the library really gave, and overrides what the source says.
+    """
+
     def __init__(self, package: Package, memo: Memo, loaded: Loaded | None = None) -> None:
         self.package = package
         self.name = package.name
-        self.unreadable: list[Unresolved] = []
         self.native = NativeCode(package, memo)
-        self._memo = memo
         self._loaded = loaded or Loaded()
-        self._files: dict[str, LibraryFile] = {}
-        self._definitions = Definitions(self._dotted, self.file_at)
+        self._modules = ModuleTable(package, self.native, memo, self._loaded)
+        self.unreadable = self._modules.unreadable  # the parse errors met so far
+        self._definitions = Definitions(self._resolve_in_file, self.file_at)
         self._operators = Operators(package, self.native, self.file_at, self._definitions)
         self._paths: dict[str, list[LibraryObject] | Missing] = {}
         self._globals: dict[tuple[str, str, int], list[LibraryObject]] = {}
-        self._modules: dict[str, Module | None] = {}
-        self._stubs = {module_name(f): f for f in package.files if f.endswith(".pyi")}
-        binaries = (f for f in package.files if f.endswith((".so", ".pyd")))
-        self._binaries = {f.partition(".")[0].replace("/", "."): f for f in binaries}
-        self._folders = {f.rpartition("/")[0].replace("/", ".") for f in package.files}
-        self._folders |= {n[: m.start()] for n in self._folders for m in re.finditer(r"\.", n)}
-
-    def file_at(self, path: str) -> LibraryFile:
-        if path not in self._files:
-            self._files[path] = LibraryFile(self.package, path, self._memo, self.unreadable)
-        return self._files[path]
-
-    def file_of(self, module: str) -> LibraryFile | None:
-        path = self.package.sources.get(module) or self._stubs.get(module)
-        return self.file_at(path) if path else None
 
     def resolve(self, path: str) -> list[LibraryObject] | Missing:
-        """Each thing that a path may be, or else where it ends."""
+        """Return each object that a path may be, or the point at which it stops existing."""
         if path not in self._paths:
+            # This is the answer meanwhile, for a path that leads back to itself.
             self._paths[path] = [Unknown("it is defined in terms of itself")]
             self._paths[path] = self._resolve(path)
         return self._paths[path]
+
+    def module(self, name: str) -> Module | None:
+        """Return a module that the library ships, builds or was seen to load, or else None."""
+        return self._modules.find(name)
+
+    def file_at(self, path: str) -> LibraryFile:
+        """Return the Python file or stub at a path."""
+        return self._modules.file_at(path)
+
+    def names(self, owner: LibraryObject, seen: frozenset[str] = frozenset()) -> list[str]:
+        """Return the names in an object, as far as they can be listed, to suggest one of them."""
+        if isinstance(owner, Enum):
+            return list(owner.members)
+        if isinstance(owner, Class):
+            return owner.names()
+        if not isinstance(owner, Module):
+            return []
+        file = self._modules.file_of(owner.name)
+        if file is None or owner.name in seen:
+            return self.native.names() if self.native.builds(owner.name) else []
+        names = list(file.bindings)
+        for _, star in file.bindings.get("*", []):
+            names += self.names(Module(star.target, None), seen | {owner.name})
+        return names
 
     def _resolve(self, path: str) -> list[LibraryObject] | Missing:
         module, names = split(path)
         if not names:
             return self._import(module)
-        owner = path[: -len(names[-1]) - 1]
-        objects = self.resolve(owner)
-        if isinstance(objects, Missing):
-            return objects
-        found = [obj for parent in objects for obj in self.member(parent, names[-1])]
-        return self._as_loaded(path, found) or Missing(len(names) - 1, owner, names[-1], objects)
+        name = names[-1]
+        owner_path = path[: -len(name) - 1]
+        owners = self.resolve(owner_path)
+        if isinstance(owners, Missing):
+            return owners
+        found = self._with_loaded_enum(path, self._member_of_any(owners, name))
+        return found or Missing(len(names) - 1, owner_path, name, owners)
+
+    # Importing a module
 
     def _import(self, name: str) -> list[LibraryObject] | Missing:
+        """Return what `import name` gives."""
         if name.startswith(TORCH_OPS):
             return [Module(name, None)]
         module, redirected = self.module(name), self._redirected(name)
         if module or redirected:
             return [module, *redirected] if module else redirected
         parent, _, last = name.rpartition(".")
-        objects = self.resolve(parent) if parent else []
-        if isinstance(objects, Missing):
-            return objects
-        if found := self._made_module(parent, last, objects):
+        parents = self.resolve(parent) if parent else []
+        if isinstance(parents, Missing):
+            return parents
+        found = self._module_without_file(parent, last, parents)
+        if found:
             return found
         if self.native.generates(name) and parent not in self._loaded.names:
             return [Unknown("the build may write this module")]
-        return Missing(-1, parent, last, objects)
+        return Missing(-1, parent, last, parents)
 
     def _redirected(self, name: str) -> list[LibraryObject]:
-        """Where the import hook of a package above it sends an old path."""
-        for dot in re.finditer(r"\.", name):
-            file, rest = self.file_of(name[: dot.start()]), name[dot.end() :]
+        """Return the module to which an import hook in a package above sends an old name."""
+        for package in parent_packages(name):
+            file = self._modules.file_of(package)
             if file and file.hooks_imports and file.summary:
-                for key in {rest, name}.intersection(file.summary["tables"]):
-                    return [t for t in self._forwarded(file, key) if isinstance(t, Module)]
+                relative = name.removeprefix(f"{package}.")
+                for key in {relative, name}.intersection(file.summary["redirects"]):
+                    targets = self._follow_redirect(file, key)
+                    return [obj for obj in targets if isinstance(obj, Module)]
         return []
 
-    def _made_module(
-        self, parent: str, name: str, objects: list[LibraryObject]
+    def _module_without_file(
+        self, parent: str, name: str, parents: list[LibraryObject]
     ) -> list[LibraryObject]:
-        """A module that has no file: its parent's code, or C++, puts it in `sys.modules`."""
-        for obj in objects:
-            if not isinstance(obj, Module):
-                return self.member(obj, name)
-            file = self.file_of(obj.name)
+        """Return a submodule that its parent's Python or C++ code puts into `sys.modules`."""
+        for owner in parents:
+            if not isinstance(owner, Module):
+                return self._member(owner, name)
+            file = self._modules.file_of(owner.name)
             if file and file.summary and file.summary["makes_modules"]:
-                return self._global(file, name) or self._forwarded(file, name)
-            if obj.name != parent and (module := self.module(f"{obj.name}.{name}")):
+                return self._global(file, name) or self._follow_redirect(file, name)
+            # The parent may be an alias of another package.
+            module = self.module(f"{owner.name}.{name}") if owner.name != parent else None
+            if module:
                 return [module]
-            if obj.name not in self.package.sources and obj.name not in self._folders:
-                found = [t for t in self.member(obj, name) if isinstance(t, Class | Unknown)]
-                binary = self._binary(obj.name)
-                return [*found] if found or not binary else binary.submodule(name)
+            if owner.name not in self.package.sources and owner.name not in self._modules.folders:
+                return self._extension_submodule(owner, name)
         return []
 
-    def _binary(self, module: str) -> Binary | None:
-        return Binary(self.package, self._binaries[module]) if module in self._binaries else None
+    def _extension_submodule(self, extension: Module, name: str) -> list[LibraryObject]:
+        found: list[LibraryObject] = [
+            obj for obj in self._member(extension, name) if isinstance(obj, Class | Unknown)
+        ]
+        binary = self._modules.binaries.get(extension.name)
+        return binary.submodule(name) if binary and not found else found
 
-    def module(self, name: str) -> Module | None:
-        if name not in self._modules:
-            files = (self.package.sources, self._stubs, self._binaries)
-            if file := next((by_module[name] for by_module in files if name in by_module), None):
-                place: Place | None = Place(file, 1)
-            elif name in self._folders:
-                place = Place(name.replace(".", "/"), 0)
-            else:
-                place = self.native.builds(name)
-            is_there = place or name in self._loaded.names
-            self._modules[name] = Module(name, place) if is_there else None
-        return self._modules[name]
+    # Looking up an attribute
 
-    def member(self, owner: LibraryObject, name: str) -> list[LibraryObject]:
+    def _member_of_any(self, owners: list[LibraryObject], name: str) -> list[LibraryObject]:
+        return [obj for owner in owners for obj in self._member(owner, name)]
+
+    def _member(self, owner: LibraryObject, name: str) -> list[LibraryObject]:
+        """Return what `owner.name` may be. The name `INSTANCE` calls a class."""
         if isinstance(owner, Module):
             return self._in_module(owner.name, name)
-        if name == INSTANCE:
-            made = owner if isinstance(owner, Enum) else Opaque()
-            return [owner._replace(instance=True) if isinstance(owner, Class) else made]
         if isinstance(owner, Class):
+            if name == INSTANCE:
+                return [owner._replace(instance=True)]
             return owner.member(name, owner.instance)
-        if isinstance(owner, Enum) and name in owner.members:
-            return [Enum(None, {}, complete=False)]
-        if isinstance(owner, Enum) and name in _OF_EVERY_ENUM:
-            return [Opaque()]
-        if isinstance(owner, Enum) and owner.complete:
-            return []
+        if name == INSTANCE:
+            return [owner if isinstance(owner, Enum) else Opaque()]
+        if isinstance(owner, Enum):
+            if name in owner.members:
+                return [Enum(None, {}, complete=False)]  # a member, which has `.name` and `.value`
+            if name in _ATTRIBUTES_OF_EVERY_ENUM:
+                return [Opaque()]
+            if owner.complete:
+                return []
         return [owner if isinstance(owner, Unknown) else Unknown("its owner's type is not known")]
 
     def _in_module(self, module: str, name: str) -> list[LibraryObject]:
+        """Return a module's attribute, corrected by what the module really had when loaded."""
         if module.startswith(TORCH_OPS):
-            binaries = (Binary(self.package, file) for file in self._binaries.values())
-            in_binaries = (t for b in binaries for t in b.lookup(name) if isinstance(t, Function))
-            return self._operators.find(name) or list(in_binaries)
-        found = self._read_in_module(module, name)
-        if (loaded := self._loaded.names.get(module)) is not None:
-            if name in loaded:
-                return known(found) or [Opaque()]
-            if "__getattr__" not in loaded:
-                return [t for t in found if isinstance(t, Module) and t.name == f"{module}.{name}"]
-        return found
-
-    def _read_in_module(self, module: str, name: str) -> list[LibraryObject]:
-        file, dotted = self.file_of(module), f"{module}.{name}"
-        found = self._global(file, name) if file else []
-        if module in self._folders and (submodule := self.module(dotted)):
-            # `_C = load("_C.so")` stands for the binary.
-            return [*(t for t in found if not isinstance(t, Opaque | Unknown)), submodule]
-        if found or module in self.package.sources:
-            return found or (self._unlisted(file, name) if file else [])
-        if module in self._folders:
-            return []
-        if self.native.builds(module) and (found := self.native.lookup(name)):
+            return self._operators.find(name) or self._operators_in_binaries(name)
+        found = self._in_module_source(module, name)
+        loaded = self._loaded.names.get(module)
+        if loaded is None:
             return found
-        return binary.lookup(name) if (binary := self._binary(module)) else []
+        if name in loaded:
+            return known(found) or [Opaque()]
+        if "__getattr__" in loaded:
+            return found
+        # A submodule is not in `dir()` until something imports it.
+        return [obj for obj in found if isinstance(obj, Module) and obj.name == f"{module}.{name}"]
 
-    def _unlisted(self, file: LibraryFile, name: str) -> list[LibraryObject]:
-        """A name that no statement of a module binds, and that its code may still provide."""
+    def _operators_in_binaries(self, name: str) -> list[LibraryObject]:
+        found = (obj for binary in self._modules.binaries.values() for obj in binary.lookup(name))
+        return [obj for obj in found if isinstance(obj, Function)]
+
+    def _in_module_source(self, module: str, name: str) -> list[LibraryObject]:
+        """Return a module's attribute from its Python or stub, its C++, or else its binary."""
+        file = self._modules.file_of(module)
+        found = self._global(file, name) if file else []
+        is_folder = module in self._modules.folders
+        submodule = self.module(f"{module}.{name}") if is_folder else None
+        if submodule:
+            # An opaque value of the same name, as in `_C = load("_C.so")`, stands for the module.
+            return [*(obj for obj in found if not isinstance(obj, Opaque | Unknown)), submodule]
+        if found:
+            return found
+        if file and module in self.package.sources:
+            return self._provided_at_run_time(file, name)
+        if is_folder:
+            return []
+        found = self.native.lookup(name) if self.native.builds(module) else []
+        binary = self._modules.binaries.get(module)
+        return binary.lookup(name) if binary and not found else found
+
+    # Names that a module provides at run time
+
+    def _provided_at_run_time(self, file: LibraryFile, name: str) -> list[LibraryObject]:
+        """Return what a name may be that no top-level statement of a module binds."""
         summary = file.summary
         if summary is None:
             return [Unknown(f"{file.path} cannot be parsed")]
         if name in summary["globals"] or (name.startswith("__") and name != "__version__"):
             return [Opaque()]
-        if not summary["lazy"] and not summary["makes_names"]:
+        if not summary["has_getattr"] and not summary["makes_names"]:
             return []
         if name in summary["strings"]:
-            return self._forwarded(file, name)
-        return [] if summary["closed"] else [Unknown(f"{file.module} makes names at run time")]
+            return self._follow_redirect(file, name)
+        if summary["only_listed"]:
+            return []
+        return [Unknown(f"{file.module} makes names at run time")]
 
-    def _forwarded(self, file: LibraryFile, name: str) -> list[LibraryObject]:
-        """Where a row of a table leads: to `name` in another module, or to that module."""
+    def _follow_redirect(self, file: LibraryFile, name: str) -> list[LibraryObject]:
+        """Return what a module's table of lazy names leads to: a module, or a member of one."""
         summary = file.summary
         assert summary
-        target, *renamed = summary["tables"].get(name, [""])
+        target, *renamed = summary["redirects"].get(name, [""])
         target, _, after_colon = target.partition(":")
         member = renamed[0] if renamed else after_colon
-        for module in _meanings(target, package_of(file.path)):
-            if found := self.module(module):
-                if not member and summary["makes_modules"] and not summary["gives_members"]:
-                    return [found]
-                is_member = member.isidentifier() or (not member and summary["gives_members"])
-                objects = self.member(found, member or name) if module != file.module else []
-                return objects or ([] if is_member and module != file.module else [found])
-        is_ours = target.startswith((".", f"{self.name}.")) or (
+        for candidate in _absolute_names(target, package_of(file.path)):
+            module = self.module(candidate)
+            if module is None:
+                continue
+            means_module = not member and summary["makes_modules"] and not summary["gives_members"]
+            if means_module or candidate == file.module:
+                return [module]
+            means_member = member.isidentifier() or (not member and summary["gives_members"])
+            return self._member(module, member or name) or ([] if means_member else [module])
+        # The target is not a module of the library. If it was meant to be one, the name is broken.
+        is_own = target.startswith((".", f"{self.name}.")) or (
             file.hooks_imports and self.module(f"{file.module}.{target.partition('.')[0]}")
         )
-        return [Opaque(file.at(1))] if name in summary["strings"] and not is_ours else []
+        return [Opaque(file.at(1))] if name in summary["strings"] and not is_own else []
 
-    def _global(self, file: LibraryFile, name: str, before: int = _END) -> list[LibraryObject]:
-        """What a module's statements bind to a name, up to the one numbered `before`."""
+    # Names that a module's statements bind
+
+    def _resolve_in_file(
+        self, file: LibraryFile, name: str, before: int = _END_OF_FILE
+    ) -> list[LibraryObject]:
+        """Return what a dotted name means at a file's top level, ahead of the binding `before`."""
+        first, *rest = name.split(".")
+        objects = self._global(file, first, before)
+        extension = f"{file.module}.{first}"
+        if rest and extension in self._modules.binaries:
+            objects = [Module(extension, None)]
+        for part in rest:
+            objects = self._member_of_any(objects, part)
+        return objects
+
+    def _global(
+        self, file: LibraryFile, name: str, before: int = _END_OF_FILE
+    ) -> list[LibraryObject]:
+        """Return what a file's statements bind to a name, ahead of the binding `before`.
+
+        The bindings are read backwards, as far as the first one that is certain to take effect.
+        """
         key = file.path, name, before
         if key not in self._globals:
-            self._globals[key] = []  # a cycle of imports finds nothing yet
+            self._globals[key] = []  # as in Python, a cycle of imports finds nothing there yet
             found: list[LibraryObject] = []
             bindings = file.bindings.get(name, []) + file.bindings.get("*", [])
             for order, binding in sorted(bindings, reverse=True):
-                objects = self._bound(file, binding, name, order) if order < before else []
+                if order >= before:
+                    continue
+                objects = self._bound_by(file, binding, name, order)
                 found += objects
-                if binding.sure and order < before and (known(objects) or binding.kind == "del"):
+                if binding.sure and (known(objects) or binding.kind == "del"):
                     break
             if file.summary and name in file.summary["globals"] and found:
-                found.append(Opaque())
+                found.append(Opaque())  # a function may assign it again
             self._globals[key] = known(found) or found[:1]
         return self._globals[key]
 
-    def _bound(
+    def _bound_by(
         self, file: LibraryFile, binding: Binding, name: str, order: int
     ) -> list[LibraryObject]:
-        kind, target, place = binding.kind, binding.target, file.at(binding.line)
-        if kind == "def":
+        """Return what one statement binds to a name."""
+        if binding.kind == "def":
             return [self._definitions.function(file, binding.line)]
-        if kind == "class":
+        if binding.kind == "class":
             return [self._definitions.cls(file, binding.line)]
-        if kind == "star":
-            return self._starred(target, name, binding.sure)
-        if kind in ("import", "from"):
+        if binding.kind == "star":
+            return self._star_imported(binding, name)
+        if binding.kind in ("import", "from"):
             return self._imported(file, binding)
-        if kind == "del":
+        if binding.kind == "del":
             return []
-        found = self._dotted(file, target, order) if kind != "value" and target else []
-        if kind == "call":
-            found = [t._replace(instance=True) for t in found if isinstance(t, Class)]
+        return self._assigned(file, binding, order)
+
+    def _assigned(self, file: LibraryFile, binding: Binding, order: int) -> list[LibraryObject]:
+        """Return what an assignment of a constant, another name or a call's result binds."""
+        place, target = file.at(binding.line), binding.target
+        if binding.kind == "value":
+            return [Opaque(place, target)]
+        found = self._resolve_in_file(file, target, order) if target else []
+        if binding.kind == "call":
+            found = [obj._replace(instance=True) for obj in found if isinstance(obj, Class)]
         if known(found):
             return known(found)
-        is_type = kind != "value" and _CLASS_NAME.fullmatch(name) and target != "TypeVar"
-        enum = self.native.enum(name) if is_type else None
-        return [enum or Opaque(place, target if kind in ("value", "alias") else "")]
+        # A class that comes out of code which cannot be followed may be an enum bound in C++.
+        is_class = _CLASS_NAME.fullmatch(binding.name) and target != "TypeVar"
+        enum = self.native.enum(binding.name) if is_class else None
+        return [enum or Opaque(place, target if binding.kind == "alias" else "")]
 
     def _imported(self, file: LibraryFile, binding: Binding) -> list[LibraryObject]:
-        """An import that fails leaves a name only if it is sure: then the library is broken."""
+        """Return what an import binds.
+
+        One that fails in a branch binds nothing. One that fails at the top level is reported as a
+        broken library, so its name counts as there, and is not reported a second time.
+        """
+        opaque: list[LibraryObject] = [Opaque(file.at(binding.line))]
         module, _, name = binding.target.partition(":")
         top = module.partition(".")[0]
         if top != self.name and not (top.startswith(self.name) and self.module(top)):
-            return [Opaque(file.at(binding.line))]
-        if module == file.module and (submodule := self.module(f"{module}.{name}")):
+            return opaque
+        submodule = self.module(f"{module}.{name}") if module == file.module else None
+        if submodule:
             return [submodule]
-        owners = self.resolve(module)
-        found = [] if isinstance(owners, Missing) else owners
-        found = [t for owner in found for t in self.member(owner, name)] if name else found
-        return known(found) or ([Opaque(file.at(binding.line))] if binding.sure or found else [])
+        modules = self.resolve(module)
+        found = [] if isinstance(modules, Missing) else modules
+        if name:
+            found = self._member_of_any(found, name)
+        return known(found) or (opaque if binding.sure or found else [])
 
-    def _starred(self, module: str, name: str, sure: bool) -> list[LibraryObject]:
+    def _star_imported(self, binding: Binding, name: str) -> list[LibraryObject]:
+        """Return what a `from module import *` binds to a name."""
+        module, is_public = binding.target, name[0] != "_"
         if module.partition(".")[0] != self.name:
-            is_open = sure and name[0] != "_" and module not in ("typing", "math", "enum")
-            return [Unknown(f"it may come from `from {module} import *`")] if is_open else []
-        file = self.file_of(module)
-        exported = file.summary["all"] if file and file.summary else None
-        if (name not in exported) if exported is not None else name[0] == "_":
+            if binding.sure and is_public and module not in _IRRELEVANT_STAR_IMPORTS:
+                return [Unknown(f"it may come from `from {module} import *`")]
             return []
-        return self._in_module(module, name) if self.module(module) else []
+        file = self._modules.file_of(module)
+        exported = file.summary["all"] if file and file.summary else None
+        is_exported = is_public if exported is None else name in exported
+        return self._in_module(module, name) if is_exported and self.module(module) else []
 
-    def _dotted(self, file: LibraryFile, name: str, before: int = _END) -> list[LibraryObject]:
-        first, *rest = name.split(".")
-        objects = self._global(file, first, before)
-        if rest and (binary := f"{file.module}.{first}") in self._binaries:
-            objects = [Module(binary, None)]
-        for part in rest:
-            objects = [obj for owner in objects for obj in self.member(owner, part)]
-        return objects
+    # Enums as they really loaded
 
-    def _as_loaded(self, path: str, found: list[LibraryObject]) -> list[LibraryObject]:
-        """The enum that really loaded, under any of its names."""
-        places = [t.place for t in found if isinstance(t, Enum | Opaque) and t.place]
-        members = self._loaded.enums.get(symbol(path))
-        for place in places if self._loaded.enums and members is None else ():
-            members = members or self._loaded_enums.get(place)
-        if members is None:
+    def _with_loaded_enum(self, path: str, found: list[LibraryObject]) -> list[LibraryObject]:
+        """Return the enum that really loaded at this path or another of its names, else `found`."""
+        if not self._loaded.enums:
             return found
-        return [Enum(next(iter(places), None), members)]
+        places = _enum_places(found)
+        members = self._loaded.enums.get(symbol(path))
+        if members is None:
+            for place in places:
+                members = members or self._loaded_enums_by_place.get(place)
+        return found if members is None else [Enum(places[0] if places else None, members)]
 
     @cached_property
-    def _loaded_enums(self) -> dict[Place, dict[str, int]]:
-        found = {}
+    def _loaded_enums_by_place(self) -> dict[Place, dict[str, int]]:
+        by_place = {}
         for name, members in self._loaded.enums.items():
             module, _, last = name.rpartition(".")
-            for obj in self._in_module(module, last) if self.module(module) else ():
-                if isinstance(obj, Enum | Opaque) and obj.place:
-                    found[obj.place] = dict(members)
-        return found
-
-    def names(self, owner: LibraryObject, seen: frozenset[str] = frozenset()) -> list[str]:
-        """The names in a thing, to suggest one."""
-        if not isinstance(owner, Module):
-            return [*owner.members] if isinstance(owner, Enum) else getattr(owner, "names", list)()
-        file = self.file_of(owner.name)
-        if file is None or owner.name in seen:
-            return self.native.names() if self.native.builds(owner.name) else []
-        stars = (Module(binding.target, None) for _, binding in file.bindings.get("*", []))
-        return [*file.bindings, *(n for m in stars for n in self.names(m, seen | {owner.name}))]
+            if self.module(module):
+                for place in _enum_places(self._in_module(module, last)):
+                    by_place[place] = dict(members)
+        return by_place
 
 
-def _meanings(target: str, package: str) -> list[str]:
-    """The modules that a table in a package may mean by a relative, bare or whole name."""
+def _enum_places(objects: list[LibraryObject]) -> list[Place]:
+    """Return the place of each object that may be an enum."""
+    return [obj.place for obj in objects if isinstance(obj, Enum | Opaque) and obj.place]
+
+
+def _absolute_names(target: str, package: str) -> list[str]:
+    """Return the modules that a relative, bare or full name in a package's table may mean."""
     if not target.startswith("."):
         return [f"{package}.{target}", target] if target else []
     name = target.lstrip(".")
-    above = package.rsplit(".", len(target) - len(name) - 1)[0]
-    return [f"{above}.{name}".rstrip(".")]
+    dots = len(target) - len(name)
+    base = package.rsplit(".", dots - 1)[0]
+    return [f"{base}.{name}".rstrip(".")]
