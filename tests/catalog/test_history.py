@@ -5,7 +5,7 @@ from dataclasses import replace
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kmatrix.build.reuse import unanswered
+from kmatrix.build.reuse import pending_checks
 from kmatrix.catalog.history import HistoryEntry, PublishHistory
 from kmatrix.host.gpus import Gpu
 from kmatrix.records.summary import CellSummary, read_record
@@ -69,10 +69,12 @@ def test_no_engine_loses_its_last_good_image(history):
 def test_what_is_left_to_run_in_a_published_image():
     built, h100 = Built("a"), Gpu("cuda", "H100", "sm_90", "580")
     card = CellSummary.from_json(built.card())
-    assert unanswered(card, []) == unanswered(card, [replace(h100, arch="sm_100")]) == []
-    assert unanswered(replace(card, records=card.records[:2]), []) == ["contract"]
-    assert unanswered(card, [h100]) == ["kernels-gpu"]
+    assert pending_checks(card, []) == pending_checks(card, [replace(h100, arch="sm_100")]) == []
+    assert pending_checks(replace(card, records=card.records[:2]), []) == ["contract"]
+    assert pending_checks(card, [h100]) == ["kernels-gpu"]
     tried = card.with_records([*card.records, read_record(built.on_gpu())])
-    assert unanswered(tried, [h100]) == []
-    assert unanswered(tried, [replace(h100, driver="590")]) == ["kernels-gpu"]
-    assert unanswered(CellSummary.from_json(Built("a", failing="identity").card()), [h100]) == []
+    assert pending_checks(tried, [h100]) == []
+    assert pending_checks(tried, [replace(h100, driver="590")]) == ["kernels-gpu"]
+    assert (
+        pending_checks(CellSummary.from_json(Built("a", failing="identity").card()), [h100]) == []
+    )

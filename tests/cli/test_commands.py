@@ -36,7 +36,7 @@ def test_init_writes_a_matrix_that_lists_and_never_overwrites(workspace):
     assert (workspace.folder / "matrix.yaml").read_text() == "mine"
 
 
-def test_the_shipped_lock_covers_what_package_mirrors_can_answer(workspace):
+def test_the_shipped_lock_is_complete_for_packages_only(workspace):
     ran = workspace.run("lock", "--check", "--packages-only", "-f", ROOT / "matrix.yaml")
     assert (ran.status, ran.out.split()[-3:]) == (0, ["up", "to", "date"])
     assert "://" not in json.dumps(json.loads((ROOT / "matrix.lock").read_text())["pip"])
@@ -90,7 +90,7 @@ def test_locking_nothing_because_nothing_answers_is_status_3(workspace):
     assert (ran.status, "cannot be reached" in ran.out) == (3, True)
 
 
-def test_an_edit_voids_its_own_entry_and_a_rename_none(workspace, upstream):
+def test_editing_a_pin_resolves_it_again_and_renaming_it_does_not(workspace, upstream):
     repo, url = upstream
     first = repo.commit(tag="v1")
     workspace.matrix({"a": {"git": url, "ref": "main"}, "b": {"git": url, "ref": "v1"}}, BASES)
@@ -124,6 +124,8 @@ def test_a_damaged_lock_is_named_and_left_as_it_is(workspace, text, said):
 
 @pytest.fixture
 def doctor(workspace):
+    """Run `doctor`, and return its rows by name."""
+
     def run(*flags):
         workspace.env["PIP_NO_INDEX"] = "1"
         return {
@@ -140,7 +142,7 @@ def doctor(workspace):
         ({"aliases": {"stable": "tiny-gone-b"}}, "no cell is 'tiny-gone-b'"),
     ],
 )
-def test_list_and_doctor_warn_of_a_name_that_is_no_cells(workspace, doctor, more, said):
+def test_list_and_doctor_warn_of_a_name_that_matches_no_cell(workspace, doctor, more, said):
     workspace.matrix({"a": {"path": "."}}, BASES, **more)
     ran, item = workspace.run("list"), doctor()["matrix"]
     assert (ran.status, item["status"]) == (0, "warning")

@@ -1,4 +1,4 @@
-"""`kmatrix doctor`: what this host has, what it lacks, and how to get that."""
+"""`kmatrix doctor`: find out what this host has, what it lacks, and how to get that."""
 
 import shutil
 from collections.abc import Callable, Iterator
@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from kmatrix.build.preflight import FLOOR
+from kmatrix.build.preflight import MIN_FREE_DISK
 from kmatrix.console.text import counted
 from kmatrix.daemon import Daemon
 from kmatrix.daemon.command import docker_command
@@ -18,75 +18,94 @@ from kmatrix.project.project import Project
 from kmatrix.sources import git, index
 from kmatrix.store import Store
 
-_COMFORTABLE = 15 * GB
+_AMPLE_DISK = 15 * GB
 
 
 @dataclass(frozen=True)
-class Item:
+class Diagnosis:
+    """The state of one thing that a build needs. Only "missing" stops every build."""
+
     name: str
     status: Literal["ok", "warning", "missing"]
     detail: str
     hint: str = ""
 
 
-def examine(store: Store, matrix: Path | None) -> Iterator[Item]:
+def examine(store: Store, matrix: Path | None) -> Iterator[Diagnosis]:
+    """Check the host, and the matrix if one is given."""
     daemon = None
     try:
         daemon = Daemon.connect()
     except MachineError as error:
-        yield Item("daemon", "missing", error.message, error.hint)
+        yield _missing("daemon", error)
     else:
-        memory = daemon.info["MemTotal"] / GB
-        detail = (
-            f"Docker {daemon.version}, {daemon.info['NCPU']} {daemon.cpu} cores, {memory:.0f} GB"
-        )
-        yield Item("daemon", "ok", detail)
-    yield _tried("buildkit", lambda: f"through {docker_command()}")
+        yield _daemon(daemon)
+    yield _attempt("buildkit", lambda: f"through {docker_command()}")
     yield _git()
-    yield _tried("index", lambda: "answers" if index.is_reachable() else "is switched off")
+    yield _attempt("index", lambda: "answers" if index.is_reachable() else "is switched off")
     yield _disk("store", store.root)
     if daemon and daemon.data_folder:
         yield _disk("images", daemon.data_folder)
-    if obstacle := bootstrap.obstacle():
-        yield Item(
-            "bootstrap", "warning", obstacle, "needed only where debian: images cannot be pulled"
-        )
-    else:
-        yield Item("bootstrap", "ok", "a debian: image can be made from this host's mirror")
-    found = dict.fromkeys(f"{gpu.name} ({gpu.arch})" for gpu in gpus.detect())
-    yield Item("gpu", "ok", ", ".join(found) or "none; cells can reach cpu-verified")
+    yield _bootstrap()
+    yield _gpus()
     if matrix:
         yield _matrix(matrix, store)
 
 
-def _matrix(path: Path, store: Store) -> Item:
+def _missing(name: str, error: KmatrixError) -> Diagnosis:
+    return Diagnosis(name, "missing", error.message, error.hint)
+
+
+def _attempt(name: str, describe: Callable[[], str]) -> Diagnosis:
+    """Return "ok" with what `describe` says, or "missing" with the error that it raises."""
+    try:
+        return Diagnosis(name, "ok", describe())
+    except KmatrixError as error:
+        return _missing(name, error)
+
+
+def _daemon(daemon: Daemon) -> Diagnosis:
+    cores = f"{daemon.info['NCPU']} {daemon.cpu} cores"
+    memory = f"{daemon.info['MemTotal'] / GB:.0f} GB"
+    return Diagnosis("daemon", "ok", f"Docker {daemon.version}, {cores}, {memory}")
+
+
+def _git() -> Diagnosis:
+    """Check for git. An old one is only a warning, because some sources do not need a new one."""
+    if not shutil.which("git"):
+        return Diagnosis("git", "missing", "there is no git command", "install git")
+    diagnosis = _attempt("git", git.require_version)
+    return diagnosis if diagnosis.status == "ok" else replace(diagnosis, status="warning")
+
+
+def _disk(name: str, path: Path) -> Diagnosis:
+    free = free_disk(path)
+    detail = f"{free / GB:.0f} GB free at {path}"
+    if free >= _AMPLE_DISK:
+        return Diagnosis(name, "ok", detail)
+    hint = "a Debian base takes about 6 GB and a vendor's up to 40; `kmatrix clean` frees ours"
+    return Diagnosis(name, "warning" if free >= MIN_FREE_DISK else "missing", detail, hint)
+
+
+def _bootstrap() -> Diagnosis:
+    obstacle = bootstrap.obstacle()
+    if obstacle:
+        hint = "needed only where debian: images cannot be pulled"
+        return Diagnosis("bootstrap", "warning", obstacle, hint)
+    return Diagnosis("bootstrap", "ok", "a debian: image can be made from this host's mirror")
+
+
+def _gpus() -> Diagnosis:
+    models = dict.fromkeys(f"{gpu.name} ({gpu.arch})" for gpu in gpus.detect())
+    return Diagnosis("gpu", "ok", ", ".join(models) or "none; cells can reach cpu-verified")
+
+
+def _matrix(path: Path, store: Store) -> Diagnosis:
     try:
         project = Project.open(path, store)
     except KmatrixError as error:
-        return Item("matrix", "missing", error.message, error.hint)
-    for mistake in project.mistakes():
-        return Item("matrix", "warning", mistake.message, mistake.hint)
-    return Item("matrix", "ok", f"{counted(len(project.matrix.cells), 'cell')} in {path}")
-
-
-def _tried(name: str, describe: Callable[[], str]) -> Item:
-    try:
-        return Item(name, "ok", describe())
-    except KmatrixError as error:
-        return Item(name, "missing", error.message, error.hint)
-
-
-def _git() -> Item:
-    if not shutil.which("git"):
-        return Item("git", "missing", "there is no git command", "install git")
-    item = _tried("git", git.require_version)
-    return item if item.status == "ok" else replace(item, status="warning")
-
-
-def _disk(name: str, path: Path) -> Item:
-    free = free_disk(path)
-    detail = f"{free / GB:.0f} GB free at {path}"
-    if free >= _COMFORTABLE:
-        return Item(name, "ok", detail)
-    hint = "a Debian base takes about 6 GB and a vendor's up to 40; `kmatrix clean` frees ours"
-    return Item(name, "warning" if free >= FLOOR else "missing", detail, hint)
+        return _missing("matrix", error)
+    mistake = next(project.mistakes(), None)
+    if mistake:
+        return Diagnosis("matrix", "warning", mistake.message, mistake.hint)
+    return Diagnosis("matrix", "ok", f"{counted(len(project.matrix.cells), 'cell')} in {path}")

@@ -6,7 +6,7 @@ from typing import Literal
 
 from kmatrix.build import bases, preflight
 from kmatrix.build.bases import BaseResult
-from kmatrix.build.resolver import Mode, Resolver
+from kmatrix.build.resolver import LockMode, Resolver
 from kmatrix.build.run import BuildRun
 from kmatrix.console.text import counted
 from kmatrix.daemon import Daemon
@@ -29,7 +29,7 @@ class BuildOptions:
     jobs: int | None = None
     strict: bool = False
     require_gpu: bool = False
-    lock_mode: Mode = "fill"
+    lock_mode: LockMode = "fill"
     emulate: bool = False
     repository: str | None = None
     builder: str | None = None
@@ -45,7 +45,7 @@ class BuildOutcome:
 
     resolver: Resolver  # knows what was added to the lock, and which repository was reused
     registry_state: RegistryState | None  # None if no repository was consulted
-    exportable: Sequence[Cell]  # the cells, less those whose base `bases_only` failed to build
+    exportable: Sequence[Cell]  # all cells or, with `bases_only`, those whose base is ready
     exit_status: int
     cells: list[CellResult] = field(default_factory=list)
     bases: list[BaseResult] = field(default_factory=list)
@@ -77,11 +77,11 @@ def run_build(
     registry_state = _check_registry(resolver, say, strict=options.strict)
     if not options.verify_only:
         published = resolver.remote.tags if resolver.remote else ()
-        estimate = preflight.forecast(OfflineResolver(project), stages, cells, published)
+        estimate = preflight.estimate(OfflineResolver(project), stages, cells, published)
         _announce(estimate, daemon.version, jobs, say, bases_only=options.bases_only)
 
     if options.bases_only:
-        built = bases.build_bases(resolver, cells, pulls=options.pull)
+        built = bases.build_bases(resolver, cells, pull=options.pull)
         ready = {base.id for base in built if base.is_ready}
         return BuildOutcome(
             resolver=resolver,
@@ -94,7 +94,7 @@ def run_build(
         resolver,
         verify_only=options.verify_only,
         needs_wheels=options.needs_wheels,
-        pulls=options.pull,
+        pull=options.pull,
     )
     results = run.build_all(cells, jobs)
     return BuildOutcome(

@@ -1,8 +1,9 @@
-"""Before a build: what it will download, whether the disk holds it, and how many cells at once."""
+"""Plan a build before it starts: how many cells at once, what to download, and how much disk."""
 
-import contextlib
 from collections.abc import Container, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import accumulate
 
 from kmatrix.catalog import tags
 from kmatrix.daemon import Daemon
@@ -16,31 +17,52 @@ from kmatrix.images.roots import tag_of
 from kmatrix.images.stages import StageRunner
 from kmatrix.matrix import keys
 from kmatrix.matrix.cells import Cell
-from kmatrix.matrix.source import is_remote
+from kmatrix.matrix.source import Source, is_remote
 from kmatrix.project.project import OfflineResolver
 from kmatrix.store import Store
 
-FLOOR = 2 * GB
+MIN_FREE_DISK = 2 * GB  # with less, a build does not start
+_MEMORY_PER_THREAD = 2 * GB
 # Rough sizes on disk. They only decide whether to warn.
-_VENDOR_IMAGE = {"rocm": 40 * GB, "cuda": 15 * GB}
-_EXTENSION, _CELL = 6 * GB, 1 * GB
+_VENDOR_IMAGE_SIZE = {"rocm": 40 * GB, "cuda": 15 * GB}
+_BASE_SIZE = 6 * GB  # what a base adds to its root; apt and pip count for half each
+_CELL_SIZE = 1 * GB
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Estimate:
-    downloads: list[str]
-    disk: int  # about what the work needs
-    free: int
-    to_build: int
+    """The work that a build has ahead of it."""
+
+    to_build: int  # the number of cells
+    downloads: list[str]  # a description of each
+    disk: int  # roughly the bytes that the work needs
+    free: int  # the bytes that are free, for the daemon or the store, whichever has fewer
 
 
 def choose_parallelism(daemon: Daemon, cells: Sequence[Cell], asked: int | None) -> tuple[int, int]:
-    """How many cells run at once, and how many threads each gets."""
+    """Return how many cells to work on at once, and how many threads each gets.
+
+    `asked` is the user's `--jobs`, which is obeyed whatever the memory.
+    """
     memory = int(daemon.info["MemTotal"])
-    if daemon.data_folder:
+    if daemon.data_folder:  # the daemon runs on this host, so it shares our free memory
         memory = min(memory, available_memory() or memory)
-    needs = [max(library.memory for library in cell.libraries) for cell in cells]
-    return divide(int(daemon.info["NCPU"]), memory, [int(need * GB) for need in needs], asked)
+    needs = [int(max(library.memory for library in cell.libraries) * GB) for cell in cells]
+    return jobs_and_threads(int(daemon.info["NCPU"]), memory, needs, asked)
+
+
+def jobs_and_threads(
+    cpus: int, memory: int, needs: Sequence[int], asked: int | None
+) -> tuple[int, int]:
+    """Share cores and memory among cells that need these amounts of memory."""
+    # Any cells may come to run together, so count how many of the largest fit.
+    running_totals = accumulate(sorted(needs, reverse=True))
+    fitting = sum(total <= memory for total in running_totals)
+    wanted = asked or min(cpus, fitting)
+    jobs = max(1, min(wanted, len(needs)))
+    # Cells rarely compile at the same moment, so each may use every core that memory allows.
+    threads = max(1, min(cpus, memory // jobs // _MEMORY_PER_THREAD))
+    return jobs, threads
 
 
 def single_job_runner(store: Store, *, packages_only: bool) -> StageRunner:
@@ -50,88 +72,124 @@ def single_job_runner(store: Store, *, packages_only: bool) -> StageRunner:
     return StageRunner(daemon, store, packages_only, threads)
 
 
-def divide(cpus: int, memory: int, needs: Sequence[int], asked: int | None) -> tuple[int, int]:
-    hungriest = sorted(needs, reverse=True)
-    fitting = sum(sum(hungriest[:count]) <= memory for count in range(1, len(needs) + 1))
-    jobs = max(1, min(asked or min(cpus, fitting), len(needs)))
-    # Cells rarely compile at the same moment, so each may use every core that memory allows.
-    return jobs, max(1, min(cpus, memory // jobs // (2 * GB)))
-
-
-def forecast(
-    known: OfflineResolver,
-    stages: StageRunner,
-    cells: Sequence[Cell],
-    published: Container[str] = (),
+def estimate(
+    resolver: OfflineResolver, stages: StageRunner, cells: Sequence[Cell], published: Container[str]
 ) -> Estimate:
-    """`published` are the tags of the repository that the build reuses."""
-    wanted: dict[str, int] = {}
-    to_build = 0
-    for cell in cells:
-        with contextlib.suppress(KmatrixError):
-            plan = known.plan(cell)
-            if find_image(stages, plan) or tags.image(plan.fingerprint) in published:
-                continue
-        if _is_in_reach(known, stages, cell):
-            to_build += 1
-            wanted |= dict(_downloads(known, stages, cell, published))
-    places = filter(None, (stages.daemon.data_folder, stages.store.root))
-    free, place = min((free_disk(each), each) for each in places)
+    """Estimate the work, and raise MachineError if there is some and this host cannot start it.
+
+    `published` holds the tags of the repository that the build reuses.
+    """
+    forecast = _Forecast(resolver, stages.daemon, stages.packages_only, published)
+    to_build = [
+        cell
+        for cell in cells
+        if not _has_image(resolver, stages, cell, published) and forecast.can_get_root(cell)
+    ]
+    sizes: dict[str, int] = {}  # by description, so that what cells share counts once
+    for cell in to_build:
+        sizes.update(forecast.base_downloads(cell))
+        sizes.update(forecast.source_downloads(cell))
+    places = [place for place in (stages.daemon.data_folder, stages.store.root) if place]
+    free, fullest = min((free_disk(place), place) for place in places)
     if to_build:
-        docker_command()
-        if free < FLOOR:
+        docker_command()  # raises if there is no way to run BuildKit
+        if free < MIN_FREE_DISK:
             hint = "`kmatrix clean` frees what we use"
-            raise MachineError(f"only {free / GB:.1f} GB is free at {place}", hint=hint)
-    return Estimate(list(wanted), sum(wanted.values()) + to_build * _CELL, free, to_build)
-
-
-def _is_in_reach(known: OfflineResolver, stages: StageRunner, cell: Cell) -> bool:
-    image = cell.base.image
-    if not stages.packages_only or not image or origin.debian_suite(image):
-        return True
-    return _has_root(known, stages, cell)
-
-
-def _has_root(known: OfflineResolver, stages: StageRunner, cell: Cell) -> bool:
-    with contextlib.suppress(KmatrixError):
-        if stages.daemon.image(tag_of(cell.base, known.root(cell))):
-            return True
-    local = (
-        cell.base.image and not known.locked_digest(cell) and stages.daemon.image(cell.base.image)
+            raise MachineError(f"only {free / GB:.1f} GB is free at {fullest}", hint=hint)
+    return Estimate(
+        to_build=len(to_build),
+        downloads=list(sizes),
+        disk=sum(sizes.values()) + len(to_build) * _CELL_SIZE,
+        free=free,
     )
-    # One that was pulled is asked for again, and its tag may have moved.
-    return bool(local and (stages.packages_only or not local.digests))
 
 
-def _downloads(
-    known: OfflineResolver, stages: StageRunner, cell: Cell, published: Container[str]
-) -> Iterator[tuple[str, int]]:
-    base, has_system, has_base, is_shared = cell.base, False, False, False
-    with contextlib.suppress(KmatrixError):
-        root = known.root(cell)
-        has_system = bool(stages.daemon.image(system_tag(base, root.identity)))
-        packages = known.base_packages(cell, root)
-        has_base = bool(stages.daemon.image(base_tag(base, root.identity, packages)))
-        is_shared = tags.base(keys.base_key(base, root.identity, packages)) in published
-    if is_shared and not has_base:
-        has_base = True
-        yield f"the published base {cell.base_name}", _EXTENSION
-    if not (has_base or has_system or _has_root(known, stages, cell)):
-        if not base.image:
-            yield f"what {base.dockerfile and base.dockerfile.path} fetches", _EXTENSION
-        elif origin.debian_suite(base.image):
-            yield f"{base.image}, from its registry or else from the Debian mirror", 0
-        else:
-            yield f"the image {base.image}", _VENDOR_IMAGE[base.platform]
-    if base.apt and not (has_base or has_system):
-        yield f"apt: {' '.join(base.apt)}", _EXTENSION // 2
-    if base.pip and not has_base:
-        yield f"pip: {' '.join(base.pip)}", _EXTENSION // 2
-    sources = {library.source_name: library.source for library in cell.libraries}
-    sources |= {f"engines/{name}": each for name, each in known.project.matrix.engines.items()}
-    for name, source in sources.items():
-        with contextlib.suppress(KmatrixError):
-            if known.project.fetcher.is_stored(source, known.source(name, source)):
-                continue
-        if source.kind == "pypi" or is_remote(source.location):
-            yield f"the source of {source.label}", 0
+def _has_image(
+    resolver: OfflineResolver, stages: StageRunner, cell: Cell, published: Container[str]
+) -> bool:
+    """Return whether the cell's image is known to exist, here or in the repository."""
+    try:
+        resolved = resolver.plan(cell)
+        return bool(find_image(stages, resolved)) or tags.image(resolved.fingerprint) in published
+    except KmatrixError:
+        return False
+
+
+@dataclass(frozen=True)
+class _Forecast:
+    """Guesses what building a cell will fetch, from the lock, the store and the daemon.
+
+    Whatever cannot be worked out offline is taken to be missing. The build reports any error.
+    """
+
+    resolver: OfflineResolver
+    daemon: Daemon
+    packages_only: bool
+    published: Container[str]
+
+    def can_get_root(self, cell: Cell) -> bool:
+        """Return False if the cell will be skipped, because `--packages-only` bars its image."""
+        image = cell.base.image
+        if not self.packages_only or not image or origin.debian_suite(image):
+            return True
+        return self._has_root(cell)
+
+    def base_downloads(self, cell: Cell) -> Iterator[tuple[str, int]]:
+        """Yield a description and a size for each thing that the cell's base needs."""
+        base = cell.base
+        has_system = has_base = is_published = False
+        with suppress(KmatrixError):
+            root = self.resolver.root(cell)
+            has_system = bool(self.daemon.image(system_tag(base, root.identity)))
+            packages = self.resolver.base_packages(cell, root)
+            has_base = bool(self.daemon.image(base_tag(base, root.identity, packages)))
+            is_published = tags.base(keys.base_key(base, root.identity, packages)) in self.published
+        if has_base:
+            return
+        if is_published:
+            yield f"the published base {cell.base_name}", _BASE_SIZE
+            return
+        if not has_system and not self._has_root(cell):
+            yield _root_download(cell)
+        if base.apt and not has_system:
+            yield f"apt: {' '.join(base.apt)}", _BASE_SIZE // 2
+        if base.pip:
+            yield f"pip: {' '.join(base.pip)}", _BASE_SIZE // 2
+
+    def source_downloads(self, cell: Cell) -> Iterator[tuple[str, int]]:
+        """Yield a description of each remote source that the store lacks. Its size is left out."""
+        matrix = self.resolver.project.matrix
+        sources = {library.source_name: library.source for library in cell.libraries}
+        sources |= {f"engines/{name}": source for name, source in matrix.engines.items()}
+        for name, source in sources.items():
+            is_download = source.kind == "pypi" or is_remote(source.location)
+            if is_download and not self._is_stored(name, source):
+                yield f"the source of {source.label}", 0
+
+    def _is_stored(self, name: str, source: Source) -> bool:
+        project = self.resolver.project
+        try:
+            return project.fetcher.is_stored(source, self.resolver.source(name, source))
+        except KmatrixError:
+            return False
+
+    def _has_root(self, cell: Cell) -> bool:
+        """Return whether the daemon has the image that the cell's base starts from."""
+        with suppress(KmatrixError):
+            if self.daemon.image(tag_of(cell.base, self.resolver.root(cell))):
+                return True
+        if not cell.base.image or self.resolver.locked_digest(cell):
+            return False
+        image = self.daemon.image(cell.base.image)
+        # One that came from a registry is looked up there again, and its tag may have moved.
+        return image is not None and (self.packages_only or not image.digests)
+
+
+def _root_download(cell: Cell) -> tuple[str, int]:
+    """Return a description and a size for the image that the cell's base starts from."""
+    base = cell.base
+    if base.dockerfile:
+        return f"what {base.dockerfile.path} fetches", _BASE_SIZE
+    if origin.debian_suite(str(base.image)):
+        return f"{base.image}, from its registry or else from the Debian mirror", 0
+    return f"the image {base.image}", _VENDOR_IMAGE_SIZE[base.platform]

@@ -1,7 +1,8 @@
-"""Find out what the lock lacks, and write it there."""
+"""Resolve a cell's inputs over the network or in Docker, and write them to the lock."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Literal
 
@@ -20,41 +21,143 @@ from kmatrix.matrix.source import Entry, Source, without_credentials
 from kmatrix.project.project import OfflineResolver, Project, repository_name
 from kmatrix.store import digest, write_atomic
 
-# What to do with the lock: add what it lacks, refuse to, add in memory only, or resolve anew.
-Mode = Literal["fill", "refuse", "trial", "update"]
+LockMode = Literal[
+    "fill",  # add the entries that the lock lacks
+    "refuse",  # fail if it lacks one
+    "trial",  # add them in memory, and leave the file as it is
+    "update",  # resolve every entry again
+]
+
+
+@contextmanager
+def lock_file_held(project: Project) -> Iterator[Lock]:
+    """Yield the lock as it is on disk now, and keep other runs from writing it meanwhile."""
+    with project.store.lock("lock", str(project.lock_path.resolve())):
+        yield Lock.read(project.lock_path)
 
 
 class Resolver(OfflineResolver):
+    """Finds out whatever the lock lacks, and adds it as the `LockMode` allows.
+
+    All the cells of a run share one resolver, from any thread, and each entry is resolved once.
+
+    Attributes:
+        written: The entries that this resolver has written to the lock's file.
+        repository: The name of the repository to reuse, if there is one.
+        registry_fault: Why that repository could not be read. Using `remote` sets it.
+    """
+
     def __init__(
         self,
         project: Project,
-        watcher: ProgressReporter,
-        mode: Mode = "fill",
+        progress: ProgressReporter,
+        mode: LockMode = "fill",
         *,
         stages: StageRunner | None = None,
         emulate: bool = False,
         repository: str | None = None,
     ) -> None:
         super().__init__(project)
-        self.watcher, self.mode, self.emulate = watcher, mode, emulate
+        self.progress = progress
+        self.mode = mode
         self.written: list[LockKey] = []
         self.repository = repository_name(repository, project.matrix)
         self.registry_fault: DeniedError | DownError | None = None
+        self._store = project.store
+        self._lock = project.lock
+        self._fetcher = project.fetcher
         self._stages = stages
-        self._guard = threading.Lock()
+        self._emulate = emulate
+        self._writing = threading.Lock()
 
     @property
     def stages(self) -> StageRunner:
-        """Connects late: sources can be locked with no daemon."""
-        project = self.project
-        return self._stages or self.once(
-            "shop", lambda: StageRunner(Daemon.connect(), project.store, project.packages_only)
-        )
+        """The runner of Docker builds. It connects on first use, as sources need no daemon."""
+        return self._stages or self.once("stages", self._connect)
 
     @property
     def remote(self) -> PublishedRepository | None:
-        """None if there is no repository to reuse, or it cannot be read: see `registry_fault`."""
-        return self.once("shelf", self._open_remote)
+        """The repository to reuse, or None if there is none or it cannot be read."""
+        return self.once("remote", self._open_remote)
+
+    def source(self, name: str, source: Source, *, trial: bool = False) -> Entry:
+        """Return a source's exact commit or file. That of a trial never enters the lock."""
+        if source.is_local_file:
+            return super().source(name, source)
+
+        def resolve() -> Entry:
+            self.progress.step(name, f"resolving {source.label}")
+            try:
+                return self._fetcher.resolve(source)
+            finally:
+                self.progress.done(name)
+
+        if trial:
+            return self.once(("trial", name), resolve)
+        return self._locked_or_resolved(LockKey.source(name, source), resolve)
+
+    def moved_tag(self, name: str, source: Source) -> str | None:
+        """Return a warning if the source's git tag has left the commit that the lock has."""
+        key = LockKey.source(name, source)
+        entry = self._lock.get(key)
+        if not entry or key in self.written:
+            return None
+        return self.once(("moved", name), partial(self._fetcher.moved_tag, source, entry))
+
+    def root(self, cell: Cell) -> Root:
+        """Return the identity of the image that the cell's base starts from."""
+        if cell.base.dockerfile:
+            return super().root(cell)
+        return self.once(("root", cell.base_name), partial(self._identify_root, cell))
+
+    def pin_packages(
+        self, cell: Cell, library: PinnedLibrary, root: Root, base: tuple[str, ...]
+    ) -> tuple[str, ...]:
+        """Return the exact packages for a pin's `pip`, resolved inside the finished base."""
+
+        def resolve() -> list[str]:
+            builder = self.base_builder(cell, root)
+            return builder.resolve(builder.finished(base), library.pin.pip)
+
+        return self._packages(LockKey.pin_pip(cell, library), resolve)
+
+    def base_builder(self, cell: Cell, root: Root) -> BaseBuilder:
+        """Return the builder of the cell's base, or raise if this daemon may not build it."""
+        stages = self.stages
+        if cell.base.cpu != stages.daemon.cpu and not self._emulate:
+            raise UnreachableError(
+                f"its base is for {cell.base.cpu}, and this daemon runs on {stages.daemon.cpu}",
+                hint="--emulate builds it under QEMU, many times slower",
+            )
+        activity = Activity(cell.id, self.progress)
+        dockerfile = self.user_dockerfile(cell)
+        provide_root = partial(roots.provide, stages, cell.base, root, dockerfile, activity)
+
+        def adopt(key: str, tag: str) -> bool:
+            remote = self.remote
+            return remote is not None and reuse.fetch_base(remote, stages, activity, key, tag)
+
+        return BaseBuilder(
+            stages=stages,
+            base=cell.base,
+            root=root.identity,
+            provide_root=provide_root,
+            activity=activity,
+            once=self.once,
+            adopt=adopt,
+        )
+
+    def _resolve_base_pip(self, cell: Cell, root: Root) -> tuple[str, ...]:
+        """Return the exact packages for a base's `pip`, resolved on top of its apt packages."""
+
+        def resolve() -> list[str]:
+            builder = self.base_builder(cell, root)
+            return builder.resolve(builder.system(), cell.base.pip)
+
+        return self._packages(LockKey.base_pip(cell.base_name, cell.base), resolve)
+
+    def _connect(self) -> StageRunner:
+        return StageRunner(Daemon.connect(), self._store, self.project.packages_only)
 
     def _open_remote(self) -> PublishedRepository | None:
         if not self.repository or self.project.packages_only:
@@ -67,109 +170,57 @@ class Resolver(OfflineResolver):
             return None
         return remote
 
-    def source(self, name: str, source: Source, *, trial: bool = False) -> Entry:
-        if source.is_local_file:
-            return super().source(name, source)
-
-        def resolve() -> Entry:
-            self.watcher.step(name, f"resolving {source.label}")
-            try:
-                return self.project.fetcher.resolve(source)
-            finally:
-                self.watcher.done(name)
-
-        lock_key = LockKey.source(name, source)
-        return self.once(("trial", name), resolve) if trial else self._answer(lock_key, resolve)
-
-    def moved_tag(self, name: str, source: Source) -> str | None:
-        lock_key = LockKey.source(name, source)
-        entry = self.project.lock.get(lock_key)
-        if not entry or lock_key in self.written:
-            return None
-        return self.once(("moved", name), partial(self.project.fetcher.moved_tag, source, entry))
-
-    def root(self, cell: Cell) -> Root:
-        if cell.base.dockerfile:
-            return super().root(cell)
-        return self.once(("root", cell.base_name), partial(self._identify, cell))
-
-    def _identify(self, cell: Cell) -> Root:
-        base, lock_key = cell.base, LockKey.image(cell.base_name, cell.base)
-        locked, stated = self.locked_digest(cell), "@" in str(base.image)
+    def _identify_root(self, cell: Cell) -> Root:
+        """Look up the base's image, lock its digest, and note the answer for offline commands."""
+        base = cell.base
+        locked_digest = self.locked_digest(cell)
+        matrix_has_digest = "@" in str(base.image)
+        is_updating = self.mode == "update" and not matrix_has_digest
         try:
-            anew = self.mode == "update" and not stated
-            root = roots.identify(self.stages, base, None if anew else locked)
+            root = roots.identify(self.stages, base, None if is_updating else locked_digest)
         except InputError as error:
-            where = self.project.matrix.document.where("bases", cell.base_name, "image")
+            matrix = self.project.matrix
+            where = matrix.document.where("bases", cell.base_name, "image")
             raise InputError(f"{where}: {error.message}", hint=error.hint) from error
-        if root.kind == "registry" and not stated:
-            locked = self._answer(lock_key, lambda: {"digest": root.identity})["digest"]
-        origin.remember(self.project.store, base, locked, root)
+        if root.kind == "registry" and not matrix_has_digest:
+            key = LockKey.image(cell.base_name, base)
+            entry = self._locked_or_resolved(key, lambda: {"digest": root.identity})
+            locked_digest = entry["digest"]
+        origin.remember(self._store, base, locked_digest, root)
         return root
 
-    def bases(self, cell: Cell, root: Root) -> BaseBuilder:
-        stages, activity = self.stages, Activity(cell.id, self.watcher)
-        if cell.base.cpu != stages.daemon.cpu and not self.emulate:
-            message = (
-                f"its base is for {cell.base.cpu}, and this daemon runs on {stages.daemon.cpu}"
-            )
-            raise UnreachableError(
-                message, hint="--emulate builds it under QEMU, many times slower"
-            )
-        provide = partial(
-            roots.provide, stages, cell.base, root, self.user_dockerfile(cell), activity
-        )
+    def _packages(self, key: LockKey, resolve: Callable[[], list[str]]) -> tuple[str, ...]:
+        """Return an entry's pip packages. The lock gets committed, so it holds no passwords."""
 
-        def adopt(key: str, tag: str) -> bool:
-            return bool(self.remote and reuse.take_base(self.remote, stages, activity, key, tag))
+        def resolve_entry() -> Entry:
+            return {"packages": [without_credentials(package) for package in resolve()]}
 
-        return BaseBuilder(stages, cell.base, root.identity, provide, activity, self.once, adopt)
+        return tuple(self._locked_or_resolved(key, resolve_entry)["packages"])
 
-    def _resolve_base_pip(self, cell: Cell, root: Root) -> tuple[str, ...]:
-        def resolve() -> list[str]:
-            bases = self.bases(cell, root)
-            return bases.resolve(bases.system(), cell.base.pip)
-
-        return self._packages(LockKey.base_pip(cell.base_name, cell.base), resolve)
-
-    def pin_packages(
-        self, cell: Cell, library: PinnedLibrary, root: Root, base: tuple[str, ...]
-    ) -> tuple[str, ...]:
-        def resolve() -> list[str]:
-            bases = self.bases(cell, root)
-            return bases.resolve(bases.finished(base), library.pin.pip)
-
-        return self._packages(LockKey.pin_pip(cell, library), resolve)
-
-    def _packages(self, lock_key: LockKey, resolve: Callable[[], list[str]]) -> tuple[str, ...]:
-        entry = self._answer(
-            lock_key, lambda: {"packages": list(map(without_credentials, resolve()))}
-        )
-        return tuple(entry["packages"])
-
-    def _answer(self, lock_key: LockKey, resolve: Callable[[], Entry]) -> Entry:
-        entry = self.project.lock.get(lock_key)
+    def _locked_or_resolved(self, key: LockKey, resolve: Callable[[], Entry]) -> Entry:
+        """Return the lock's entry, after resolving and adding it if the mode calls for that."""
+        entry = self._lock.get(key)
         if entry and self.mode != "update":
             return entry
         if self.mode == "refuse":
-            message = f"{self.project.lock_path} lacks {lock_key}, and --locked forbids adding it"
+            message = f"{self.project.lock_path} lacks {key}, and --locked forbids adding it"
             raise InputError(message, hint="run `kmatrix lock`")
-        return self._write(lock_key, self.once((lock_key.section, digest(lock_key.spec)), resolve))
-
-    def _write(self, lock_key: LockKey, entry: Entry) -> Entry:
-        """Into the file as it is now, since another run may have added to it."""
-        project = self.project
+        # By spec and not by name, so that two names for one thing get the same answer.
+        entry = self.once((key.section, digest(key.spec)), resolve)
         if self.mode == "trial":
-            project.lock.put(lock_key, entry)
+            self._lock.put(key, entry)
             return entry
-        with self._guard, project.store.lock("lock", str(project.lock_path.resolve())):
-            on_disk = Lock.read(project.lock_path)
+        return self._write(key, entry)
+
+    def _write(self, key: LockKey, entry: Entry) -> Entry:
+        """Add an entry to the lock's file and return it, or return one that another run added."""
+        with self._writing, lock_file_held(self.project) as on_disk:
             if self.mode != "update":
-                entry = on_disk.get(lock_key) or entry
+                entry = on_disk.get(key) or entry
             before = on_disk.text()
-            for lock in (on_disk, project.lock):
-                lock.put(lock_key, entry)
+            on_disk.put(key, entry)
+            self._lock.put(key, entry)
             if on_disk.text() != before:
-                write_atomic(project.lock_path, on_disk.text())
-                self.written.append(lock_key)
+                write_atomic(self.project.lock_path, on_disk.text())
+                self.written.append(key)
         return entry

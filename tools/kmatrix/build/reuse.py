@@ -1,4 +1,4 @@
-"""What `build` takes from a repository, so that a machine with an empty disk does only new work."""
+"""Fetch bases, wheels, images and records from a repository, so that only new work is done."""
 
 import re
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from functools import partial
 
 from kmatrix.catalog import tags
 from kmatrix.catalog.published import PublishedImage, PublishedRepository, with_logged_records
-from kmatrix.daemon import Image, transfer
+from kmatrix.daemon import transfer
 from kmatrix.errors import AbsentError, KmatrixError, UnreachableError
 from kmatrix.host.gpus import Gpu
 from kmatrix.host.log import Activity
@@ -19,72 +19,88 @@ from kmatrix.records.summary import CellSummary
 from kmatrix.store import Store, write_atomic
 from kmatrix.verify.result_store import ResultStore
 
+# Another machine chose a record's log path, so only a plain name in our log folder is written.
+_LOG_PATH = re.compile(r"logs/(\w[\w.-]*\.log)")
 
-def is_settled(known: OfflineResolver, cell: Cell, remote: PublishedRepository) -> bool:
-    """Whether the repository has the cell's image with current records. Nothing is stored."""
+
+def is_up_to_date(resolver: OfflineResolver, cell: Cell, remote: PublishedRepository) -> bool:
+    """Return whether the repository has the cell's image with current records. Store nothing."""
     try:
-        card = summaries.planned(known, cell)
-    except KmatrixError:
+        planned = summaries.planned(resolver, cell)
+    except KmatrixError:  # such as a cell that is not locked, which has no fingerprint yet
         return False
-    fingerprint = str(card.fingerprint)
-    if tags.image(fingerprint) not in remote.tags or not (image := remote.image(fingerprint)):
+    fingerprint = str(planned.fingerprint)
+    image = remote.image(fingerprint) if tags.image(fingerprint) in remote.tags else None
+    if not image:
         return False
-    return not unanswered(
-        with_logged_records(image.describe(card), remote.records(fingerprint)), ()
-    )
+    summary = with_logged_records(image.describe(planned), remote.records(fingerprint))
+    return not pending_checks(summary, gpus=())
 
 
-def unanswered(card: CellSummary, gpus: Sequence[Gpu]) -> list[str]:
-    """The checks that a host with these GPUs would still run in the card's image."""
-    return [
-        check
-        for check, asked in card.asked.items()
-        if asked.code
-        and check not in card.verdict.blocked
-        and (
-            _has_new_gpu(card, check, gpus)
-            if CHECKS[check].device == "real"
-            else check not in card.found
-        )
-    ]
+def pending_checks(summary: CellSummary, gpus: Sequence[Gpu]) -> list[str]:
+    """Return the checks that a host with these GPUs would still have to run in the image."""
+    pending = []
+    for check, key in summary.asked.items():
+        if not key.code or check in summary.verdict.blocked:  # it cannot run at all
+            continue
+        if CHECKS[check].device == "real":
+            is_pending = _has_untested_gpu(summary, check, gpus)
+        else:
+            is_pending = check not in summary.found
+        if is_pending:
+            pending.append(check)
+    return pending
 
 
-def _has_new_gpu(card: CellSummary, check: str, gpus: Sequence[Gpu]) -> bool:
-    tried = (each.environment for each in card.records if each.check == check)
-    seen = {(each.get("gpu"), each.get("driver")) for each in tried}
-    usable = (gpu for gpu in gpus if not card.toolchain and any(map(gpu.runs, card.archs)))
-    return any((gpu.name, gpu.driver) not in seen for gpu in usable)
+def _has_untested_gpu(summary: CellSummary, check: str, gpus: Sequence[Gpu]) -> bool:
+    """Return whether a GPU can run the image, and no record is from its model and driver."""
+    if summary.toolchain:
+        return False
+    tested = {
+        (record.environment.get("gpu"), record.environment.get("driver"))
+        for record in summary.records
+        if record.check == check
+    }
+    suitable = [gpu for gpu in gpus if any(gpu.runs(arch) for arch in summary.archs)]
+    return any((gpu.name, gpu.driver) not in tested for gpu in suitable)
 
 
-def take_records(
+def fetch_records(
     remote: PublishedRepository, fingerprint: str, image: PublishedImage, store: Store
 ) -> None:
-    result_store = ResultStore(store)
-    held = result_store.records(image.id)
-    for each in remote.records(fingerprint):
-        if each.record.image != image.id or each.record in held:
+    """Copy a published image's records, with their logs and its labels, into the store."""
+    results = ResultStore(store)
+    stored = results.records(image.id)
+    for published in remote.records(fingerprint):
+        record = published.record
+        if record.image != image.id or record in stored:
             continue
-        name = re.fullmatch(r"logs/(\w[\w.-]*\.log)", each.record.log)
-        if each.log and name and not store.path(each.record.log).exists():
-            write_atomic(store.folder("logs") / name[1], each.log + "\n")
-        result_store.add(each.record)
+        log_name = _LOG_PATH.fullmatch(record.log)
+        if published.log and log_name and not store.path(record.log).exists():
+            write_atomic(store.folder("logs") / log_name[1], published.log + "\n")
+        results.add(record)
     summaries.note_labels(store, image.id, image.labels)
 
 
-def take_wheel(remote: PublishedRepository, key: str, store: Store) -> None:
+def fetch_wheel(remote: PublishedRepository, key: str, store: Store) -> None:
+    """Download the wheel with this key into the store, if it is published."""
     if tags.wheel(key) in remote.tags:
         store.ensure("wheels", key, partial(remote.fetch_wheel, key))
 
 
-def take_base(
+def fetch_base(
     remote: PublishedRepository, stages: StageRunner, activity: Activity, key: str, tag: str
 ) -> bool:
-    """Put the published base under `tag`, also in place of one that this machine had built."""
-    if tags.base(key) not in remote.tags or not (base := remote.base(key)):
+    """Pull the base with this key to `tag`, and return whether it is published.
+
+    It replaces one that this machine built, so that all machines' images share its layers.
+    """
+    published = remote.base(key) if tags.base(key) in remote.tags else None
+    if not published:
         return False
-    own = stages.daemon.image(tag)
-    if not own or not own.is_complete or stages.config_digest(own) != base.id:
-        pull(remote, stages, activity, base, tag, "pulling the published base")
+    local = stages.daemon.image(tag)
+    if not local or not local.is_complete or stages.config_digest(local) != published.id:
+        pull(remote, stages, activity, published, tag, "pulling the published base")
     return True
 
 
@@ -94,16 +110,19 @@ def pull(
     activity: Activity,
     published: PublishedImage,
     tag: str,
-    doing: str,
-) -> Image:
-    name, cpu = remote.repo.at(published.manifest.digest), published.config.get("architecture", "")
-    with activity.logged(doing, stages.log_path(f"pull-{published.id[7:19]}")) as log:
+    step: str,
+) -> None:
+    """Pull a published image by its digest, and tag it. `step` is shown as the progress."""
+    reference = remote.repo.at(published.manifest.digest)
+    cpu = published.config.get("architecture", "")
+    short_id = published.id.removeprefix("sha256:")[:12]
+    with activity.logged(step, stages.log_path(f"pull-{short_id}")) as log:
         try:
-            image = transfer.pull(stages.daemon, name, cpu, log.write)
-        except AbsentError as error:
+            image = transfer.pull(stages.daemon, reference, cpu, log.write)
+        except AbsentError as error:  # the user did not name this image, so it is no bad input
             raise UnreachableError(error.message) from error
     stages.note_config(image, published.id)
-    for each in (name, tag):
-        stages.track_tag(each)
+    stages.track_tag(reference)
+    stages.track_tag(tag)
     stages.daemon.tag(image, tag)
-    return stages.daemon.require(tag)
+    stages.daemon.require(tag)  # raises if Docker did not get the whole image

@@ -1,229 +1,257 @@
-"""Build cells side by side, verify each, and move the tags that its verdict allows."""
+"""Build cells in parallel, verify each, and tag the images that pass."""
 
-import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from kmatrix.build import reuse
 from kmatrix.build.resolver import Resolver
 from kmatrix.catalog import tags
+from kmatrix.catalog.published import PublishedRepository
 from kmatrix.daemon import Image
-from kmatrix.errors import BuildError, KmatrixError, MachineError, UnreachableError
+from kmatrix.errors import BuildError, KmatrixError, MachineError, UnreachableError, check_interrupt
 from kmatrix.host import gpus, process
 from kmatrix.host.log import Activity
 from kmatrix.images.cell import CellBuilder
 from kmatrix.images.labels import FINGERPRINT
 from kmatrix.images.lookup import find_image
 from kmatrix.images.resolved import ResolvedCell
-from kmatrix.images.stages import StageRunner
 from kmatrix.matrix.cells import Cell
 from kmatrix.project import status, summaries
 from kmatrix.project.project import NotLocked, OfflineResolver
 from kmatrix.records import CellResult, NoImageReason, Verdict
+from kmatrix.records.summary import CellSummary
 from kmatrix.verify.images import runner_for
 from kmatrix.verify.result_store import Built, ResultStore
 from kmatrix.verify.target import CheckTarget
 
 
-@dataclass(frozen=True)
 class BuildRun:
-    resolver: Resolver
-    verify_only: bool = False
-    needs_wheels: bool = False
-    upto: str | None = None  # run only this check and those that it needs
-    pulls: bool = False  # have the image here, also if it is published with current records
-    is_alone: Callable[[], bool] = lambda: False  # which leaves cores for its checks to overlap
+    """Gets each cell an image, by the cheapest way there is, and runs the checks that are due.
 
-    @property
-    def stages(self) -> StageRunner:
-        return self.resolver.stages
+    Args:
+        verify_only: Build nothing, and run every check again.
+        needs_wheels: Have each cell's wheel in the store, even if its image exists already.
+        pull: Have the image in the daemon, even if it is published with current records.
+        upto: Run only this check and those that it needs.
+    """
 
-    @property
-    def result_store(self) -> ResultStore:
-        return ResultStore(self.stages.store)
+    def __init__(
+        self,
+        resolver: Resolver,
+        *,
+        verify_only: bool = False,
+        needs_wheels: bool = False,
+        pull: bool = False,
+        upto: str | None = None,
+    ) -> None:
+        self._resolver = resolver
+        self._project = resolver.project
+        self._progress = resolver.progress
+        self._stages = resolver.stages
+        self._daemon = self._stages.daemon
+        self._store = self._stages.store
+        self._results = ResultStore(self._store)
+        self._verify_only = verify_only
+        self._needs_wheels = needs_wheels
+        self._pull = pull
+        self._upto = upto
+        # `build_all` sets these, to tell when a cell has the cores to itself.
+        self._jobs = 0
+        self._unfinished: set[str] = set()
 
     def build_all(self, cells: Sequence[Cell], jobs: int) -> list[CellResult]:
-        done: list[Cell] = []
-        run = replace(self, is_alone=lambda: min(jobs, len(cells) - len(done)) == 1)
-
-        def one(cell: Cell) -> CellResult:
-            result = run.build_cell(cell)
-            done.append(cell)
-            return result
-
+        """Build and verify the cells, up to `jobs` at once, and return their results in order."""
+        self._jobs = jobs
+        self._unfinished = {cell.id for cell in cells}
         with ThreadPoolExecutor(jobs) as pool:
             try:
-                return list(pool.map(one, cells))
+                return list(pool.map(self.build_cell, cells))
             except BaseException:
-                process.interrupt()
+                process.interrupt()  # or leaving the pool would wait for every build to end
                 raise
 
     def build_cell(self, cell: Cell) -> CellResult:
-        process.check_interrupt()
-        plan = None
+        """Build and verify one cell. An error that stops it is returned in its result."""
+        check_interrupt()
+        fingerprint = None
         try:
-            plan = (
-                OfflineResolver(self.resolver.project) if self.verify_only else self.resolver
-            ).plan(cell)
+            resolver = OfflineResolver(self._project) if self._verify_only else self._resolver
+            resolved = resolver.plan(cell)
+            fingerprint = resolved.fingerprint
             if not cell.trial:
-                summaries.record_first_seen(self.stages.store, cell.id, plan.fingerprint)
-            result = self._verified(plan)
-            self.result_store.note_no_image(cell, None)
+                summaries.record_first_seen(self._store, cell.id, fingerprint)
+            # Cells or runs with the same inputs take turns, and the second builds nothing.
+            with self._store.lock("cell", fingerprint):
+                result = self._build_and_verify(resolved)
+            self._results.note_no_image(cell, None)
         except KmatrixError as error:
-            result = self._stopped(cell, plan, error)
-        except OSError as error:  # a full or read-only disk, above all
-            result = self._stopped(cell, plan, MachineError(str(error)))
-        for library in cell.libraries:
-            if not library.trial and (
-                moved := self.resolver.moved_tag(library.source_name, library.source)
-            ):
-                result.notes.append(moved)
-        self.resolver.watcher.done(cell.id, result.verdict.status)
+            result = self._result_of_error(cell, fingerprint, error)
+        except OSError as error:  # usually a full or read-only disk
+            result = self._result_of_error(cell, fingerprint, MachineError(str(error)))
+        result.notes += self._moved_tags(cell)
+        self._progress.done(cell.id, result.verdict.status)
+        self._unfinished.discard(cell.id)
         return result
 
-    def _verified(self, plan: ResolvedCell) -> CellResult:
-        stages, cell, fingerprint = self.stages, plan.cell, plan.fingerprint
-        with stages.store.lock("cell", fingerprint):
-            engines = self.resolver.engines(cell)
-            activity = Activity(cell.id, self.resolver.watcher)
-            if adopted := self._adopt(plan, activity):
-                return adopted
-            image, built, rebuilt = self._image(plan)
-            rungs = runner_for(stages, CheckTarget.of(cell, fingerprint), image, engines, activity)
-            self.result_store.note_built(fingerprint, built)
-            summaries.note_labels(stages.store, built.config, image.labels)
-            overlap = self.is_alone() and stages.threads > 1
-            verdict = rungs.run(again=self.verify_only, upto=self.upto, overlap=overlap)
-            self._move_alias(cell, image, verdict)
-            built = replace(built, tags=sorted(stages.daemon.require(image.id).tags))
-            self.result_store.note_built(fingerprint, built)
-        result = status.with_image(stages.store, plan, built, verdict)
-        result.rebuilt = rebuilt
+    def _build_and_verify(self, resolved: ResolvedCell) -> CellResult:
+        cell, fingerprint = resolved.cell, resolved.fingerprint
+        engines = self._resolver.engines(cell)
+        activity = Activity(cell.id, self._progress)
+        published_result = self._reuse_published(resolved, activity)
+        if published_result:
+            return published_result
+
+        existing = find_image(self._stages, resolved)
+        image, built = self._provide_image(resolved, existing)
+        target = CheckTarget.of(cell, fingerprint)
+        runner = runner_for(self._stages, target, image, engines, activity)
+        self._results.note_built(fingerprint, built)
+        summaries.note_labels(self._store, built.config, image.labels)
+        verdict = runner.run(again=self._verify_only, upto=self._upto, overlap=self._has_cores())
+        self._update_cell_tag(cell, image, verdict)
+
+        built = replace(built, tags=sorted(self._daemon.require(image.id).tags))
+        self._results.note_built(fingerprint, built)
+        result = status.with_image(self._store, resolved, built, verdict)
+        result.rebuilt = existing is None
         return result
 
-    def _adopt(self, plan: ResolvedCell, activity: Activity) -> CellResult | None:
-        """The first image published under a fingerprint stands in for every other.
+    def _has_cores(self) -> bool:
+        """Return whether only one cell is running, which leaves cores for its checks to overlap."""
+        running = min(self._jobs, len(self._unfinished))
+        return running == 1 and self._stages.threads > 1
 
-        If its records leave nothing to run, that is the result. Otherwise it is pulled.
+    def _reuse_published(self, resolved: ResolvedCell, activity: Activity) -> CellResult | None:
+        """Return the cell's result if it is published and its image is not needed here.
+
+        If it is needed, it is pulled, and replaces any that this machine built. Two builds of one
+        fingerprint differ, and records count only for the image that was published first.
         """
-        stages, remote, cell, fingerprint = (
-            self.stages,
-            self.resolver.remote,
-            plan.cell,
-            plan.fingerprint,
-        )
-        if not remote or not (published := remote.image(fingerprint)):
+        cell, fingerprint = resolved.cell, resolved.fingerprint
+        remote = self._resolver.remote
+        published = remote.image(fingerprint) if remote else None
+        if not remote or not published:
             return None
-        if tags.image(fingerprint) not in remote.tags:  # published since this run began
+        if tags.image(fingerprint) not in remote.tags:  # it was published after this run began
             remote.refresh_tags()
-        reuse.take_records(remote, fingerprint, published, stages.store)
-        card = published.describe(summaries.planned(self.resolver, cell))
-        summaries.note_published(stages.store, replace(card, repository=remote.repo.name))
-        if (own := find_image(stages, plan)) and stages.config_digest(own) == published.id:
+        reuse.fetch_records(remote, fingerprint, published, self._store)
+        summary = published.describe(summaries.planned(self._resolver, cell))
+        summaries.note_published(self._store, replace(summary, repository=remote.repo.name))
+        local = find_image(self._stages, resolved)
+        if local and self._stages.config_digest(local) == published.id:
             return None
-        card = card.with_records(self.result_store.records(published.id))
-        usable = gpus.detect() if stages.daemon.data_folder else []
-        if self.verify_only or self.pulls or reuse.unanswered(card, usable):
+        summary = summary.with_records(self._results.records(published.id))
+        usable_gpus = gpus.detect() if self._daemon.data_folder else []  # none for a remote daemon
+        if self._verify_only or self._pull or reuse.pending_checks(summary, usable_gpus):
             tag = cell.tag(fingerprint)
-            reuse.pull(remote, stages, activity, published, tag, "pulling the published image")
+            reuse.pull(
+                remote, self._stages, activity, published, tag, "pulling the published image"
+            )
             return None
-        name = remote.repo.at(str(card.tag) if card.tag in remote.tags else tags.image(fingerprint))
-        built = Built(published.id, [name], *self._kept_wheel(plan))
-        if self.needs_wheels:
-            (path,) = self._builder(plan).wheels()  # a stored build names one wheel
-            built = replace(built, wheel=self._in_store(path))
-        self.result_store.note_built(fingerprint, built)
-        result = status.with_image(stages.store, plan, built, card.verdict)
+
+        wheel, notes = self._stored_wheel_and_notes(fingerprint)
+        if self._needs_wheels:
+            (path,) = self._cell_builder(resolved).wheels()  # a stored build names one wheel
+            wheel = self._store_path(path)
+        name = _published_name(remote, summary, fingerprint)
+        built = Built(config=published.id, tags=[name], wheel=wheel, notes=notes)
+        self._results.note_built(fingerprint, built)
+        result = status.with_image(self._store, resolved, built, summary.verdict)
         result.notes.append("it is published with current records; --pull would fetch it")
         return result
 
-    def _kept_wheel(self, plan: ResolvedCell) -> tuple[str | None, list[str]]:
-        known = self.result_store.built(plan.fingerprint)
-        return (known.wheel, known.notes) if known else (None, [])
-
-    def _builder(self, plan: ResolvedCell) -> CellBuilder:
-        if remote := self.resolver.remote:
-            for wheel_key in plan.wheel_keys:
-                reuse.take_wheel(remote, wheel_key, self.stages.store)
-        bases = self.resolver.bases(plan.cell, plan.root)
-        return CellBuilder(plan, bases, self.resolver.project.fetcher)
-
-    def _in_store(self, path: Path) -> str:
-        return path.relative_to(self.stages.store.root).as_posix()
-
-    def _image(self, plan: ResolvedCell) -> tuple[Image, Built, bool]:
-        stages, tag = self.stages, plan.cell.tag(plan.fingerprint)
-        image = find_image(stages, plan)
-        wheel, notes = self._kept_wheel(plan)
-        rebuilt = image is None
-        if rebuilt:
-            self.result_store.forget_built(plan.fingerprint)
-        if rebuilt and self.verify_only:
-            raise NotLocked(f"there is no image {tag}")
-        if rebuilt or (self.needs_wheels and not (wheel and stages.store.path(wheel).exists())):
-            builder = self._builder(plan)
-            # The source comes first: it is quick to get, and a base is not.
-            (wheel_key,) = plan.wheel_keys  # a stored build names one wheel
-            if not stages.store.path("wheels", wheel_key).is_dir() or not self.resolver.remote:
+    def _provide_image(self, resolved: ResolvedCell, existing: Image | None) -> tuple[Image, Built]:
+        """Build the cell's image unless it exists, and its wheel if that is needed and gone."""
+        tag = resolved.cell.tag(resolved.fingerprint)
+        wheel, notes = self._stored_wheel_and_notes(resolved.fingerprint)
+        if not existing:
+            self._results.forget_built(resolved.fingerprint)
+            if self._verify_only:
+                raise NotLocked(f"there is no image {tag}")
+        lacks_wheel = self._needs_wheels and not (wheel and self._store.path(wheel).exists())
+        if not existing or lacks_wheel:
+            builder = self._cell_builder(resolved)
+            (wheel_key,) = resolved.wheel_keys  # a stored build names one wheel
+            # Fetch the source first, since that is quick and building a base is not. But a wheel
+            # that may have come from the repository should not need its source at all.
+            if not (self._resolver.remote and self._store.path("wheels", wheel_key).is_dir()):
                 notes = builder.source_notes()
             (path,) = builder.wheels()
-            wheel = self._in_store(path)
-            if rebuilt:
+            wheel = self._store_path(path)
+            if not existing:
                 builder.image([path], tag)
-        image = image or stages.daemon.require(tag)
-        stages.track_tag(tag)
-        stages.daemon.tag(image, tag)
-        return (
-            image,
-            Built(stages.config_digest(image), sorted({*image.tags, tag}), wheel, notes),
-            rebuilt,
+        image = existing or self._daemon.require(tag)
+        # An existing image may have been built for another cell with the same inputs.
+        self._stages.track_tag(tag)
+        self._daemon.tag(image, tag)
+        config = self._stages.config_digest(image)
+        return image, Built(
+            config=config, tags=sorted({*image.tags, tag}), wheel=wheel, notes=notes
         )
 
-    def _move_alias(self, cell: Cell, image: Image, verdict: Verdict) -> None:
-        """`kmatrix:CELL` is only ever on an image that passed, built as the matrix declares."""
-        daemon, alias = self.stages.daemon, cell.tag()
-        if cell.trial:
-            return
-        if verdict.verified:
-            earlier = daemon.image(alias)
-            self.stages.track_tag(alias)
-            daemon.tag(image, alias)
-            if earlier and earlier.id != image.id:
-                self.result_store.forget_tag(earlier.labels.get(FINGERPRINT, ""), alias)
-        elif verdict.status == "failed" and alias in image.tags:
-            daemon.untag(alias)
+    def _cell_builder(self, resolved: ResolvedCell) -> CellBuilder:
+        """Return a builder for the cell, after fetching its wheels if they are published."""
+        if remote := self._resolver.remote:
+            for wheel_key in resolved.wheel_keys:
+                reuse.fetch_wheel(remote, wheel_key, self._store)
+        base_builder = self._resolver.base_builder(resolved.cell, resolved.root)
+        return CellBuilder(resolved, base_builder, self._project.fetcher)
 
-    def _stopped(self, cell: Cell, plan: ResolvedCell | None, error: KmatrixError) -> CellResult:
-        store, fingerprint = self.stages.store, plan.fingerprint if plan else None
+    def _stored_wheel_and_notes(self, fingerprint: str) -> tuple[str | None, list[str]]:
+        """Return what an earlier build of this fingerprint noted, if there was one."""
+        built = self._results.built(fingerprint)
+        return (built.wheel, built.notes) if built else (None, [])
+
+    def _store_path(self, path: Path) -> str:
+        """Return a path relative to the store, which stays valid if the store is moved."""
+        return path.relative_to(self._store.root).as_posix()
+
+    def _update_cell_tag(self, cell: Cell, image: Image, verdict: Verdict) -> None:
+        """Move `kmatrix:CELL` to an image that passed, or remove it from one that failed."""
+        if cell.trial:  # the tag stands for the cell as the matrix declares it
+            return
+        tag = cell.tag()
+        if verdict.verified:
+            previous = self._daemon.image(tag)
+            self._stages.track_tag(tag)
+            self._daemon.tag(image, tag)
+            if previous and previous.id != image.id:
+                self._results.forget_tag(previous.labels.get(FINGERPRINT, ""), tag)
+        elif verdict.status == "failed" and tag in image.tags:
+            self._daemon.untag(tag)
+
+    def _moved_tags(self, cell: Cell) -> list[str]:
+        """Return a warning for each of the cell's pins whose git tag has left the locked commit."""
+        warnings = [
+            self._resolver.moved_tag(library.source_name, library.source)
+            for library in cell.libraries
+            if not library.trial
+        ]
+        return [warning for warning in warnings if warning]
+
+    def _result_of_error(
+        self, cell: Cell, fingerprint: str | None, error: KmatrixError
+    ) -> CellResult:
+        """Return the result of a cell that has no image. A failure or a skip is also stored."""
         if isinstance(error, NotLocked):
-            setback = NoImageReason(
-                "unbuilt", "`kmatrix build` has not made its image", fingerprint
-            )
+            reason = NoImageReason("unbuilt", "`kmatrix build` has not made its image", fingerprint)
         elif isinstance(error, BuildError):
-            log = error.log.relative_to(store.root).as_posix() if error.log else None
-            setback = NoImageReason("failed", str(error), fingerprint, log, error.shell)
-            self.result_store.note_no_image(cell, setback)
+            log = self._store_path(error.log) if error.log else None
+            reason = NoImageReason("failed", str(error), fingerprint, log=log, shell=error.shell)
+            self._results.note_no_image(cell, reason)
         elif isinstance(error, UnreachableError):
-            setback = NoImageReason("skipped", str(error), fingerprint)
-            self.result_store.note_no_image(cell, setback)
-        else:  # bad input, or the machine's fault: no verdict on the cell, so nothing is stored
-            setback = NoImageReason("unbuilt", str(error), fingerprint)
-        result = status.without_image(store, cell, setback)
+            reason = NoImageReason("skipped", str(error), fingerprint)
+            self._results.note_no_image(cell, reason)
+        else:  # bad input or a fault of the machine, which says nothing about the cell
+            reason = NoImageReason("unbuilt", str(error), fingerprint)
+        result = status.without_image(self._store, cell, reason)
         result.exit_status = 0 if isinstance(error, UnreachableError) else error.exit_status
         return result
 
 
-def deliver_wheels(results: Sequence[CellResult], folder: Path) -> list[Path]:
-    """Two cells' wheels often share a name, so each of several cells gets a folder of its own."""
-    ready = [each for each in results if each.wheel and each.verdict.status != "failed"]
-    for result in ready:
-        assert result.wheel
-        target = (folder if len(results) == 1 else folder / result.id).resolve()
-        target.mkdir(parents=True, exist_ok=True)
-        partial = Path(shutil.copyfile(result.wheel, target / f".{result.wheel.name}.part"))
-        result.wheel = partial.replace(target / result.wheel.name)
-        if len(list(target.glob(f"{result.wheel.name.partition('-')[0]}-*.whl"))) > 1:
-            result.notes.append(f"{target} also holds another version of this wheel")
-    return [result.wheel for result in ready if result.wheel]
+def _published_name(remote: PublishedRepository, summary: CellSummary, fingerprint: str) -> str:
+    """Return the image's full name, under this cell's own tag if it was published for this cell."""
+    tag = summary.tag if summary.tag and summary.tag in remote.tags else tags.image(fingerprint)
+    return remote.repo.at(tag)

@@ -1,8 +1,9 @@
-"""`verify --image`: an image that was built elsewhere, by us or not."""
+"""`kmatrix verify --image`: check any image, whether or not kmatrix built it."""
 
-import contextlib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 from kmatrix.daemon import Image, transfer
 from kmatrix.errors import InputError, KmatrixError, UnreachableError
@@ -20,76 +21,94 @@ from kmatrix.verify.images import runner_for
 from kmatrix.verify.target import CheckTarget
 
 
-@dataclass(frozen=True)
-class AnyImage:
+@dataclass(frozen=True, kw_only=True)
+class ImageVerifier:
+    """Finds the libraries in one image, and runs the checks on them."""
+
     stages: StageRunner
-    name: str
+    name: str  # as the user gave it
     image: Image
-    watcher: ProgressReporter
-    known: (
-        OfflineResolver | None
-    )  # a matrix, if there is one: a cell's image is held to that cell's terms
+    progress: ProgressReporter
+    # If there is a matrix, the image of one of its cells is checked as that cell.
+    resolver: OfflineResolver | None
 
     @classmethod
     def open(
         cls,
         stages: StageRunner,
         name: str,
-        watcher: ProgressReporter,
-        known: OfflineResolver | None,
-    ) -> "AnyImage":
-        if not name or name.startswith("-") or name != "".join(name.split()):
+        progress: ProgressReporter,
+        resolver: OfflineResolver | None,
+    ) -> "ImageVerifier":
+        """Look the image up in the daemon, and pull it if it is not there."""
+        if not name or name.startswith("-") or any(character.isspace() for character in name):
             raise InputError(f"{name!r} is not an image's name")
-        if not (image := stages.daemon.image(name)):
-            if stages.packages_only:
-                raise UnreachableError(f"{name} is not here, and --packages-only pulls nothing")
-            path = stages.log_path(f"pull-{digest(name)[:12]}")
-            with Activity(name, watcher).logged("pulling it", path) as log:
-                image = transfer.pull(stages.daemon, name, stages.daemon.cpu, log.write)
+        image = stages.daemon.image(name) or _pull(stages, name, progress)
         if not image.is_complete:
             # Docker would hide its labels and its user, which decide how it is checked.
             image = stages.daemon.require(name)
-        return cls(stages, name, image, watcher, known)
+        return cls(stages=stages, name=name, image=image, progress=progress, resolver=resolver)
 
     def find(
-        self, libraries: Sequence[PortableRecipe], request: DiscoveryOptions
+        self, recipes: Sequence[PortableRecipe], options: DiscoveryOptions
     ) -> list[InstalledLibrary]:
-        labels = self.image.labels
-        ours = [e for e in request.select(libraries) if e.name == labels.get("kmatrix.library")]
-        if cell := self._cell():
-            return [
-                InstalledLibrary(request.apply_to(CheckTarget.of(cell, labels[FINGERPRINT])), [])
-            ]
-        if ours and labels.get(FINGERPRINT) and labels.get("kmatrix.archs"):
-            archs = tuple(labels["kmatrix.archs"].split(","))
-            toolchain = labels.get("kmatrix.toolchain") == "true"
-            subject = CheckTarget(ours[0], archs, toolchain, labels[FINGERPRINT])
-            return [InstalledLibrary(request.apply_to(subject), [])]
-        path = self.stages.log_path(f"survey-{self.image.id[-12:]}")
-        with Activity(self.name, self.watcher).logged("looking for libraries", path) as log:
-            site = Container(self.stages, self.image, ours=False)
-            return discover(site, self.name, libraries, request, log)
+        """Return the libraries to check: from our labels if it has them, or by looking inside."""
+        target = self._labelled_target(options.select(recipes))
+        if target:
+            return [InstalledLibrary(options.apply_to(target), [])]
+        log_path = self.stages.log_path(f"survey-{self.image.id[-12:]}")
+        with Activity(self.name, self.progress).logged("looking for libraries", log_path) as log:
+            container = Container(self.stages, self.image, ours=False)
+            return discover(container, self.name, recipes, options, log)
 
-    def verify(self, found: InstalledLibrary) -> CellResult:
-        cell, stages = self._cell(), self.stages
-        name = cell.id if cell else f"{found.target.library.name}-image"
-        engines = self.known.engines(cell) if self.known and cell else []
-        rungs = runner_for(
-            stages, found.target, self.image, engines, Activity(self.name, self.watcher)
-        )
-        result = found.result(name, rungs.run(again=True), stages.store)
+    def verify(self, library: InstalledLibrary) -> CellResult:
+        """Run every check on one of the libraries that `find` returned."""
+        cell, target = self._cell, library.target
+        name = cell.id if cell else f"{target.library.name}-image"
+        engines = self.resolver.engines(cell) if self.resolver and cell else []
+        activity = Activity(self.name, self.progress)
+        runner = runner_for(self.stages, target, self.image, engines, activity)
+        result = library.result(name, runner.run(again=True), self.stages.store)
         result.tags = [self.name]
-        result.about = {"image": rungs.image, "digests": list(self.image.digests)}
-        self.watcher.done(self.name, result.verdict.status)
+        result.about = {"image": runner.image, "digests": list(self.image.digests)}
+        self.progress.done(self.name, result.verdict.status)
         return result
 
-    def _cell(self) -> Cell | None:
-        known, labels = self.known, self.image.labels
-        for cell in known.project.matrix.cells if known else ():
-            if known and any(
-                library.recipe.name == labels.get("kmatrix.library") for library in cell.libraries
-            ):
-                with contextlib.suppress(KmatrixError):  # one that cannot be planned is not it
-                    if known.plan(cell).fingerprint == labels.get(FINGERPRINT):
-                        return cell
+    def _labelled_target(self, recipes: Sequence[PortableRecipe]) -> CheckTarget | None:
+        """Return what to check in an image that kmatrix built, or None for any other."""
+        labels = self.image.labels
+        fingerprint = labels.get(FINGERPRINT)
+        if self._cell:
+            return CheckTarget.of(self._cell, fingerprint)
+        if not fingerprint or not labels.get("kmatrix.archs"):
+            return None
+        for recipe in recipes:
+            if recipe.name == labels.get("kmatrix.library"):
+                archs = tuple(labels["kmatrix.archs"].split(","))
+                toolchain = labels.get("kmatrix.toolchain") == "true"
+                return CheckTarget(recipe, archs, toolchain, fingerprint)
         return None
+
+    @cached_property
+    def _cell(self) -> Cell | None:
+        """The cell of the matrix that has this image's fingerprint, if there is one."""
+        if not self.resolver:
+            return None
+        labels = self.image.labels
+        matrix = self.resolver.project.matrix
+        for cell in matrix.cells:
+            names = [library.recipe.name for library in cell.libraries]
+            if labels.get("kmatrix.library") not in names:
+                continue
+            with suppress(KmatrixError):  # a cell that is not locked has no fingerprint to match
+                if self.resolver.plan(cell).fingerprint == labels.get(FINGERPRINT):
+                    return cell
+        return None
+
+
+def _pull(stages: StageRunner, name: str, progress: ProgressReporter) -> Image:
+    if stages.packages_only:
+        raise UnreachableError(f"{name} is not here, and --packages-only pulls nothing")
+    log_path = stages.log_path(f"pull-{digest(name)[:12]}")
+    with Activity(name, progress).logged("pulling it", log_path) as log:
+        return transfer.pull(stages.daemon, name, stages.daemon.cpu, log.write)

@@ -5,7 +5,7 @@ Some registries deny access to a repository that does not exist yet, so a denial
 
 from collections.abc import Sequence
 
-from kmatrix.build.reuse import is_settled
+from kmatrix.build.reuse import is_up_to_date
 from kmatrix.catalog import catalogue
 from kmatrix.catalog.published import PublishedRepository
 from kmatrix.errors import AbsentError, DeniedError, InputError
@@ -19,7 +19,7 @@ def lacking(project: Project, cells: Sequence[Cell]) -> list[Cell]:
     resolver = OfflineResolver(project)
     remote = PublishedRepository.open(_repository(project))
     try:
-        return [cell for cell in cells if not is_settled(resolver, cell, remote)]
+        return [cell for cell in cells if not is_up_to_date(resolver, cell, remote)]
     except (AbsentError, DeniedError):
         return list(cells)
 

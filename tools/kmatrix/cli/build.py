@@ -8,8 +8,8 @@ from typing import Any
 
 from kmatrix.build.bases import BaseResult
 from kmatrix.build.orchestration import BuildOptions, BuildOutcome, run_build
-from kmatrix.build.resolver import Mode
-from kmatrix.build.run import deliver_wheels
+from kmatrix.build.resolver import LockMode
+from kmatrix.build.wheels import deliver_wheels
 from kmatrix.cli import options
 from kmatrix.cli.context import CommandContext
 from kmatrix.console.progress import live_progress
@@ -141,7 +141,7 @@ def _refuse_conflicts(args: argparse.Namespace) -> None:
         raise InputError(f"--export {args.export} is a file")
 
 
-def _lock_mode(args: argparse.Namespace) -> Mode:
+def _lock_mode(args: argparse.Namespace) -> LockMode:
     """Return what the run may do with the lock. A trial of `--pin` must not change it."""
     if args.locked:
         return "refuse"

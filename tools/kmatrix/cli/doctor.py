@@ -22,10 +22,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace, context: CommandContext) -> int:
     """Print a row for each thing that a build needs."""
-    items = list(examine(context.store, context.matrix if context.has_matrix else None))
+    diagnoses = list(examine(context.store, context.matrix if context.has_matrix else None))
     rows = []
-    for item in items:
-        hint = f" ({item.hint})" if item.hint else ""
-        rows.append((item.name, item.status, item.detail + hint))
-    context.show(table(rows, context.stream), {"checks": list(map(asdict, items))})
-    return 3 if any(item.status == "missing" for item in items) else 0
+    for diagnosis in diagnoses:
+        hint = f" ({diagnosis.hint})" if diagnosis.hint else ""
+        rows.append((diagnosis.name, diagnosis.status, diagnosis.detail + hint))
+    context.show(table(rows, context.stream), {"checks": list(map(asdict, diagnoses))})
+    return 3 if any(diagnosis.status == "missing" for diagnosis in diagnoses) else 0

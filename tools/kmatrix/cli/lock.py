@@ -3,7 +3,7 @@
 import argparse
 
 from kmatrix.build import locking
-from kmatrix.build.resolver import Mode, Resolver
+from kmatrix.build.resolver import LockMode, Resolver
 from kmatrix.cli import options
 from kmatrix.cli.context import CommandContext
 from kmatrix.console.progress import live_progress
@@ -40,7 +40,7 @@ def run(args: argparse.Namespace, context: CommandContext) -> int:
     project = context.project()
     cells = Selection(args.cells, args.platform, everything=True).apply(project.matrix)
     with live_progress() as progress:
-        mode: Mode = "update" if args.update else "fill"
+        mode: LockMode = "update" if args.update else "fill"
         resolver = Resolver(project, progress, mode, emulate=args.emulate)
         report = locking.check(resolver, cells) if args.check else locking.fill(resolver, cells)
     changes = {

@@ -104,23 +104,18 @@ def run(args: argparse.Namespace, context: CommandContext) -> int:
         raise InputError("there is no repository to publish to", hint=hint)
     with live_progress() as progress:
         items = [] if args.rebuild_catalogue else _items(args, project, progress)
-        # Cells, as globs, whose records are also published for images that were not built here.
-        extra_records = [item.name for item in items] if names_cells else ["*"]
-        if args.exports or args.bases_only or args.rebuild_catalogue:
-            extra_records = []
         settings = publishing.Options(
-            args.dry_run,
-            args.allow_less_verified,
-            args.allow_older,
-            args.sbom,
-            args.sign,
-            args.rebuild_catalogue,
-            extra_record_cells=extra_records,
+            dry_run=args.dry_run,
+            allow_less_verified=args.allow_less_verified,
+            allow_older=args.allow_older,
+            sbom=args.sbom,
+            sign=args.sign,
+            rebuild_catalogue=args.rebuild_catalogue,
+            extra_record_cells=_extra_record_cells(args, items),
         )
         publication = publishing.publish(repository, items, context.store, progress, settings)
-    context.show(
-        _summary(publication, context, dry_run=args.dry_run), _document(publication, args.dry_run)
-    )
+    text = _summary(publication, context, dry_run=args.dry_run)
+    context.show(text, _document(publication, dry_run=args.dry_run))
     return _exit_status(args, publication, context)
 
 
@@ -139,6 +134,15 @@ def _items(
     cells = Selection(args.cells, args.platform, everything=True).apply(project.matrix)
     collect = gather.of_bases if args.bases_only else gather.of_cells
     return list(collect(Resolver(project, progress, "refuse"), cells))
+
+
+def _extra_record_cells(args: argparse.Namespace, items: list[PublishItem]) -> list[str]:
+    """Return globs for the cells whose records are published even for images built elsewhere."""
+    if args.exports or args.bases_only or args.rebuild_catalogue:
+        return []
+    if args.cells or args.platform:
+        return [item.name for item in items]
+    return ["*"]
 
 
 def _exit_status(
@@ -172,27 +176,21 @@ def _summary(publication: Publication, context: CommandContext, *, dry_run: bool
     results = [*publication.bases, *publication.cells]
     lines = [plain(f"{upload.name}: {note}") for upload in results for note in upload.notes]
     if results:
-        heading = (
-            "cell" if publication.cells else "base",
-            "status",
-            "image",
-            "new records",
-            "tags",
-        )
+        noun = "cell" if publication.cells else "base"
+        heading = (noun, "status", "image", "new records", "tags")
         lines.append(table([heading, *map(row, results)], context.stream))
     count = "1 tag" if len(publication.written) == 1 else f"{len(publication.written)} tags"
     if not publication.written:
         lines.append(f"{publication.repository} is up to date")
     elif dry_run:
-        lines.append(
-            "\n  ".join([f"would write {count} to {publication.repository}:", *publication.written])
-        )
+        lines.append(f"would write {count} to {publication.repository}:")
+        lines += [f"  {tag}" for tag in publication.written]
     else:
         lines.append(f"wrote {count} to {publication.repository}")
     return "\n".join(lines)
 
 
-def _document(publication: Publication, dry_run: bool) -> dict[str, Any]:
+def _document(publication: Publication, *, dry_run: bool) -> dict[str, Any]:
     """Return the result as the JSON that `--json` prints."""
 
     def entry(upload: UploadResult) -> dict[str, Any]:

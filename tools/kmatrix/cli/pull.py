@@ -97,17 +97,22 @@ def run(args: argparse.Namespace, context: CommandContext) -> int:
     local_gpus = gpus.detect()
     target = Target.describe(local_gpus, args.gpu, args.cpu, args.driver)
     repository = Repository.open(_repository(args.name or args.repository, context))
-    cards = fetch.published(repository)
-    engines = [engine for card in cards for engine in card.engines]
+    summaries = fetch.published(repository)
+    engines = [engine for summary in summaries for engine in summary.engines]
     engine = None if args.engine is None else WantedEngine.parse(args.engine, engines)
     wanted = PullRequirements(
-        target, engine, args.library, args.platform, args.cell, args.toolchain
+        target=target,
+        engine=engine,
+        library=args.library,
+        platform=args.platform,
+        cells=args.cell,
+        toolchain=args.toolchain,
     )
-    fetch.check_selection(cards, wanted, repository.name)
+    fetch.check_selection(summaries, wanted, repository.name)
     if not (local_gpus or args.gpu or args.platform or args.library or args.cell):
-        raise fetch.no_gpu(cards)
+        raise fetch.no_gpu(summaries)
 
-    choice = fetch.choose_available(repository, cards, wanted)
+    choice = fetch.choose_available(repository, summaries, wanted)
     print(explain.text(choice, wanted, context.stream), file=context.stream, flush=True)
     document: dict[str, Any] = {"repository": repository.name, **explain.as_json(choice, wanted)}
     if not choice.best:
@@ -132,7 +137,7 @@ def _repository(given: str | None, context: CommandContext) -> str:
     return name
 
 
-def _pull(card: CellSummary, context: CommandContext) -> Daemon:
+def _pull(summary: CellSummary, context: CommandContext) -> Daemon:
     """Pull the image, and return the daemon that now has it."""
     try:
         daemon = Daemon.connect()
@@ -140,12 +145,12 @@ def _pull(card: CellSummary, context: CommandContext) -> Daemon:
         raise MachineError(error.message, hint=f"{error.hint}; --dry-run needs none") from error
     if daemon.data_folder:
         free = free_disk(daemon.data_folder)
-        if free < 2 * card.size:  # the size is that of the compressed layers
+        if free < 2 * summary.size:  # the size is that of the compressed layers
             context.say(f"warning: Docker has only {explain.size(free)} of disk left")
     with live_progress() as progress:
-        progress.step(card.cell, "pulling")
-        fetch.pull(daemon, card, partial(progress.line, card.cell))
-        progress.done(card.cell, "pulled")
+        progress.step(summary.cell, "pulling")
+        fetch.pull(daemon, summary, partial(progress.line, summary.cell))
+        progress.done(summary.cell, "pulled")
     return daemon
 
 

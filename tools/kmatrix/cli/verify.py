@@ -181,7 +181,7 @@ def _verify_image(
 ) -> int:
     """Check the libraries in the image that `--image` names."""
     from kmatrix.build.preflight import single_job_runner
-    from kmatrix.build.verify_image import AnyImage
+    from kmatrix.build.verify_image import ImageVerifier
     from kmatrix.console.progress import live_progress
     from kmatrix.project.project import OfflineResolver
 
@@ -189,8 +189,8 @@ def _verify_image(
     resolver = OfflineResolver(project) if project else None
     with live_progress() as progress:
         stages = single_job_runner(context.store, packages_only=context.packages_only)
-        image = AnyImage.open(stages, args.image, progress, resolver)
-        results = [image.verify(library) for library in image.find(recipes, wanted)]
+        verifier = ImageVerifier.open(stages, args.image, progress, resolver)
+        results = [verifier.verify(library) for library in verifier.find(recipes, wanted)]
     return _show(results, args, context)
 
 

@@ -1,14 +1,14 @@
-"""What the two words after `compare` name."""
+"""Turn each argument of `compare` into a side: a cell, an image, a Python or a saved result."""
 
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from kmatrix.build.preflight import single_job_runner
 from kmatrix.build.resolver import Resolver
-from kmatrix.build.verify_image import AnyImage
+from kmatrix.build.verify_image import ImageVerifier
 from kmatrix.compare.results import Side, compare, compare_cells
 from kmatrix.errors import InputError, suggest
 from kmatrix.host.log import ProgressReporter
@@ -24,8 +24,10 @@ from kmatrix.verify.discovery import DiscoveryOptions, InstalledLibrary
 from kmatrix.verify.local import LocalVerifier
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Operands:
+    """All that is needed to look up an argument of `compare`, and to verify what it names."""
+
     project: Project | None
     folder: Path  # where the user's own recipes are
     store: Store
@@ -34,12 +36,49 @@ class Operands:
     progress: ProgressReporter
 
     def compare(self, old: str, new: str) -> Comparison:
+        """Verify what the two arguments name, and compare them."""
         if old in self._cells and new in self._cells:
-            cells = self._cells[old], self._cells[new]
-            return compare_cells(self._resolver, *cells, self.wanted.only)
-        makers = {name: self._maker(name) for name in (old, new)}  # bad input is refused first
-        sides = {name: make() for name, make in makers.items()}
-        return compare(sides[old], sides[new], store=self.store, watcher=self.progress)
+            old_cell, new_cell = self._cells[old], self._cells[new]
+            return compare_cells(self._resolver, old_cell, new_cell, self.wanted.only)
+        # Both names are looked up first, so that a typo is refused before any long work.
+        loaders = {name: self._loader(name) for name in (old, new)}
+        sides = {name: load() for name, load in loaders.items()}
+        return compare(sides[old], sides[new], store=self.store, progress=self.progress)
+
+    def _loader(self, name: str) -> Callable[[], Side]:
+        """Decide what kind of side a name is, and return the function that verifies it."""
+        if name in self._cells:
+            return partial(self._verify_cell, self._cells[name])
+        path = Path(name)
+        python = _python_at(path)
+        if python:
+            return partial(self._verify_python, name, python)
+        if path.is_file():
+            saved = Side.read(path, self.wanted.library)
+            return lambda: saved
+        if ":" in name and not path.exists():
+            return partial(self._verify_image, name)
+        message = f"{name} is not a cell, a result's file, a Python, or an image as NAME:TAG"
+        raise InputError(message, hint=suggest(name, self._cells) if self._cells else "")
+
+    def _verify_cell(self, cell: Cell) -> Side:
+        return Side.build(self._resolver, cell, self.wanted.only)
+
+    def _verify_python(self, name: str, program: Path) -> Side:
+        verifier = LocalVerifier(Python(str(program.absolute()), self.store), self.progress)
+        recipes = known_libraries.known(self.folder)
+        library = _only_library(name, verifier.find(recipes, self.wanted))
+        return Side.of(verifier.verify(library), (verifier.python, library.target), name)
+
+    def _verify_image(self, name: str) -> Side:
+        resolver = OfflineResolver(self.project) if self.project else None
+        stages = self._connect()
+        verifier = ImageVerifier.open(stages, name, self.progress, resolver)
+        recipes = known_libraries.known(self.folder)
+        library = _only_library(name, verifier.find(recipes, self.wanted))
+        target = library.target
+        container = Container(stages, verifier.image, ours=bool(target.fingerprint))
+        return Side.of(verifier.verify(library), (container, target), name)
 
     @cached_property
     def _cells(self) -> dict[str, Cell]:
@@ -47,44 +86,24 @@ class Operands:
 
     @cached_property
     def _resolver(self) -> Resolver:
-        assert self.project
+        assert self.project  # only a cell needs this, and cells come from the project
         return Resolver(self.project, self.progress, stages=self._connect())
 
     def _connect(self) -> StageRunner:
         return single_job_runner(self.store, packages_only=self.packages_only)
 
-    def _maker(self, name: str) -> Callable[[], Side]:
-        path = Path(name)
-        if name in self._cells:
-            return lambda: Side.built(self._resolver, self._cells[name], self.wanted.only)
-        if (program := path / "bin" / "python").exists() or _is_python(program := path):
-            return lambda: self._python(name, program)
-        if path.is_file():
-            side = Side.read(path, self.wanted.library)
-            return lambda: side
-        if ":" in name and not path.exists():
-            return lambda: self._image(name)
-        message = f"{name} is not a cell, a result's file, a Python, or an image as NAME:TAG"
-        raise InputError(message, hint=suggest(name, self._cells) if self._cells else "")
 
-    def _python(self, name: str, program: Path) -> Side:
-        here = LocalVerifier(Python(str(program.absolute()), self.store), self.progress)
-        found = _only(name, here.find(known_libraries.known(self.folder), self.wanted))
-        return Side.of(here.verify(found), (here.python, found.target), name)
-
-    def _image(self, name: str) -> Side:
-        known = OfflineResolver(self.project) if self.project else None
-        image = AnyImage.open(self._connect(), name, self.progress, known)
-        found = _only(name, image.find(known_libraries.known(self.folder), self.wanted))
-        site = Container(image.stages, image.image, ours=bool(found.target.fingerprint))
-        return Side.of(image.verify(found), (site, found.target), name)
+def _python_at(path: Path) -> Path | None:
+    """Return the interpreter, if the path is one or is a virtual environment."""
+    in_environment = path / "bin" / "python"
+    if in_environment.exists():
+        return in_environment
+    if path.name.startswith("python") and path.is_file() and os.access(path, os.X_OK):
+        return path
+    return None
 
 
-def _is_python(path: Path) -> bool:
-    return path.name.startswith("python") and path.is_file() and os.access(path, os.X_OK)
-
-
-def _only(name: str, found: list[InstalledLibrary]) -> InstalledLibrary:
-    if len(found) > 1:
+def _only_library(name: str, libraries: list[InstalledLibrary]) -> InstalledLibrary:
+    if len(libraries) > 1:
         raise InputError(f"{name} has several libraries", hint="choose one with --library")
-    return found[0]
+    return libraries[0]

@@ -1,8 +1,8 @@
-"""`compare`: verify two sides, and put what differs on one page."""
+"""Compare the results of two sides, after timing their kernels in turns on one GPU."""
 
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from kmatrix.errors import BuildError, InputError, KmatrixError, MachineError, U
 from kmatrix.host.log import Activity, ProgressReporter
 from kmatrix.images.lookup import find_image
 from kmatrix.images.probe import Container
-from kmatrix.matrix.cells import Cell
+from kmatrix.matrix.cells import Cell, PinnedLibrary
 from kmatrix.matrix.library import Shape
 from kmatrix.probe_client.protocol import Environment
 from kmatrix.records import Case, CellResult
@@ -21,28 +21,35 @@ from kmatrix.records.comparison import ApiChange, Comparison, Result, is_about, 
 from kmatrix.records.documents import as_json
 from kmatrix.store import Store
 from kmatrix.verify.benchmark import benchmark_interleaved
+from kmatrix.verify.requests import EngineSource
 from kmatrix.verify.target import CheckTarget
+
+Runnable = tuple[Environment, CheckTarget]  # where a side's kernels run, and which ones
 
 
 @dataclass(frozen=True)
 class Side:
-    result: Result
-    runnable: tuple[Environment, CheckTarget] | None = None
+    """One of the two things that are compared."""
+
+    result: Result  # one cell, as `verify --json` prints it
+    runnable: Runnable | None = None  # None for a saved result, or a cell with no image
 
     @classmethod
-    def of(
-        cls, result: CellResult, runnable: tuple[Environment, CheckTarget] | None, name: str
-    ) -> "Side":
-        return cls(as_json([result])["cells"][0] | {"id": name}, runnable)
+    def of(cls, result: CellResult, runnable: Runnable | None, name: str) -> "Side":
+        """Return the side that was just verified, under the name that the user gave it."""
+        (document,) = as_json([result])["cells"]
+        return cls(document | {"id": name}, runnable)
 
     @classmethod
     def read(cls, path: Path, library: str | None) -> "Side":
+        """Read a file from `verify --json`. If it has several results, `library` picks one."""
         hint = "save one with `kmatrix verify --json`"
         try:
             cells = json.loads(path.read_bytes())["cells"]
-            results = [c for c in cells if not library or is_about(c, library)]
-            for each in results:  # as far as a comparison reads it
-                Comparison(each, each, recorded_speed(each, each)).to_json()
+            results = [cell for cell in cells if not library or is_about(cell, library)]
+            for result in results:
+                # Comparing a result with itself reads every field that will be needed.
+                Comparison(result, result, recorded_speed(result, result)).to_json()
         except (ValueError, KeyError, TypeError, AttributeError, ZeroDivisionError) as error:
             raise InputError(f"{path} is not a result: {error!r}", hint=hint) from error
         if len(results) != 1:
@@ -50,30 +57,26 @@ class Side:
         return cls({**results[0], "id": os.fspath(path)})
 
     @classmethod
-    def built(cls, resolver: Resolver, cell: Cell, only: tuple[Shape, ...] = ()) -> "Side":
-        result = BuildRun(resolver, pulls=True).build_cell(cell)
-        if result.exit_status > 1:
-            error = InputError if result.exit_status == 2 else MachineError
-            raise error(f"{cell.id}: {result.verdict.reason}")
-        image = result.fingerprint and find_image(resolver.stages, resolver.plan(cell))
-        subject = replace(CheckTarget.of(cell, result.fingerprint), only=only)
-        runnable = (Container(resolver.stages, image), subject) if image else None
-        return cls.of(result, runnable, cell.id)
+    def build(cls, resolver: Resolver, cell: Cell, only: tuple[Shape, ...] = ()) -> "Side":
+        """Build and verify a cell. A failure is a result to compare, and other errors are raised.
+
+        `only` limits the kernels that will be timed.
+        """
+        result = BuildRun(resolver, pull=True).build_cell(cell)
+        for error in (InputError, MachineError):
+            if result.exit_status == error.exit_status:
+                raise error(f"{cell.id}: {result.verdict.reason}")
+        image = find_image(resolver.stages, resolver.plan(cell)) if result.fingerprint else None
+        if not image:
+            return cls.of(result, None, cell.id)
+        target = replace(CheckTarget.of(cell, result.fingerprint), only=only)
+        return cls.of(result, (Container(resolver.stages, image), target), cell.id)
 
 
-def compare_cells(
-    resolver: Resolver, old: Cell, new: Cell, only: tuple[Shape, ...] = ()
-) -> Comparison:
-    sides = [Side.built(resolver, cell, only) for cell in (old, new)]
-    found = compare(*sides, store=resolver.project.store, watcher=resolver.watcher)
-    notes = list(found.notes)
-    silent = list(_silent_changes(resolver, old, new, notes))
-    return replace(found, silent=silent, notes=notes)
-
-
-def compare(old: Side, new: Side, *, store: Store, watcher: ProgressReporter) -> Comparison:
+def compare(old: Side, new: Side, *, store: Store, progress: ProgressReporter) -> Comparison:
+    """Time both sides and compare them. If they cannot be timed, their recorded times are shown."""
     speed = recorded_speed(old.result, new.result)
-    activity = Activity("compare", watcher)
+    activity = Activity("compare", progress)
     try:
         if not (old.runnable and new.runnable):
             raise UnreachableError("only an image or a Python can be run again")
@@ -81,38 +84,67 @@ def compare(old: Side, new: Side, *, store: Store, watcher: ProgressReporter) ->
         note = f"both were timed in turns on one {gpu.name}"
     except (UnreachableError, BuildError) as error:
         note = f"no change of speed can be called: {error.message}"
-    watcher.done(activity.name)
+    progress.done(activity.name)
     return Comparison(old.result, new.result, speed, notes=[note])
 
 
-def _silent_changes(
-    resolver: Resolver, old: Cell, new: Cell, notes: list[str]
-) -> Iterator[ApiChange]:
-    """What the ladder, which reads one library, cannot see."""
-    (old_library,), (new_library,) = old.libraries, new.libraries  # a comparison is of one library
-    project, module = resolver.project, new_library.recipe.spec.module
-    for engine in resolver.engines(new) if old_library.recipe.spec.module == module else ():
+def compare_cells(
+    resolver: Resolver, old: Cell, new: Cell, only: tuple[Shape, ...] = ()
+) -> Comparison:
+    """Build and compare two cells.
+
+    Their sources are known, so this also finds silent changes to the API, such as a new default.
+    The contract check of one image cannot see those, because it reads only one version.
+    """
+    old_side = Side.build(resolver, old, only)
+    new_side = Side.build(resolver, new, only)
+    store = resolver.project.store
+    comparison = compare(old_side, new_side, store=store, progress=resolver.progress)
+    (old_library,) = old.libraries  # a comparison is of one library
+    (new_library,) = new.libraries
+    if old_library.recipe.spec.module != new_library.recipe.spec.module:
+        return comparison
+    silent: list[ApiChange] = []
+    notes = list(comparison.notes)
+    for engine in resolver.engines(new):
         try:
-            before, after = (
-                project.fetcher.tree(
-                    c.source, resolver.source(c.source_name, c.source, trial=c.trial)
-                )
-                for c in (old_library, new_library)
-            )
-            tree = engine.fetch()
-            findings: Sequence[contract.Finding] = contract.compare(
-                contract.Folder(tree.path, tree.key),
-                after.path,
-                library_name=module,
-                since=before.path,
-                store=project.store,
-            ).findings
+            findings = _findings_since(resolver, engine, old_library, new_library)
         except KmatrixError as error:
             notes.append(f"{engine.name} was not read against both sources: {error.message}")
             continue
-        for each in filter(contract.is_silent, findings):
-            case = Case(each.symbol, "failed")
-            excused = any(e.covers("contract", case) for e in CheckTarget.of(new).excuses)
-            message = f"{engine.name}, {each.file}:{each.line}: {each.message}"
-            decides = engine.served and each.fails and not excused
-            yield ApiChange(each.symbol, each.kind, message, decides=decides)
+        for finding in filter(contract.is_silent, findings):
+            silent.append(_api_change(finding, engine, new))
+    return replace(comparison, silent=silent, notes=notes)
+
+
+def _findings_since(
+    resolver: Resolver, engine: EngineSource, old: PinnedLibrary, new: PinnedLibrary
+) -> Sequence[contract.Finding]:
+    """Check an engine against the new library, as `kmatrix check --since` does."""
+    project = resolver.project
+
+    def folder_of(library: PinnedLibrary) -> Path:
+        entry = resolver.source(library.source_name, library.source, trial=library.trial)
+        return project.fetcher.tree(library.source, entry).path
+
+    old_folder, new_folder = folder_of(old), folder_of(new)
+    engine_tree = engine.fetch()
+    return contract.compare(
+        contract.Folder(engine_tree.path, engine_tree.key),
+        new_folder,
+        library_name=new.recipe.spec.module,
+        since=old_folder,
+        store=project.store,
+    ).findings
+
+
+def _api_change(finding: contract.Finding, engine: EngineSource, cell: Cell) -> ApiChange:
+    """Describe a finding. It is a regression if the cell serves the engine and has no excuse."""
+    case = Case(finding.symbol, "failed")
+    excused = any(excuse.covers("contract", case) for excuse in CheckTarget.of(cell).excuses)
+    return ApiChange(
+        symbol=finding.symbol,
+        kind=finding.kind,
+        message=f"{engine.name}, {finding.file}:{finding.line}: {finding.message}",
+        decides=engine.served and finding.fails and not excused,
+    )
