@@ -1,15 +1,18 @@
+"""What `compare` reports as a regression, and when a change of speed counts."""
+
 import io
 import random
 
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kmatrix.records.comparison import Comparison, recorded_speed
+from kmatrix.records.comparison import Comparison, is_about, recorded_speed
 from kmatrix.records.timing import ROUNDS, Timing, turns
 from kmatrix.report import comparison as report
 
 
-def calls(noise, change, trials=2000):
+def share_slower(noise, change, trials=2000):
+    """Return how often a true change of speed is reported as slower, under this much noise."""
     chance = random.Random(0)
 
     def rounds(mean):
@@ -20,9 +23,9 @@ def calls(noise, change, trials=2000):
 
 
 def test_noise_is_not_called_a_slowdown_and_a_tenth_is():
-    assert calls(0.01, 0) == 0
-    assert calls(0.05, 0) < 0.01 and calls(0.2, 0) < 0.01
-    assert calls(0.01, 0.1) > 0.99
+    assert share_slower(0.01, 0) == 0
+    assert share_slower(0.05, 0) < 0.01 and share_slower(0.2, 0) < 0.01
+    assert share_slower(0.01, 0.1) > 0.99
 
 
 def test_one_disturbed_round_neither_makes_nor_hides_a_slowdown():
@@ -40,6 +43,7 @@ def test_a_steady_drift_favours_neither_side(drift):
 
 
 def result(*failures, microseconds=100, status=None):
+    """Return a result with one check, kernels-gpu, in which the named cases fail."""
     cases = [
         {
             "name": n,
@@ -79,3 +83,22 @@ def test_times_from_separate_runs_are_shown_and_not_called():
 def test_a_librarys_text_stays_text_in_markdown():
     page = report.markdown(Comparison(result(), result("a"), []))
     assert "| `kernels-gpu` | `passed` | `failed` | `` <b>\\|`x` `` |" in page
+
+
+def test_the_same_break_in_another_engine_is_new():
+    def breaking(*cases):
+        finding = {"name": "tiny.f", "status": "failed", "cause": "missing"}
+        return {"checks": [{"name": "contract", "cases": [finding | case for case in cases]}]}
+
+    saved_by_an_earlier_release = breaking({"reason": "vllm-0.9, a.py:1: gone"})
+    new = breaking({"engine": "vllm-0.9", "reason": "old"}, {"engine": "sglang", "reason": "new"})
+    changes = Comparison(saved_by_an_earlier_release, new, []).api
+    assert [(change.message, change.mended) for change in changes] == [("new", False)]
+
+
+def test_a_result_says_which_library_it_is_about():
+    saved = {"id": "flash-attn-here", "libraries": ["flash-attn"]}
+    assert is_about(saved, "flash-attn") and not is_about(saved, "flash")
+    saved_by_an_earlier_release = {"id": "tiny-here"}
+    assert is_about(saved_by_an_earlier_release, "tiny")
+    assert not is_about(saved_by_an_earlier_release, "aiter")

@@ -1,3 +1,5 @@
+"""How records and a pin's policy become a status, and how records are stored."""
+
 from dataclasses import replace
 
 import pytest
@@ -16,54 +18,49 @@ def record(check, *cases, created="2026", **more):
     return Record("sha256:0", check, "code", {}, created, 1.0, cases, **more)
 
 
-def status(*records, required=("imports",), excuses=()):
+def verdict_of(*records, required=("imports",), excuses=()):
     return derive({each.check: each for each in records}, ARCHS, required, excuses)
 
 
 def test_a_check_with_no_case_has_not_passed():
-    assert status(record("imports")).status == "skipped"
-    assert status(record("imports", Case("a", "passed", required=False))).status == "skipped"
+    assert verdict_of(record("imports")).status == "skipped"
+    assert verdict_of(record("imports", Case("a", "passed", required=False))).status == "skipped"
 
 
 def test_a_check_that_is_not_required_still_fails_the_cell():
-    assert (
-        status(record("imports", PASSED), record("compile", Case("a", "failed"))).status == "failed"
-    )
+    optional = record("compile", Case("a", "failed"))
+    assert verdict_of(record("imports", PASSED), optional).status == "failed"
 
 
 def test_a_pass_on_one_arch_says_nothing_of_another():
-    device = record("kernels-gpu", Case("a", "passed", arch="gfx942"))
-    found = status(record("imports", PASSED), device)
-    assert (found.status, found.archs) == (
-        "cpu-verified",
-        {"gfx942": "gpu-verified", "gfx950": "cpu-verified"},
-    )
-    assert (
-        status(record("imports", Case("a", "passed", arch="gfx942"))).archs["gfx950"] == "skipped"
-    )
+    on_gfx942 = Case("a", "passed", arch="gfx942")
+    verdict = verdict_of(record("imports", PASSED), record("kernels-gpu", on_gfx942))
+    assert verdict.status == "cpu-verified"
+    assert verdict.archs == {"gfx942": "gpu-verified", "gfx950": "cpu-verified"}
+    assert verdict_of(record("imports", on_gfx942)).archs["gfx950"] == "skipped"
 
 
 def test_a_module_that_a_served_engine_uses_must_load():
     imports = record("imports", PASSED, Case("lib.extra", "failed", "broken", required=False))
-    assert status(imports, record("contract", PASSED)).status == "cpu-verified"
+    assert verdict_of(imports, record("contract", PASSED)).status == "cpu-verified"
     contract = record("contract", PASSED, data={"modules": ["lib.extra"]})
-    assert status(imports, contract).reason == "imports failed: lib.extra: broken"
-    assert status(imports, contract, excuses=[ExcuseRule("imports", "lib.*", "why")]).verified
+    assert verdict_of(imports, contract).reason == "imports failed: lib.extra: broken"
+    assert verdict_of(imports, contract, excuses=[ExcuseRule("imports", "lib.*", "why")]).verified
 
 
 def test_a_core_module_that_needs_a_gpu_verifies_nothing_but_an_engines_may():
     core = Case("lib.gpu", "skipped", cause="needs a GPU")
-    assert status(record("imports", PASSED, core)).status == "skipped"
+    assert verdict_of(record("imports", PASSED, core)).status == "skipped"
     imports = record("imports", PASSED, replace(core, required=False))
-    assert status(imports, record("contract", PASSED, data={"modules": ["lib.gpu"]})).verified
+    assert verdict_of(imports, record("contract", PASSED, data={"modules": ["lib.gpu"]})).verified
 
 
 def test_excusing_every_case_verifies_nothing():
     imports = record("imports", Case("lib", "failed"))
-    assert status(imports, excuses=[ExcuseRule("imports", "*", "why")]).status == "skipped"
+    assert verdict_of(imports, excuses=[ExcuseRule("imports", "*", "why")]).status == "skipped"
 
 
-_CASES = st.builds(
+CASES = st.builds(
     Case,
     st.just("a"),
     st.sampled_from(["passed", "failed", "skipped"]),
@@ -72,11 +69,11 @@ _CASES = st.builds(
 
 
 @given(
-    st.dictionaries(st.sampled_from(CHECK_ORDER), st.lists(_CASES, max_size=3)),
+    st.dictionaries(st.sampled_from(CHECK_ORDER), st.lists(CASES, max_size=3)),
     st.sets(st.sampled_from(CHECK_ORDER)),
 )
 def test_verified_means_nothing_failed_and_all_that_is_required_passed(found, required):
-    verdict = status(
+    verdict = verdict_of(
         *(record(check, *cases) for check, cases in found.items()), required=sorted(required)
     )
     fails = any(case.status == "failed" for cases in found.values() for case in cases)

@@ -18,6 +18,8 @@ ENGINE = {"vllm/__init__.py": "import tiny\n\ntiny.scale(1, factor=3)\n"}
 
 @pytest.fixture
 def here(workspace):
+    """Return a function that installs files, and returns a function that verifies them."""
+
     def install(files):
         write_files(workspace.folder / "site", gpus.TORCH | files)
         workspace.env["PYTHONPATH"] = f"{ROOT / 'tools'}:site"
@@ -59,6 +61,10 @@ def test_the_installed_engine_is_checked_against_the_installed_library(here):
     ran = here({"tiny/__init__.py": TINY.replace("factor", "by"), **ENGINE})()
     assert ran.status == 1
     assert "vllm as installed, vllm/__init__.py:3" in failed(ran.cell)["contract"]
+    finding = checks(ran.cell)["contract"]["cases"][0]
+    place = (finding["engine"], finding["file"], finding["line"])
+    assert place == ("vllm as installed", "vllm/__init__.py", 3)
+    assert ran.cell["libraries"] == ["tiny"]
 
 
 def test_it_says_which_copy_loads(here, workspace):
@@ -154,7 +160,8 @@ def test_compare_takes_pythons_and_saved_results(workspace):
 
 def test_the_one_file_offers_only_its_own_options(workspace, tmp_path):
     assert workspace.run("verify", "--here", "--one-file", tmp_path / "k.pyz").status == 0
-    (temporary := tmp_path / "tmp").mkdir()
+    temporary = tmp_path / "tmp"
+    temporary.mkdir()
 
     def run(flag):
         command, env = [sys.executable, "k.pyz", flag], {"TMPDIR": str(temporary)}

@@ -119,7 +119,9 @@ def _require_used_modules(imports: Record, contract: Record) -> Record:
 
     A module that was skipped because it needs a GPU stays optional.
     """
-    used = contract.data.get("modules", ())
+    used = contract.data.get("modules")
+    if not isinstance(used, list):  # no engine was read
+        return imports
     cases = tuple(
         replace(case, required=True) if case.status == "failed" and case.name in used else case
         for case in imports.cases

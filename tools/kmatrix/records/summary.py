@@ -184,8 +184,8 @@ class CellSummary:
 
     def _installed_version(self, package: str) -> str:
         identity = self.found.get("identity")
-        packages = identity.data.get("packages", {}) if isinstance(identity, Record) else {}
-        return str(packages.get(package, ""))
+        packages = identity.data.get("packages") if isinstance(identity, Record) else None
+        return str(packages.get(package, "")) if isinstance(packages, dict) else ""
 
     def _fit(
         self, engine: EngineSummary, facts: EngineFacts, cases: list[Case]
