@@ -139,6 +139,7 @@ def checks_changed_by(tmp_path, monkeypatch):
         ("probe/checks/imports.py", {"imports", "contract"}),
         ("verify/identity.py", {"identity", "contract"}),
         ("images/inventory.py", {"identity", "contract"}),
+        ("verify/procedures.py", {"identity", "imports", "contract"}),
         ("contract/__init__.py", {"contract"}),
     ],
 )

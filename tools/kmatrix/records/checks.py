@@ -56,7 +56,7 @@ _TABLE = (
         "identity",
         job_keys=("scratch",),
         probe_files=("checks/identity.py", "inventory.py"),
-        host_files=("verify/identity.py", "images/inventory.py"),
+        host_files=("verify/procedures.py", "verify/identity.py", "images/inventory.py"),
     ),
     Check("linkage", probe_files=("checks/linkage.py", "inventory.py")),
     Check(
@@ -64,6 +64,7 @@ _TABLE = (
         needs=("identity", "linkage"),
         job_keys=("core", "copies", "caches"),
         probe_files=("checks/imports.py", "checks/other_user.py", "vendored.py"),
+        host_files=("verify/procedures.py",),
     ),
     Check(
         "compile",
@@ -82,7 +83,7 @@ _TABLE = (
         "contract",
         reads=("identity", "imports"),
         probe_files=("checks/audits.py", "checks/recipe_cases.py"),
-        host_files=("verify/contract.py", "contract/"),
+        host_files=("verify/procedures.py", "verify/contract.py", "records/findings.py", "contract/"),
     ),
     Check(
         "kernels-cpu",
