@@ -3,6 +3,7 @@
 import re
 import shlex
 import subprocess
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -54,6 +55,14 @@ def test_coverage_explains_each_report_that_is_not_caught():
     cases = [case for case, _ in generate.BREAKAGES]
     assert all(case.check or case.caveat for case in cases)
     assert len({case.url for case in cases if case.check}) >= 40
+
+
+def test_the_architecture_lists_the_packages_in_the_order_that_is_enforced():
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    layers = settings["tool"]["importlinter"]["contracts"][0]["layers"]
+    page = (ROOT / "docs" / "explanation" / "architecture.md").read_text()
+    rows = re.findall(r"(?m)^\| (`.+?`) \|", page)
+    assert [row.replace("`", "").replace(", ", " | ") for row in rows] == layers
 
 
 def test_links_work_in_the_repository():
