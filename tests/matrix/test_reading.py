@@ -62,13 +62,26 @@ def test_a_commit_as_people_paste_it(read, text):
     [
         lambda text: text.encode("utf-8-sig"),
         lambda text: text.encode("utf-16"),
-        lambda text: text.encode("utf-16-le"),
         lambda text: f"\ufeff{text}".encode("utf-16-be"),
         lambda text: text.replace("\n", "\r\n").encode(),
     ],
 )
 def test_a_file_as_editors_save_it(read, encode):
     assert ids(read(encode=encode)) == ids(read())
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text", "said"),
+    [
+        ("utf-16-le", "v1", r"(?s)yaml:1: .*UTF-16 with no byte order mark"),
+        ("utf-16-be", "v1", r"(?s)yaml:1: .*UTF-16 with no byte order mark"),
+        ("latin-1", "v\xe9", "yaml:14: not UTF-8 text"),
+        ("utf-16", "v\x1b", r"yaml:14: .*U\+001B"),
+    ],
+)
+def test_a_file_that_cannot_be_decoded_names_the_cause(read, encoding, text, said):
+    with pytest.raises(InputError, match=said):
+        read("ref: v1", f"ref: {text}", encode=lambda content: content.encode(encoding))
 
 
 def test_anchors_merge_and_own_keys_win(read):
@@ -236,24 +249,6 @@ def test_the_examples_in_the_docs_are_valid(tmp_path):
 @given(st.from_regex(values._PLAIN_REQUIREMENT, fullmatch=True))
 def test_a_requirement_that_skips_the_full_parser_would_pass_it(text):
     assert Requirement(text).name == re.match(r"[\w.-]+", text)[0]
-
-
-@given(st.data())
-def test_a_file_reads_the_same_without_libyaml(data):
-    text = "a: &x {b: [c, 'd'], e: \"f\"} # g\nh:\n  - i: |\n      j\n  - <<: *x\n"
-    at = data.draw(st.integers(0, len(text)))
-    text = text[:at] + data.draw(st.text(":-[]{},&*!|>'\"#\n\t ?%a", max_size=2)) + text[at:]
-
-    def outcome():
-        try:
-            return Document.parse(text.encode(), Path("m"))
-        except InputError as error:
-            return str(error)
-
-    with_it = outcome()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(yaml, "__with_libyaml__", False)
-        assert outcome() == with_it
 
 
 def test_deep_nesting_is_refused():

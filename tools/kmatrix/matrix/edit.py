@@ -1,159 +1,197 @@
-"""Set one key of a YAML file, and keep every other byte."""
+"""Set one key of a YAML file, and keep every other byte: comments, quotes, layout and encoding."""
 
 import copy
 import json
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
-from kmatrix.matrix.document import MERGE, Document, Place, encoding_of
+from kmatrix.matrix.document import MERGE, Document, Entries, Place
 
-_PLAIN = re.compile(r"\w([\w./+=@:-]*[\w./+=-])?", re.ASCII)
-_NUMBER = re.compile(r"[\d._]+(e\d+)?|0o\d+")  # what YAML 1.2 reads as one, and PyYAML does not
+_PLAIN = re.compile(r"\w([\w./+=@:-]*[\w./+=-])?", re.ASCII)  # needs no quotes, even inside {}
+_NUMBER = re.compile(r"[\d._]+(e\d+)?|0o\d+")  # YAML 1.2 reads these as numbers, unlike PyYAML
 
-_Splice = tuple[int, int, str]
+
+class _Splice(NamedTuple):
+    """New text for a range of a file's characters."""
+
+    start: int
+    end: int
+    text: str
 
 
 def set_key(
     content: bytes, path: Path, place: Place, key: str, value: str, *, instead_of: str = ""
 ) -> bytes:
-    """In the mapping at `place`. An edit that an anchor would carry elsewhere is refused."""
+    """Return a file's content with `key` set to `value` in the mapping at `place`.
+
+    `instead_of` names a key that the new one replaces. Raise InputError if an anchor would carry
+    the edit to another part of the file.
+    """
     before = Document.parse(content, path)
-    encoding = encoding_of(content)  # each keeps a byte order mark as a character
+    # None of PyYAML's encodings strips a byte order mark, so one that is there is written back.
+    encoding = str(yaml.reader.Reader(content).encoding)
     text = content.decode(encoding)
-    own = _at(before.value, place)
-    dropped = instead_of if instead_of != key and own.get(instead_of) else ""
-    for start, end, new in sorted(_Text(text, before).splices(place, key, value, dropped))[::-1]:
-        text = text[:start] + new + text[end:]
+    mapping = _value_at(before.value, place)
+    dropped = instead_of if instead_of != key and mapping.get(instead_of) else ""
+
+    splices = _YamlEditor(text, before).splices(place, key, value, dropped)
+    for splice in sorted(splices, reverse=True):  # from the end, so that offsets stay valid
+        text = text[: splice.start] + splice.text + text[splice.end :]
     edited = text.encode(encoding)
-    _check(before, Document.parse(edited, path), place, {dropped: "", key: value})
+    _refuse_other_changes(before, Document.parse(edited, path), place, {dropped: "", key: value})
     return edited
 
 
-def _at(value: Any, place: Place) -> Any:
+def _value_at(value: Any, place: Place) -> Any:
     for part in place:
         value = value[part]
     return value
 
 
-def _check(before: Document, after: Document, place: Place, changes: dict[str, str]) -> None:
+def _refuse_other_changes(
+    before: Document, after: Document, place: Place, changes: dict[str, str]
+) -> None:
+    """Raise InputError unless `changes`, at `place`, are all that differs between two documents."""
     wanted, found = copy.deepcopy(before.value), copy.deepcopy(after.value)
-    _at(wanted, place).update(changes)
-    for mapping in (_at(wanted, place), _at(found, place)):
-        for key in (key for key in changes if mapping.get(key) == ""):  # empty is absent
-            del mapping[key]
-    if (other := _difference(wanted, found, ())) is not None:
+    _value_at(wanted, place).update(changes)
+    for mapping in (_value_at(wanted, place), _value_at(found, place)):
+        for key in changes:
+            if mapping.get(key) == "":  # an empty value means the same as an absent key
+                del mapping[key]
+    other = _first_difference(wanted, found, ())
+    if other is not None:
         name = ".".join(map(str, other))
         message = f"{name} would change too, since it takes its value from here by an anchor"
         raise before.error(place, message, "write its own value there")
 
 
-def _difference(a: Any, b: Any, place: Place) -> Place | None:
-    if isinstance(a, dict) and isinstance(b, dict):
-        found = (_difference(a.get(key), b.get(key), (*place, key)) for key in a | b)
-        return next((each for each in found if each is not None), None)
-    return None if a == b else place
+def _first_difference(left: Any, right: Any, place: Place) -> Place | None:
+    if not (isinstance(left, dict) and isinstance(right, dict)):
+        return None if left == right else place
+    for key in left | right:
+        found = _first_difference(left.get(key), right.get(key), (*place, key))
+        if found is not None:
+            return found
+    return None
 
 
-class _Alias(yaml.Node):
-    """Where `*name` stands. Its value is the node that it names."""
+class _AliasNode(yaml.Node):
+    """The place where `*name` is written. Its value is the node that it refers to."""
 
 
-class _Composer(yaml.SafeLoader):
+class _AliasKeepingLoader(yaml.SafeLoader):
+    """A loader that leaves an `_AliasNode` where PyYAML would put the anchored node itself."""
+
     def compose_node(self, parent: Any, index: Any) -> Any:
         event: Any = self.peek_event()  # type: ignore[no-untyped-call]
         node = super().compose_node(parent, index)
-        marks = event.start_mark, event.end_mark
-        return _Alias("", node, *marks) if isinstance(event, yaml.AliasEvent) else node
+        if isinstance(event, yaml.AliasEvent):
+            return _AliasNode("", node, event.start_mark, event.end_mark)  # type: ignore[arg-type]
+        return node
 
 
-class _Text:
+class _YamlEditor:
+    """Works out which characters of a YAML text have to change to set a key."""
+
     def __init__(self, text: str, document: Document) -> None:
-        self._text, self._document = text, document
-        # A node starts at its anchor or its tag. These are the values alone, by where they end.
-        self._scalars = {
+        self._text = text
+        self._document = document
+        # A node's own start includes its anchor and its tag, which an edit has to keep.
+        self._scalar_starts_by_end = {
             token.end_mark.index: token.start_mark.index
             for token in yaml.scan(text, yaml.SafeLoader)
             if isinstance(token, yaml.ScalarToken)
         }
 
     def splices(self, place: Place, key: str, value: str, dropped: str) -> list[_Splice]:
+        """Return the edits that set `key` and remove `dropped`, if any, in a mapping.
+
+        A key that is inherited through `<<` cannot be removed, so it is overridden with "".
+        """
         node = self._find(place)
-        added = {key: value} | ({dropped: ""} if dropped else {})
-        if isinstance(node, _Alias):
-            start, end = node.start_mark.index, node.end_mark.index
-            pairs = "".join(f", {k}: {_scalar(v)}" for k, v in added.items())
-            return [(start, end, f"{{<<: {self._text[start:end]}{pairs}}}")]
-        own = _own(node)
-        splices = []
+        pairs = {key: value} | ({dropped: ""} if dropped else {})
+        if isinstance(node, _AliasNode):
+            return [self._override_alias(node, pairs)]
+        own = _own_entries(node)
         if dropped in own and key not in own:
-            splices = [self._replace(own[dropped][0], key), self._replace(own[dropped][1], value)]
-            added = {dropped: ""} if _inherits(node, dropped) else {}
+            old_key, old_value = own[dropped]
+            splices = [self._replace(old_key, key), self._replace(old_value, value)]
+            missing = {dropped: ""} if _inherits(node, dropped) else {}
         else:
-            splices = [self._replace(own[k][1], added.pop(k)) for k in list(added) if k in own]
-        return [*splices, self._insert(node, added)] if added else splices
+            splices = [self._replace(own[name][1], pairs[name]) for name in pairs if name in own]
+            missing = {name: text for name, text in pairs.items() if name not in own}
+        if missing:
+            splices.append(self._insert(node, missing))
+        return splices
 
     def _find(self, place: Place) -> yaml.Node:
-        node = yaml.compose(self._text, _Composer)
+        """Return the node at `place`, which must be written there and not come by an anchor."""
+        node = yaml.compose(self._text, _AliasKeepingLoader)
         assert node
         for depth, part in enumerate(place):
-            if isinstance(node, _Alias) or part not in _own(node):
+            if isinstance(node, _AliasNode) or part not in _own_entries(node):
                 message = f"{part} is written elsewhere, and comes here by an anchor"
                 raise self._document.error(place[:depth], message, "write it out here")
-            node = _own(node)[str(part)][1]
+            _, node = _own_entries(node)[str(part)]
         return node
 
+    def _override_alias(self, alias: _AliasNode, pairs: dict[str, str]) -> _Splice:
+        """Turn `*name` into `{<<: *name, key: value}`."""
+        start, end = alias.start_mark.index, alias.end_mark.index
+        written = "".join(f", {key}: {_scalar(value)}" for key, value in pairs.items())
+        return _Splice(start, end, f"{{<<: {self._text[start:end]}{written}}}")
+
     def _replace(self, node: yaml.Node, value: str) -> _Splice:
+        """Put `value` in a node's place, in the style that the node is written in."""
         start, end = node.start_mark.index, node.end_mark.index
         if not isinstance(node, yaml.ScalarNode):
-            return start, end, _scalar(value)
-        if not node.value and not node.style:
-            return end, end, f" {_scalar(value)}"
-        start = self._scalars[end]
-        if node.style in ("|", ">"):
-            body = self._text.index("\n", start)
-            start, end = body, body + len(self._text[body:end].rstrip())
-            start += len(self._text[start:end]) - len(self._text[start:end].lstrip())
-            return start, end, value
-        return start, end, _scalar(value, node.style)
+            return _Splice(start, end, _scalar(value))
+        if not node.value and not node.style:  # `key:` with nothing after it
+            return _Splice(end, end, f" {_scalar(value)}")
+        start = self._scalar_starts_by_end[end]
+        if node.style in ("|", ">"):  # keep the block's header, its indent and its blank lines
+            header_end = self._text.index("\n", start)
+            body = self._text[header_end:end].rstrip()
+            indent = len(body) - len(body.lstrip())
+            return _Splice(header_end + indent, header_end + len(body), value)
+        return _Splice(start, end, _scalar(value, node.style))
 
     def _insert(self, mapping: yaml.Node, pairs: dict[str, str]) -> _Splice:
-        """Before its first key, since a last value may end in a comment or a block."""
+        """Add keys before a mapping's first, since its last may end in a comment or a block."""
         assert isinstance(mapping, yaml.MappingNode)
-        mark = mapping.value[0][0].start_mark
+        first_key, _ = mapping.value[0]
+        mark = first_key.start_mark
         newline = "\r\n" if "\r\n" in self._text else "\n"
-        between = ", " if mapping.flow_style else newline + " " * mark.column
-        return (
-            mark.index,
-            mark.index,
-            "".join(f"{k}: {_scalar(v)}{between}" for k, v in pairs.items()),
-        )
+        separator = ", " if mapping.flow_style else newline + " " * mark.column
+        written = "".join(f"{key}: {_scalar(value)}{separator}" for key, value in pairs.items())
+        return _Splice(mark.index, mark.index, written)
 
 
-def _named(node: yaml.Node) -> yaml.Node:
-    return node.value if isinstance(node, _Alias) else node
+def _unaliased(node: yaml.Node) -> yaml.Node:
+    return node.value if isinstance(node, _AliasNode) else node
 
 
-def _own(mapping: yaml.Node) -> dict[str, tuple[yaml.Node, yaml.Node]]:
-    return {_named(key).value: (key, value) for key, value in mapping.value if key.tag != MERGE}
+def _own_entries(mapping: yaml.Node) -> Entries:
+    """Return the entries that are written in a mapping, without those that `<<` merges in."""
+    return {_unaliased(key).value: (key, value) for key, value in mapping.value if key.tag != MERGE}
 
 
 def _inherits(mapping: yaml.Node, name: str) -> bool:
-    merged = [_named(value) for key, value in mapping.value if key.tag == MERGE]
-    parents = [
-        _named(each)
-        for node in merged
-        for each in (node.value if isinstance(node, yaml.SequenceNode) else [node])
-    ]
-    return any(name in _own(parent) or _inherits(parent, name) for parent in parents)
+    """Return whether a mapping gets the key `name` through `<<`, at any depth."""
+    merged = [_unaliased(value) for key, value in mapping.value if key.tag == MERGE]
+    parents: list[yaml.Node] = []
+    for node in merged:
+        parents += map(_unaliased, node.value if isinstance(node, yaml.SequenceNode) else [node])
+    return any(name in _own_entries(parent) or _inherits(parent, name) for parent in parents)
 
 
 def _scalar(value: str, style: str | None = None) -> str:
-    """In the quotes that were there; or bare, if every YAML reader takes that for text."""
+    """Write a value in the quotes of `style`, or bare if every YAML reader takes that for text."""
     if style == "'":
         return "'" + value.replace("'", "''") + "'"
     is_bare = not style and _PLAIN.fullmatch(value) and not _NUMBER.fullmatch(value)
-    kind = yaml.resolver.Resolver().resolve(yaml.ScalarNode, value, (True, False))  # type: ignore[no-untyped-call]
-    return value if is_bare and kind.endswith(":str") else json.dumps(value, ensure_ascii=False)
+    tag = yaml.resolver.Resolver().resolve(yaml.ScalarNode, value, (True, False))  # type: ignore[no-untyped-call]
+    return value if is_bare and tag.endswith(":str") else json.dumps(value, ensure_ascii=False)
