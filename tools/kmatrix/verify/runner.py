@@ -49,6 +49,7 @@ class CheckRunner:
             for name, request in plan.items()
             if name in wanted and isinstance(request, CheckRequest)
         ]
+        # The lock keeps the name that earlier releases take, since they may share this store.
         with self.store.lock("ladder", self.image):
             results = self._stored_results(plan)
             if again:
