@@ -83,7 +83,12 @@ _TABLE = (
         "contract",
         reads=("identity", "imports"),
         probe_files=("checks/audits.py", "checks/recipe_cases.py"),
-        host_files=("verify/procedures.py", "verify/contract.py", "records/findings.py", "contract/"),
+        host_files=(
+            "verify/procedures.py",
+            "verify/contract.py",
+            "records/findings.py",
+            "contract/",
+        ),
     ),
     Check(
         "kernels-cpu",
