@@ -89,7 +89,7 @@ def subject(tmp_path):
     def make(name):
         folder = shutil.copytree(DOCKER / "libraries" / name, tmp_path / name)
         shutil.copytree(ROOT / "tests" / "on_cpu", folder / "on_cpu")
-        library = Recipe.read(folder).library
+        library = Recipe.read(folder).portable
         return CheckTarget(
             library, ("gfx942",), vendored=f"/kmatrix/recipe/on_cpu/{library.module}"
         )

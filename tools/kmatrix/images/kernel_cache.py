@@ -76,4 +76,4 @@ class KernelCacheBuilder:
         doing = f"compiling {len(listed)} shapes on {gpu.name}"
         log_path = stages.log_path(f"fill-{layer.key}-{gpu.arch}")
         with stages.store.lock("gpu"), self.activity.logged(doing, log_path) as log:
-            precompile.fill(caches, container, recipe.library, listed, gpu, log)
+            precompile.fill(caches, container, recipe.portable, listed, gpu, log)

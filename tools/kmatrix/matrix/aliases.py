@@ -1,4 +1,4 @@
-"""Which tags a cell or an alias may take in a registry. kmatrix keeps the others for itself."""
+"""Decide which registry tags a cell or an alias may take. kmatrix keeps the others for itself."""
 
 import re
 
@@ -13,20 +13,25 @@ _RESERVED = re.compile(
 
 
 def may_move(tag: str) -> bool:
+    """Return whether a tag may follow a cell from image to image, as a cell's own name does."""
     return bool(NAME.fullmatch(tag)) and not _RESERVED.fullmatch(tag)
 
 
 def may_be_alias(tag: str) -> bool:
+    """Return whether an alias may take a tag. It must not look like CELL-FINGERPRINT either."""
     return may_move(tag) and not re.search(r"-[0-9a-f]{12}$", tag)
 
 
 def check_aliases(matrix: Matrix) -> None:
+    """Raise InputError for the first alias that takes a forbidden tag or names no cell."""
     names = [cell.id for cell in matrix.cells]
+    declared = {*names, *matrix.excluded}
     for alias, cell in matrix.file.aliases.items():
         place = ("aliases", alias)
-        if alias in names or alias in matrix.excluded or not may_be_alias(alias):
+        if alias in declared or not may_be_alias(alias):
             message = f"the alias {alias!r} is a cell's name or a tag that kmatrix keeps for itself"
             raise matrix.document.error(place, message, "choose another name")
-        if cell not in names and cell not in matrix.excluded:
-            hint = "an alias takes one cell's name" if re.search(r"[*?]", cell) else ""
-            raise matrix.document.error(place, f"no cell is {cell!r}", hint or suggest(cell, names))
+        if cell not in declared:
+            is_glob = re.search(r"[*?]", cell)
+            hint = "an alias takes one cell's name" if is_glob else suggest(cell, names)
+            raise matrix.document.error(place, f"no cell is {cell!r}", hint)

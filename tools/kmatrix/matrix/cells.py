@@ -1,4 +1,4 @@
-"""The matrix: every pin crossed with the bases of its library's platform."""
+"""Read a matrix into its cells: every pin crossed with the bases of its library's platform."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,9 +12,9 @@ from kmatrix.matrix.recipe import Recipe, recipe_folders
 from kmatrix.matrix.schema import Base, MatrixFile, Origin, Pin
 from kmatrix.matrix.source import Source
 
-REPOSITORY = "kmatrix"
+REPOSITORY = "kmatrix"  # the local repository of every cell's image
 MAX_CELLS = 100_000
-MAX_NAME = 128 - len("-0123456789ab")
+MAX_NAME = 128 - len("-0123456789ab")  # a tag has 128 characters, and ends in a fingerprint
 
 
 @dataclass(frozen=True)
@@ -29,12 +29,12 @@ class PinnedLibrary:
 
     @property
     def source_name(self) -> str:
-        """LIBRARY/PIN, which names the pin in the lock and on the command line."""
+        """Return LIBRARY/PIN, which names the pin in the lock and on the command line."""
         return f"{self.recipe.name}/{self.pin_name}"
 
     @property
     def memory(self) -> float:
-        """The gigabytes of memory that its build needs."""
+        """Return the gigabytes of memory that its build needs."""
         needs = self.recipe.spec.memory
         return needs.prebuild if self.pin.prebuild else needs.build
 
@@ -54,7 +54,7 @@ class Cell:
 
     @property
     def trial(self) -> bool:
-        """Whether any library has another source than the matrix declares."""
+        """Return whether any library has another source than the matrix declares."""
         return any(library.trial for library in self.libraries)
 
     def serves(self, engine: str) -> bool:
@@ -74,6 +74,7 @@ class Cell:
         return replace(self, libraries=libraries)
 
     def tag(self, fingerprint: str | None = None) -> str:
+        """Return the local tag of one of the cell's images, or else the tag that follows it."""
         return f"{REPOSITORY}:{self.id}" + (f"-{fingerprint}" if fingerprint else "")
 
 
@@ -85,34 +86,30 @@ def libraries_of(cells: Iterable[Cell]) -> list[PinnedLibrary]:
 
 @dataclass(frozen=True)
 class Matrix:
-    document: Document
+    """A matrix.yaml that has been read and checked, with its cells."""
+
+    document: Document  # for the line of each value
     file: MatrixFile
-    cells: tuple[Cell, ...]
-    excluded: Mapping[str, str]  # a cell's name -> the reason
+    cells: tuple[Cell, ...]  # without the excluded ones
+    excluded: Mapping[str, str]  # the reason, by cell
     engines: Mapping[str, Source]
 
     @classmethod
     def read(cls, path: Path) -> "Matrix":
+        """Read a matrix and its libraries' recipes. Raise InputError for the first mistake."""
         if not path.exists():
             hint = "run `kmatrix init` for a starter, or name yours with -f"
             raise InputError(f"{path}: there is no such file", hint=hint)
         document = Document.read(path)
         file = document.validate(MatrixFile)
-        cells = _unique(document, list(islice(_cross(document, file), MAX_CELLS + 1)))
-        if len(cells) > MAX_CELLS:
+        declared = list(islice(_declared_cells(document, file), MAX_CELLS + 1))
+        _check_cell_names(document, declared)
+        if len(declared) > MAX_CELLS:
             raise document.error(("libraries",), f"pins and bases make over {MAX_CELLS} cells")
-        for index, rule in enumerate(file.exclude):
-            if not any(fnmatchcase(cell.id, rule.cell) for cell in cells):
-                hint = suggest(rule.cell, (cell.id for cell in cells))
-                raise document.error(("exclude", index), f"no cell matches {rule.cell!r}", hint)
-        excluded = {
-            cell.id: rule.reason
-            for rule in reversed(file.exclude)
-            for cell in cells
-            if fnmatchcase(cell.id, rule.cell)
-        }
+        cells = [cell for cell, _ in declared]
+        excluded = _excluded(document, file, cells)
         engines = {
-            name: _source(document, ("engines", name), engine, None)
+            name: _source(document, ("engines", name), engine, default_git=None)
             for name, engine in file.engines.items()
         }
         kept = tuple(cell for cell in cells if cell.id not in excluded)
@@ -120,14 +117,17 @@ class Matrix:
 
     @property
     def path(self) -> Path:
+        """Return the file's path as it was given."""
         return self.document.path
 
     @property
     def folder(self) -> Path:
+        """Return the absolute folder that the matrix's relative paths start from."""
         return self.path.parent.resolve()
 
 
-def _cross(document: Document, file: MatrixFile) -> Iterator[Cell]:
+def _declared_cells(document: Document, file: MatrixFile) -> Iterator[tuple[Cell, Place]]:
+    """Yield every cell, excluded ones too, each with the place in the file that declares it."""
     folders = recipe_folders(document.path.parent.resolve())
     for name, library in file.libraries.items():
         if name not in folders:
@@ -138,62 +138,91 @@ def _cross(document: Document, file: MatrixFile) -> Iterator[Cell]:
         bases = {key: base for key, base in file.bases.items() if base.platform == platform}
         for pin_name, pin in library.pins.items():
             place = ("libraries", name, "pins", pin_name)
-            _check_names(document, (*place, "bases"), pin.bases, bases, f"{platform} base")
-            _check_names(document, (*place, "serves"), pin.serves, file.engines, "engine")
-            source = _source(document, place, pin, library.git)
+            _check_globs(document, (*place, "bases"), pin.bases, bases, f"{platform} base")
+            _check_globs(document, (*place, "serves"), pin.serves, file.engines, "engine")
+            source = _source(document, place, pin, default_git=library.git)
             pinned = PinnedLibrary(recipe, pin_name, pin, source)
             for base_name, base in bases.items():
                 if not pin.bases or any(fnmatchcase(base_name, glob) for glob in pin.bases):
-                    yield Cell(f"{name}-{pin_name}-{base_name}", base_name, base, (pinned,))
+                    yield Cell(f"{name}-{pin_name}-{base_name}", base_name, base, (pinned,)), place
 
 
-def _check_names(
+def _check_globs(
     document: Document, place: Place, globs: Sequence[str], known: Mapping[str, object], what: str
 ) -> None:
+    """Raise InputError if one of the globs at `place` matches no name in `known`."""
     for index, glob in enumerate(globs):
         if not any(fnmatchcase(name, glob) for name in known):
             raise document.error((*place, index), f"no {what} is {glob!r}", suggest(glob, known))
 
 
+def _check_cell_names(document: Document, declared: Sequence[tuple[Cell, Place]]) -> None:
+    """Raise InputError unless every cell's name fits a tag and is its own.
+
+    Pins and bases may have hyphens in their names, so two different pairs can spell the same cell.
+    """
+    seen: dict[str, tuple[Cell, Place]] = {}
+    for cell, place in declared:
+        if len(cell.id) > MAX_NAME:
+            message = f"the cell {cell.id} passes the {MAX_NAME} characters that fit a tag"
+            raise document.error(place, message, "shorten the pin's name or the base's")
+        if cell.id in seen:
+            other, other_place = seen[cell.id]
+            message = (
+                f"two cells would take the tag {cell.tag()}: pin {place[-1]!r} on base "
+                f"{cell.base_name!r}, and pin {other_place[-1]!r} on base {other.base_name!r} "
+                f"({document.where(*other_place)})"
+            )
+            raise document.error(place, message, "rename one of the pins or bases")
+        seen[cell.id] = (cell, place)
+
+
+def _excluded(document: Document, file: MatrixFile, cells: Sequence[Cell]) -> dict[str, str]:
+    """Return the reason for each excluded cell. Where several rules match, the first gives it."""
+    for index, rule in enumerate(file.exclude):
+        if not any(fnmatchcase(cell.id, rule.cell) for cell in cells):
+            hint = suggest(rule.cell, (cell.id for cell in cells))
+            raise document.error(("exclude", index), f"no cell matches {rule.cell!r}", hint)
+    return {
+        cell.id: rule.reason
+        for rule in reversed(file.exclude)
+        for cell in cells
+        if fnmatchcase(cell.id, rule.cell)
+    }
+
+
 def _source(document: Document, place: Place, origin: Origin, default_git: str | None) -> Source:
+    """Return the source that a pin or an engine declares at `place`."""
     folder, where = document.path.parent.resolve(), document.where(*place)
     patches = tuple(folder / name for name in origin.patches)
     vendored = (origin.vendored or "") if isinstance(origin, Pin) else ""
     if origin.pypi:
-        kind = origin.format or ("sdist" if patches else "wheel" if vendored else "")
-        release = origin.pypi.replace(" ", "")
+        # Only an sdist can be patched, and a vendored package is taken out of a wheel.
+        implied_format = "sdist" if patches else "wheel" if vendored else ""
         return Source(
-            "pypi", release, folder, where, patches=patches, format=kind, vendored=vendored
+            kind="pypi",
+            location=origin.pypi.replace(" ", ""),
+            folder=folder,
+            where=where,
+            patches=patches,
+            format=origin.format or implied_format,
+            vendored=vendored,
         )
     if origin.wheel:
         sha256 = origin.sha256 or ""
         return Source("wheel", origin.wheel, folder, where, sha256=sha256, vendored=vendored)
     if origin.path:
         return Source("path", origin.path, folder, where, patches=patches)
-    if not (url := origin.git or default_git):
+    url = origin.git or default_git
+    if not url:
         raise document.error(place, f"{place[-1]!r} names no repository", "add `git: URL`")
-    where = document.where(*place, "commit" if origin.commit else "ref")
-    commit, ref = origin.commit or "", origin.ref or ""
     return Source(
-        "git", url.removeprefix("git+"), folder, where, commit, ref, origin.reverts, patches
+        kind="git",
+        location=url.removeprefix("git+"),
+        folder=folder,
+        where=document.where(*place, "commit" if origin.commit else "ref"),
+        commit=origin.commit or "",
+        ref=origin.ref or "",
+        reverts=origin.reverts,
+        patches=patches,
     )
-
-
-def _unique(document: Document, cells: list[Cell]) -> list[Cell]:
-    def place(cell: Cell) -> Place:
-        (library,) = cell.libraries  # the file declares a cell by one pin
-        return ("libraries", library.recipe.name, "pins", library.pin_name)
-
-    seen: dict[str, Cell] = {}
-    for cell in cells:
-        if len(cell.id) > MAX_NAME:
-            message = f"the cell {cell.id} passes the {MAX_NAME} characters that fit a tag"
-            raise document.error(place(cell), message, "shorten the pin's name or the base's")
-        if (other := seen.setdefault(cell.id, cell)) is not cell:
-            message = (
-                f"two cells would take the tag {cell.tag()}: pin {place(cell)[-1]!r} on base "
-                f"{cell.base_name!r}, and pin {place(other)[-1]!r} on base {other.base_name!r} "
-                f"({document.where(*place(other))})"
-            )
-            raise document.error(place(cell), message, "rename one of the pins or bases")
-    return cells

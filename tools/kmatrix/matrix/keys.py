@@ -1,8 +1,15 @@
-"""Keys of what we build, hashed from declared inputs. Names and checks are never among them."""
+"""Compute the key of each thing that we build, as a hash of its declared inputs.
+
+A key covers the key of what it is built on, so a change reaches everything above it. The names of
+cells, pins and bases are in no key, and neither are the checks.
+
+Keys are public: they are in tags, labels and published repositories. Any change to what is hashed
+here, or to its order, makes every user rebuild.
+"""
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from kmatrix.matrix.cells import PinnedLibrary
 from kmatrix.matrix.dockerfile import stage_text
@@ -14,46 +21,62 @@ from kmatrix.store import digest, file_digest
 
 SCHEME = 1
 
+# The keys of recipe.yaml that can change the wheel.
 _WHEEL_KEYS = {"module", "owns", "arch_variable", "build_requires", "prebuild_requirements"}
 
-# What can change the outcome of each target: the Dockerfile's stages, and files of docker/steps/.
-_OFFLINE = ("install.sh", "replace.py", "bin/pip")
-_BUILD_FILES = {
-    "bootstrap": (("unpacked", "bootstrap"), ("bootstrap.sh",)),
-    "system": (("system",), ("online.sh", "system.sh", "wants_venv.py", "bin/pip")),
-    "suites": (("suites",), ("suites.sh",)),
-    "base": (("base",), ("online.sh", "base.sh", "bin/pip")),
-    "pip-toolkit": ((), ("pip_toolkit.py",)),
-    "wheel": (("compile", "wheel"), ("wheel.sh", *_OFFLINE)),
-    "image": (("image",), ("image.sh", "watch.py", *_OFFLINE)),
-    "warm": (("warm",), ("warm.sh", "caches.py")),
+
+class _BuildCode(NamedTuple):
+    """Our own code that can change the outcome of one build step."""
+
+    stages: tuple[str, ...]  # of docker/Dockerfile
+    scripts: tuple[str, ...]  # in docker/steps/
+
+
+_OFFLINE_SCRIPTS = ("install.sh", "replace.py", "bin/pip")
+_BUILD_CODE = {
+    "bootstrap": _BuildCode(("unpacked", "bootstrap"), ("bootstrap.sh",)),
+    "system": _BuildCode(("system",), ("online.sh", "system.sh", "wants_venv.py", "bin/pip")),
+    "suites": _BuildCode(("suites",), ("suites.sh",)),
+    "base": _BuildCode(("base",), ("online.sh", "base.sh", "bin/pip")),
+    "pip-toolkit": _BuildCode((), ("pip_toolkit.py",)),
+    "wheel": _BuildCode(("compile", "wheel"), ("wheel.sh", *_OFFLINE_SCRIPTS)),
+    "image": _BuildCode(("image",), ("image.sh", "watch.py", *_OFFLINE_SCRIPTS)),
+    "warm": _BuildCode(("warm",), ("warm.sh", "caches.py")),
 }
 
 
 @cache
-def _build_files(target: str) -> list[str]:
-    stages, steps = _BUILD_FILES[target]
-    return [*map(stage_text, stages), *(file_digest(DOCKER / "steps" / name) for name in steps)]
+def _build_code(step: str) -> list[str]:
+    """Return the text of a step's stages, and the hashes of its scripts."""
+    code = _BUILD_CODE[step]
+    hashes = [file_digest(DOCKER / "steps" / name) for name in code.scripts]
+    return [*map(stage_text, code.stages), *hashes]
 
 
-def _key(target: str, *inputs: Any) -> str:
-    return digest([SCHEME, _build_files(target), *inputs])[:12]
+def _key(step: str, *inputs: Any) -> str:
+    return digest([SCHEME, _build_code(step), *inputs])[:12]
 
 
 def bootstrap_key(suite: str, cpu: str, epoch: int) -> str:
+    """Return the key of a Debian root image that is bootstrapped from the host's mirror."""
     return _key("bootstrap", suite, cpu, epoch)
 
 
 def system_key(base: Base, root: str) -> str:
-    """`root` identifies the root image: a digest, or the key of what stands in for one."""
-    extended = bool(base.apt or base.pip)
-    settings = (base.all_env, base.all_path)
-    key = _key("system", root, base.cpu, base.epoch, base.apt, *settings, extended)
-    # A key that a base does not use must not move the keys of what users have built.
+    """Return the key of a root image with a base's `apt`, `env` and `path` on top.
+
+    `root` identifies the root image: it is a digest, or the key of what stands in for one.
+    """
+    installs = bool(base.apt or base.pip)
+    key = _key(
+        "system", root, base.cpu, base.epoch, base.apt, base.all_env, base.all_path, installs
+    )
+    # An option is hashed in a further step, so that bases which do not use it keep their keys.
     return _key("suites", key, base.apt_suites) if base.apt_suites else key
 
 
 def base_key(base: Base, root: str, packages: Sequence[str]) -> str:
+    """Return the key of a finished base, whose `pip` resolved to `packages`."""
     index = without_credentials(base.index or "")
     key = _key("base", system_key(base, root), base.pip, packages, index, base.commands)
     return _key("pip-toolkit", key) if base.pip_toolkit else key
@@ -62,21 +85,28 @@ def base_key(base: Base, root: str, packages: Sequence[str]) -> str:
 def wheel_key(
     library: PinnedLibrary, archs: Sequence[str], base: str, source: str, packages: Sequence[str]
 ) -> str:
+    """Return the key of a library's wheel.
+
+    `base` and `source` are the keys of those, and `packages` is what the pin's `pip` resolved to.
+    """
     recipe, pin = library.recipe, library.pin
     declared = recipe.spec.model_dump(include=_WHEEL_KEYS, exclude_defaults=True)
     options = [pin.env, pin.pip, packages, pin.prebuild_modules or pin.prebuild, archs]
+    # warm.sh runs only after the wheel is installed, so it goes into the fingerprint instead.
     files = {name: sha for name, sha in recipe.build_files.items() if name != "warm.sh"}
     return _key("wheel", base, source, declared, files, options)
 
 
 def fingerprint(library: PinnedLibrary, base: Base, wheel: str) -> str:
-    recipe = library.recipe
-    warm = recipe.build_files.get("warm.sh")
+    """Return the key of the image that has a library's wheel, whose key is `wheel`, installed."""
+    spec = library.recipe.spec
+    post_install = library.recipe.build_files.get("warm.sh")
     return _key(
-        "image", wheel, warm, recipe.spec.requires, recipe.spec.env, base.platform, base.toolchain
+        "image", wheel, post_install, spec.requires, spec.env, base.platform, base.toolchain
     )
 
 
-def warm_fingerprint(library: PinnedLibrary, cold: str) -> str:
+def warm_fingerprint(library: PinnedLibrary, below: str) -> str:
+    """Return the key of the image with a pin's `warm` kernels, on the image with key `below`."""
     files = {name: file_digest(path) for name, path in supplied(library).items()}
-    return _key("warm", cold, shapes(library), files, library.recipe.library.spec["caches"])
+    return _key("warm", below, shapes(library), files, library.recipe.portable.spec["caches"])

@@ -1,4 +1,4 @@
-"""Every recipe that is at hand, with no matrix."""
+"""List the recipes that are available, for commands that work without a matrix."""
 
 import json
 from pathlib import Path
@@ -6,17 +6,20 @@ from pathlib import Path
 from kmatrix.matrix.library import PortableRecipe
 from kmatrix.resources import DOCKER, hash_files
 
-# The one-file probe has no YAML parser, so its recipes were read when it was written.
+# The one-file probe has no YAML parser, so it carries its recipes in this file, already parsed.
 READ_AHEAD = "recipes.json"
 
 
 def known(beside: Path) -> list[PortableRecipe]:
-    if (ahead := DOCKER / READ_AHEAD).exists():
-        specs = json.loads(ahead.read_text())
-        folders = {name: DOCKER / "libraries" / name for name in specs}
-        return [
-            PortableRecipe(n, folder, hash_files(folder), specs[n]) for n, folder in folders.items()
-        ]
+    """Return the shipped recipes, and those in the docker/libraries/ of the folder `beside`."""
+    parsed = DOCKER / READ_AHEAD
+    if parsed.exists():
+        recipes = []
+        for name, spec in json.loads(parsed.read_text()).items():
+            folder = DOCKER / "libraries" / name
+            recipes.append(PortableRecipe(name, folder, hash_files(folder), spec))
+        return recipes
+    # Imported here since it needs pydantic and PyYAML, which the one-file probe lacks.
     from kmatrix.matrix.recipe import Recipe, recipe_folders
 
-    return [Recipe.read(folder).library for _, folder in sorted(recipe_folders(beside).items())]
+    return [Recipe.read(folder).portable for _, folder in sorted(recipe_folders(beside).items())]

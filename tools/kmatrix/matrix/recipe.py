@@ -1,4 +1,4 @@
-"""recipe.yaml: all that we know of one library, found in that library's folder."""
+"""Read a recipe: the folder that tells kmatrix how to build and check one library."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -144,12 +144,15 @@ class RecipeFile(v.Model):
 
 @dataclass(frozen=True)
 class Recipe:
+    """A recipe's folder, with its recipe.yaml read and checked."""
+
     name: str
     folder: Path
     spec: RecipeFile
 
     @classmethod
     def read(cls, folder: Path) -> "Recipe":
+        """Read the recipe in a folder. Raise InputError if it has a mistake."""
         spec = Document.read(folder / "recipe.yaml").validate(RecipeFile)
         if not (folder / "build.sh").is_file():
             raise InputError(f"{folder}: the recipe has no build.sh", hint="see docs/libraries.md")
@@ -157,23 +160,26 @@ class Recipe:
 
     @cached_property
     def files(self) -> dict[str, str]:
-        """The hash of each file but recipe.yaml, whose keys are hashed where they matter."""
-        return {k: h for k, h in hash_files(self.folder).items() if k != "recipe.yaml"}
+        """Return the hash of each file but recipe.yaml, whose keys are hashed where they matter."""
+        return {name: sha for name, sha in hash_files(self.folder).items() if name != "recipe.yaml"}
 
     @cached_property
     def build_files(self) -> dict[str, str]:
-        return {k: h for k, h in self.files.items() if not k.startswith("checks/")}
+        """Return those of `files` that a build is given, and that therefore go into its key."""
+        return {name: sha for name, sha in self.files.items() if not name.startswith("checks/")}
 
     @property
     def modules(self) -> list[str]:
+        """Return all the top-level import names that the library's wheel installs."""
         return [self.spec.module, *self.spec.owns]
 
     @cached_property
-    def library(self) -> PortableRecipe:
+    def portable(self) -> PortableRecipe:
+        """Return this recipe in the form that the checks take."""
         return PortableRecipe(self.name, self.folder, self.files, self.spec.model_dump(mode="json"))
 
 
 def recipe_folders(beside: Path) -> dict[str, Path]:
-    """Every recipe by name. One beside the user's matrix hides ours."""
+    """Return every recipe's folder by name. One under the user's folder `beside` hides ours."""
     roots = (DOCKER / "libraries", beside / "docker" / "libraries")
     return {file.parent.name: file.parent for root in roots for file in root.glob("*/recipe.yaml")}

@@ -1,4 +1,4 @@
-"""Which cells a command line means."""
+"""Select the cells that a command line means."""
 
 import re
 from collections.abc import Sequence
@@ -6,48 +6,54 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
 from kmatrix.errors import InputError, suggest
-from kmatrix.matrix.cells import Cell, Matrix, libraries_of
+from kmatrix.matrix.cells import Cell, Matrix, PinnedLibrary, libraries_of
 from kmatrix.matrix.source import Source
 
 
 @dataclass(frozen=True)
 class Selection:
+    """The arguments with which a command chooses its cells."""
+
     globs: Sequence[str] = ()
     platform: str | None = None
-    everything: bool = False  # with no glob: every cell, not the matrix's `default`
-    trials: Sequence[str] = ()  # NAME=SOURCE
+    everything: bool = False  # with no glob, take every cell and not the matrix's `default`
+    trials: Sequence[str] = ()  # each `--pin NAME=SOURCE`
 
     def apply(self, matrix: Matrix) -> list[Cell]:
+        """Return the selected cells in the matrix's order, with the trials' sources in place.
+
+        Raise InputError if there are none, or if a glob or a trial has no effect.
+        """
         cells = list(matrix.cells)
         for trial in self.trials:
-            cells = _try_source(cells, trial)
+            cells = _with_trial(cells, trial)
         on_platform = [cell for cell in cells if self.platform in (None, cell.base.platform)]
-        for glob in self.globs:
-            if not _matching(on_platform, [glob]):
-                raise _no_match(matrix, glob, self.platform)
-        if self.globs:
-            chosen = _matching(on_platform, self.globs)
-        elif self.everything:
-            chosen = on_platform
-        elif self.trials:
-            chosen = [cell for cell in on_platform if cell.trial]
-        else:
-            chosen = _matching(on_platform, default_globs(matrix))
+        chosen = self._choose(matrix, on_platform)
         if not chosen:
             which = f"{self.platform} cell" if self.platform else "cell"
             hint = "name cells, or pass --all" if on_platform else "add a base and a pin"
             raise InputError(f"{matrix.path}: no {which} is selected", hint=hint)
         tried = {library.source_name for library in libraries_of(cells) if library.trial}
-        if idle := tried - {library.source_name for library in libraries_of(chosen)}:
-            raise InputError(f"--pin: no selected cell uses the pin {min(idle)}")
+        unused = tried - {library.source_name for library in libraries_of(chosen)}
+        if unused:
+            raise InputError(f"--pin: no selected cell uses the pin {min(unused)}")
         return chosen
 
-
-def _matching(cells: Sequence[Cell], globs: Sequence[str]) -> list[Cell]:
-    return [cell for cell in cells if any(fnmatchcase(cell.id, glob) for glob in globs)]
+    def _choose(self, matrix: Matrix, cells: list[Cell]) -> list[Cell]:
+        for glob in self.globs:
+            if not _matching(cells, [glob]):
+                raise _no_match(matrix, glob, self.platform)
+        if self.globs:
+            return _matching(cells, self.globs)
+        if self.everything:
+            return cells
+        if self.trials:
+            return [cell for cell in cells if cell.trial]
+        return _matching(cells, default_globs(matrix))
 
 
 def default_globs(matrix: Matrix) -> Sequence[str]:
+    """Return the globs of the matrix's default cells. Raise InputError if one matches nothing."""
     names = [cell.id for cell in matrix.cells] + list(matrix.excluded)
     for index, glob in enumerate(matrix.file.default):
         if not any(fnmatchcase(name, glob) for name in names):
@@ -56,7 +62,12 @@ def default_globs(matrix: Matrix) -> Sequence[str]:
     return matrix.file.default or ["*"]
 
 
+def _matching(cells: Sequence[Cell], globs: Sequence[str]) -> list[Cell]:
+    return [cell for cell in cells if any(fnmatchcase(cell.id, glob) for glob in globs)]
+
+
 def _no_match(matrix: Matrix, glob: str, platform: str | None) -> InputError:
+    """Return the error that says why a glob selects no cell."""
     for name, reason in matrix.excluded.items():
         if fnmatchcase(name, glob):
             return InputError(f"{matrix.path} excludes {name}: {reason}")
@@ -66,33 +77,46 @@ def _no_match(matrix: Matrix, glob: str, platform: str | None) -> InputError:
     return InputError(f"no cell of {matrix.path} matches {glob!r}", hint=hint)
 
 
-def _distribution(source: Source) -> str:
-    """Return the project that a release or a wheel belongs to, spelt as in a wheel's name."""
-    if source.kind == "pypi":
-        return re.sub(r"[-_.]+", "_", source.location.partition("==")[0]).lower()
-    name = re.split(r"[?#]", source.location)[0].rpartition("/")[2]
-    return name.partition("-")[0].lower() if name.endswith(".whl") else ""
-
-
-def _try_source(cells: list[Cell], trial: str) -> list[Cell]:
+def _with_trial(cells: list[Cell], trial: str) -> list[Cell]:
+    """Return the cells with one `--pin NAME=SOURCE` applied to those that have that pin."""
     name, _, text = trial.partition("=")
-    if not text or text.startswith("="):
+    if not text or text.startswith("="):  # the latter is a bare NAME==VERSION
         raise InputError(f"--pin {trial}: expected NAME=SOURCE", hint="such as --pin vllm=../aiter")
+    library = _find_pin(cells, name)
+    source = Source.parse(text)
+    if library.source.patches and source.location.partition("#")[0].endswith(".whl"):
+        raise InputError(f"--pin: {name} has patches, and a wheel cannot be patched")
+    tried = replace(library, source=_with_options_of(library.source, source), trial=True)
+    return [cell.with_library(tried) for cell in cells]
+
+
+def _find_pin(cells: Sequence[Cell], name: str) -> PinnedLibrary:
+    """Return the one pin that `name` means, as PIN or as LIBRARY/PIN."""
     libraries = {library.source_name: library for library in libraries_of(cells)}
     named = [key for key, library in libraries.items() if name in (library.pin_name, key)]
     if len(named) != 1:
         problem = "several libraries have" if named else "no library has"
         hint = suggest(name, named or libraries)
         raise InputError(f"--pin: {problem} a pin {name!r}", hint=hint)
-    source = Source.parse(text)
-    library = libraries[named[0]]
-    if library.source.patches and source.location.partition("#")[0].endswith(".whl"):
-        raise InputError(f"--pin: {name} has patches, and a wheel cannot be patched")
-    reverts = library.source.reverts if source.kind == "git" else ()
-    kind = "sdist" if library.source.patches and source.kind == "pypi" else ""
-    patched = replace(source, patches=library.source.patches, reverts=reverts, format=kind)
-    if library.source.vendored and _distribution(source) == _distribution(library.source):
-        kind = "wheel" if source.kind == "pypi" else ""
-        patched = replace(source, vendored=library.source.vendored, format=kind)
-    tried = replace(library, source=patched, trial=True)
-    return [cell.with_library(tried) for cell in cells]
+    return libraries[named[0]]
+
+
+def _with_options_of(declared: Source, trial: Source) -> Source:
+    """Return a trial's source with those of the pin's own options that still apply to it."""
+    is_release = trial.kind == "pypi"
+    if declared.vendored and _distribution(trial) == _distribution(declared):
+        return replace(trial, vendored=declared.vendored, format="wheel" if is_release else "")
+    return replace(
+        trial,
+        patches=declared.patches,
+        reverts=declared.reverts if trial.kind == "git" else (),
+        format="sdist" if declared.patches and is_release else "",
+    )
+
+
+def _distribution(source: Source) -> str:
+    """Return the project that a release or a wheel belongs to, spelt as in a wheel's name."""
+    if source.kind == "pypi":
+        return re.sub(r"[-_.]+", "_", source.location.partition("==")[0]).lower()
+    name = re.split(r"[?#]", source.location)[0].rpartition("/")[2]
+    return name.partition("-")[0].lower() if name.endswith(".whl") else ""

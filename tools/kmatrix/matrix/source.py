@@ -1,4 +1,4 @@
-"""A source as the user declared it, from the matrix or from the command line."""
+"""The source of a library or an engine, as the matrix or the command line declares it."""
 
 import os
 import re
@@ -12,16 +12,19 @@ Entry = dict[str, Any]  # what a spec resolved to, as the lock holds it
 
 
 def without_credentials(text: str) -> str:
-    """Text that is safe to store or print: no user and password in any http(s) URL."""
+    """Remove the user and password from every http(s) URL, so that text is safe to store."""
     return re.sub(r"(https?://)[^/\s]*@", r"\1", text)
 
 
 def is_remote(location: str) -> bool:
+    """Return whether a location is a URL, or git's `host:path`, and not a local path."""
     return bool(re.match(r"[a-z][a-z0-9+.-]*://|[^/]+:", location))
 
 
 @dataclass(frozen=True)
 class Source:
+    """Where a tree of files or a wheel comes from. Nothing about it has been resolved yet."""
+
     kind: Literal["git", "pypi", "wheel", "path"]
     location: str  # as typed: a URL, NAME==VERSION or a path
     folder: Path  # where a relative location starts
@@ -30,18 +33,19 @@ class Source:
     ref: str = ""
     reverts: tuple[str, ...] = ()
     patches: tuple[Path, ...] = ()
-    format: str = ""
+    format: str = ""  # of a release: "sdist", "wheel", or empty for either
     sha256: str = ""
     vendored: str = ""  # the import name of the package to take out of the wheel
 
     @classmethod
     def parse(cls, text: str) -> "Source":
-        """Read a command line's SOURCE."""
+        """Read a command line's SOURCE: git+URL@REF, a wheel's URL, NAME==VERSION or a path."""
         here, where = Path.cwd(), without_credentials(text)
         if text.startswith("git+"):
             return _git_source(text.removeprefix("git+"), here, where)
         if re.match(r"https?://", text):
-            if not text.partition("#")[0].partition("?")[0].endswith(".whl"):
+            address = re.split(r"[?#]", text)[0]
+            if not address.endswith(".whl"):
                 raise InputError(f"{where}: not a wheel", hint="a repository is git+URL@REF")
             return cls("wheel", text, here, where)
         if re.fullmatch(r"[A-Za-z0-9][\w.-]*==[A-Za-z0-9][\w.+!-]*", text):
@@ -55,24 +59,25 @@ class Source:
 
     @property
     def is_local_file(self) -> bool:
-        """A folder or a file on this machine: hashed on each run, and never locked."""
+        """Return whether this is a local folder or file, which is hashed anew and never locked."""
         return self.kind == "path" or (self.kind == "wheel" and not is_remote(self.location))
 
     @property
     def address(self) -> str:
-        """The location, with a relative path made absolute."""
+        """Return the location, with a relative path made absolute."""
         if self.kind == "pypi" or (self.kind != "path" and is_remote(self.location)):
             return self.location
         return str((self.folder / os.path.expanduser(self.location)).resolve())
 
     @property
     def label(self) -> str:
+        """Return the text that names this source in messages."""
         revision = f"@{self.commit or self.ref}" if self.kind == "git" else ""
         return without_credentials(self.location) + revision
 
     @property
     def spec(self) -> dict[str, Any]:
-        """What the lock resolved. An edit to any of it voids the entry."""
+        """Return the spec that the lock keeps with its entry. A change to it voids that entry."""
         spec = {
             self.kind: without_credentials(self.location),
             "commit": self.commit,
@@ -85,13 +90,14 @@ class Source:
 
 
 def _git_source(text: str, here: Path, where: str) -> Source:
-    # The first '@' of ssh://git@host/repo belongs to the host.
-    host = re.match(r"[a-z+]+://[^/]*|[^/@]+@[^/:]+:|", text)
+    """Read URL@REVISION, or a URL alone for its HEAD."""
+    # The first '@' of ssh://git@host/repo or of git@host:repo belongs to the host.
+    host = re.match(r"[a-z+]+://[^/]*|[^/@]+@[^/:]+:", text)
     start = host.end() if host else 0
     path, _, revision = text[start:].partition("@")
-    url, revision = text[:start] + path, revision or "HEAD"
+    url = text[:start] + path
     if not url or url.startswith("-") or revision.startswith("-"):
         raise InputError(f"{where}: not a repository and a revision", hint="write git+URL@REF")
     if re.fullmatch(r"[0-9a-fA-F]{7,40}", revision):
         return Source("git", url, here, where, commit=revision.lower())
-    return Source("git", url, here, where, ref=revision)
+    return Source("git", url, here, where, ref=revision or "HEAD")

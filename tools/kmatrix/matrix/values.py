@@ -1,6 +1,7 @@
-"""The kinds of value that matrix.yaml and recipe.yaml hold, each with its own complaint.
+"""The types of the values in matrix.yaml and recipe.yaml, each with its own error message.
 
-A complaint's first line is the cause, and its second the hint.
+A validator raises ValueError with the cause on the first line and a hint on the second, which
+`Document.validate` takes apart.
 """
 
 import re
@@ -30,17 +31,24 @@ _PLAIN_REQUIREMENT = re.compile(
 
 
 class Model(BaseModel):
+    """The base of every mapping in those files: frozen, and strict about unknown keys."""
+
+    # Building a validator takes time, so it is put off until a model is first used.
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod
     def _empty_is_absent(cls, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {k: v for k, v in value.items() if v != "" or k not in cls.model_fields}
-        return value
+        """Drop known keys with an empty value. That is how a key inherited by `<<` is unset."""
+        if not isinstance(value, dict):
+            return value
+        fields = cls.model_fields
+        return {key: each for key, each in value.items() if each != "" or key not in fields}
 
 
-def _matching(pattern: str, what: str, hint: str) -> AfterValidator:
+def _matching(pattern: str, what: str, hint: str = "") -> AfterValidator:
+    """Return a validator that says "TEXT is not `what`" unless the text matches `pattern`."""
+
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
             raise ValueError(f"{text!r} is not {what}\n{hint}")
@@ -50,8 +58,10 @@ def _matching(pattern: str, what: str, hint: str) -> AfterValidator:
 
 
 def _requirement(text: str) -> str:
-    if _PLAIN_REQUIREMENT.fullmatch(text):  # the full parser is slow to load
+    """Check a pip requirement."""
+    if _PLAIN_REQUIREMENT.fullmatch(text):
         return text
+    # The full parser is slow to import, and most matrices never need it.
     from packaging.requirements import InvalidRequirement, Requirement
 
     try:
@@ -63,17 +73,18 @@ def _requirement(text: str) -> str:
 
 
 def _environment(variables: dict[str, str]) -> dict[str, str]:
+    """Refuse a PATH that refers to itself, which would leave the image with no programs."""
     if re.search(r"\$\{?PATH\b", variables.get("PATH", "")):
         raise ValueError("values are not expanded\nto extend PATH, list folders in a base's `path`")
     return variables
 
 
 def _commit(text: str) -> str:
-    """A commit's page stands for it, also from a pull request or with a view's options."""
+    """Return a SHA in lower case, taking it out of the address of a commit's page if need be."""
     return _COMMIT_PAGE.sub(r"\1\2", text.strip().lower())
 
 
-def _no_page(text: str) -> str:
+def _not_a_commit_page(text: str) -> str:
     if _COMMIT_PAGE.match(text.lower()):
         hint = "paste it as `commit`; `git` is the repository's own URL"
         raise ValueError(f"this is the address of a commit's page\n{hint}")
@@ -81,16 +92,17 @@ def _no_page(text: str) -> str:
 
 
 def _listed(value: Any) -> Any:
+    """Let one value stand for a list of one."""
     return value if isinstance(value, list | tuple) else [value]
 
 
 def _all_or_some(value: Any) -> bool | tuple[str, ...]:
-    """Read a switch that may also list names. One message serves, where a union would give two."""
+    """Read true, false or a list of modules. A union type would give two messages for one slip."""
     with suppress(ValueError):
         return TypeAdapter(bool).validate_python(value)
     names = _listed(value)
     # A lone word without an underscore is more likely a misspelt switch than a module.
-    is_word = names is not value and "_" not in str(value)
+    is_word = not isinstance(value, list | tuple) and "_" not in str(value)
     if is_word or not all(isinstance(name, str) and name.isidentifier() for name in names):
         hint = "a list is written as [module_rmsnorm, module_quant]"
         raise ValueError(f"expected true or false, or a list of modules, not {value!r}\n{hint}")
@@ -98,7 +110,7 @@ def _all_or_some(value: Any) -> bool | tuple[str, ...]:
 
 
 class _OrOne:
-    """Tells editors that one value stands for a list of one."""
+    """Adds to a list's JSON Schema that one value may stand for a list of one."""
 
     def __get_pydantic_json_schema__(self, core: Any, handler: GetJsonSchemaHandler) -> Any:
         schema = handler(core)
@@ -107,7 +119,7 @@ class _OrOne:
 
 # An editor reads 3.10 as a number. It is text to us, so the schema allows both.
 Text = Annotated[str, WithJsonSchema({"type": ["string", "number", "boolean"]})]
-Line = Annotated[Text, _matching(r"[^\x00-\x08\x0a-\x1f]*", "one line of text", "")]
+Line = Annotated[Text, _matching(r"[^\x00-\x08\x0a-\x1f]*", "one line of text")]
 Many = Annotated[tuple[_T, ...], BeforeValidator(_listed), _OrOne()]
 Name = Annotated[
     str,
@@ -125,26 +137,27 @@ Word = Annotated[
         "write several as [a, b]; none may start with '-'",
     ),
 ]
+# Neither a word nor a location may start with '-', since they become arguments of commands.
 Location = Annotated[
     Line,
-    AfterValidator(_no_page),
+    AfterValidator(_not_a_commit_page),
     _matching(r"[^-].*", "a URL or a path", "it cannot start with '-'"),
 ]
-Inside = Annotated[Line, _matching(r"(?!/|(.*/)?\.\.(/|$)).+", "a path inside its folder", "")]
-Url = Annotated[Text, _matching(r"https?://\S+", "an http(s) URL", "")]
+Inside = Annotated[Line, _matching(r"(?!/|(.*/)?\.\.(/|$)).+", "a path inside its folder")]
+Url = Annotated[Text, _matching(r"https?://\S+", "an http(s) URL")]
 Commit = Annotated[
     Text,
     AfterValidator(_commit),
     _matching(r"[0-9a-f]{4,40}", "a commit's SHA", "a tag or a branch goes in `ref`"),
 ]
+# The characters and sequences that `git check-ref-format` forbids are left out.
 Ref = Annotated[
     Text,
-    AfterValidator(_no_page),
-    _matching(r"(?!-|.*\.\.|.*@\{)[^\x00-\x20~^:?*\[\\]+", "a tag or a branch", ""),
+    AfterValidator(_not_a_commit_page),
+    _matching(r"(?!-|.*\.\.|.*@\{)[^\x00-\x20~^:?*\[\\]+", "a tag or a branch"),
 ]
-Sha256 = Annotated[
-    Text, AfterValidator(str.lower), _matching(r"[0-9a-f]{64}", "a SHA-256 in hex", "")
-]
+Sha256 = Annotated[Text, AfterValidator(str.lower), _matching(r"[0-9a-f]{64}", "a SHA-256 in hex")]
+# An image's id is no name: it cannot be locked, and BuildKit does not take it in FROM.
 Image = Annotated[
     Text,
     _matching(
@@ -161,7 +174,7 @@ Release = Annotated[
         r"[A-Za-z0-9][\w.-]* *== *[A-Za-z0-9][\w.+!-]*", "one release", "write NAME==VERSION"
     ),
 ]
-Variable = Annotated[str, _matching(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name", "")]
+Variable = Annotated[str, _matching(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name")]
 Dotted = Annotated[
     str,
     _matching(

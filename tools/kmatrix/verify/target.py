@@ -31,7 +31,7 @@ class CheckTarget:
         (library,) = cell.libraries  # stored results are keyed by check alone, not by library
         excuses = library.pin.excuses
         return cls(
-            library=library.recipe.library,
+            library=library.recipe.portable,
             archs=cell.base.archs,
             toolchain=cell.base.toolchain,
             fingerprint=fingerprint,
