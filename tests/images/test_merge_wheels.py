@@ -1,3 +1,5 @@
+"""Merging wheels by their compressed bytes gives what writing one wheel would."""
+
 import base64
 import csv
 import hashlib
@@ -11,20 +13,21 @@ from kmatrix.images.merge_wheels import merge_wheels
 
 
 class Unseekable(io.FileIO):
-    """zipfile then puts each member's sizes after its data."""
+    """A file that cannot seek, which makes zipfile put each member's sizes after its data."""
 
     def seek(self, *_):
         raise OSError
 
 
 def write(path, files, chance):
+    """Write a wheel of `files` (content and mode, by name), choosing zip features at random."""
+
     def row(name):
         hashed = base64.urlsafe_b64encode(hashlib.sha256(files[name][0]).digest()).rstrip(b"=")
         return [name, f"sha256={hashed.decode()}", len(files[name][0])]
 
-    csv.writer(record := io.StringIO()).writerows(
-        [*map(row, files), ["a.dist-info/RECORD", "", ""]]
-    )
+    record = io.StringIO()
+    csv.writer(record).writerows([*map(row, files), ["a.dist-info/RECORD", "", ""]])
     whole = files | {"a.dist-info/RECORD": (record.getvalue().encode(), 0o644)}
     with chance.choice([io.FileIO, Unseekable])(path, "w") as file, zipfile.ZipFile(file, "w") as z:
         for name, (content, mode) in whole.items():
@@ -37,6 +40,7 @@ def write(path, files, chance):
 
 
 def read(path):
+    """Return a wheel's files as `write` takes them, and the sorted lines of its RECORD."""
     with zipfile.ZipFile(path) as z:
         found = {m.filename: (z.read(m), m.external_attr >> 16) for m in z.infolist()}
         assert len(found) == len(z.infolist())
@@ -44,7 +48,7 @@ def read(path):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_a_grafted_wheel_equals_one_written_whole(tmp_path, seed):
+def test_a_merged_wheel_equals_one_written_whole(tmp_path, seed):
     chance = random.Random(seed)
 
     def files(*folders):
@@ -56,5 +60,5 @@ def test_a_grafted_wheel_equals_one_written_whole(tmp_path, seed):
         "m/one/": write(tmp_path / "1", files("a/", "m/one2/", "m/two/") | one, chance),
         "m/two/": write(tmp_path / "2", two | files("a/"), chance),
     }
-    merge_wheels(write(tmp_path / "rest", own, chance), earlier, tmp_path / "grafted")
-    assert read(tmp_path / "grafted") == read(write(tmp_path / "whole", own | one | two, chance))
+    merge_wheels(write(tmp_path / "rest", own, chance), earlier, tmp_path / "merged")
+    assert read(tmp_path / "merged") == read(write(tmp_path / "whole", own | one | two, chance))

@@ -1,3 +1,5 @@
+"""The secret that carries the host's network settings into a build."""
+
 import tarfile
 
 from kmatrix.images import network

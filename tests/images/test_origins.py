@@ -1,3 +1,5 @@
+"""Root images: their names, and what a stage of the user's Dockerfile depends on."""
+
 import pytest
 
 from kmatrix.errors import InputError

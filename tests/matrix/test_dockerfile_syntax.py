@@ -1,3 +1,5 @@
+"""Splitting a Dockerfile into instructions."""
+
 import pytest
 
 from kmatrix.matrix.dockerfile_syntax import instructions

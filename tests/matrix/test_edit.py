@@ -1,3 +1,5 @@
+"""Setting one key of a YAML file, as `bump` does, without disturbing the rest."""
+
 from pathlib import Path
 
 import pytest
@@ -17,6 +19,7 @@ def edit(text, key="ref", value="v2", instead_of="ref", encoding="utf-8"):
     return set_key(content, PATH, ("pins", "p"), key, value, instead_of=instead_of).decode(encoding)
 
 
+# Ways to write pins.p.ref. `@` stands for its value.
 SHAPES = [
     "# v1\npins:\n  o: {ref: v1}\n  p:\n    # é v1\n    ref:   @  # v1\n\n    bases: [v1]",
     "pins: {p: {bases: [b] , ref: @ }, o: {ref: v1}}\n",

@@ -1,3 +1,5 @@
+"""Reading matrix.yaml: values stay as typed, and each mistake is named with its line."""
+
 import json
 import re
 from pathlib import Path
@@ -195,10 +197,11 @@ def test_any_damage_gives_a_matrix_or_a_placed_error(tmp_path_factory, data):
     path = tmp_path_factory.getbasetemp() / "damaged.yaml"
     path.write_text(text[:at] + patch + text[at + data.draw(st.integers(0, 40)) :])
     try:
-        outcome = ids(Matrix.read(path))
+        matrix = Matrix.read(path)
     except InputError as error:
-        outcome = error.message.startswith(f"{path}:")
-    assert outcome
+        assert error.message.startswith(f"{path}:")
+    else:
+        assert matrix.cells
 
 
 @pytest.mark.parametrize(

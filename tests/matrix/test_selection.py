@@ -1,3 +1,5 @@
+"""Which cells a command's globs, platform and `--pin` select."""
+
 import pytest
 
 from kmatrix.errors import InputError

@@ -1,4 +1,7 @@
-"""Another buildx builder. It cannot see the daemon's images, so it gets them from a registry."""
+"""Compile wheels on a buildx builder other than the daemon's own.
+
+Such a builder cannot see the daemon's images, so it gets them through a registry.
+"""
 
 import re
 from dataclasses import dataclass, field
@@ -17,15 +20,17 @@ _RUNNING = ("Status", "running")
 
 @dataclass(frozen=True)
 class BuildxBuilder:
+    """A running buildx builder, and the repository that it pulls its base images from."""
+
     name: str
     repository: Repository
-    cpus: frozenset[str]
-    at_once: int = 1  # cells that share it
+    cpus: frozenset[str]  # that it can build for
+    at_once: int = 1  # how many cells share it
     once: Once = field(default_factory=Once)
 
     @classmethod
     def find(cls, name: str, repository: str | None, at_once: int) -> "BuildxBuilder | None":
-        """None if that is the daemon's own builder. One that is stopped is started."""
+        """Return the named builder, after starting it if need be. None means the daemon's own."""
         docker = docker_command()
         if not process.run([docker, "buildx", "version"], timeout=60).ok:
             raise MachineError("--builder needs buildx", hint="install Docker's docker-buildx")
@@ -50,22 +55,23 @@ class BuildxBuilder:
     def share(
         self, daemon: Daemon, image: Image, config: str, store: Store, say: transfer.LineHandler
     ) -> str:
-        """Have an image in the repository, and return its name there, by digest."""
+        """Push an image unless the repository has it, and return its name there, by digest."""
         if image.cpu not in self.cpus:
             raise UnreachableError(f"the builder {self.name!r} does not build for {image.cpu}")
-        repository, tag = self.repository, f"parent-{config[7:19]}"
+        repository = self.repository
+        tag = f"parent-{config.removeprefix('sha256:')[:12]}"
 
-        def unless_there() -> str:
+        def push_if_missing() -> str:
             there = repository.find(tag)
             if there and repository.image(there, image.cpu).config.digest == config:
                 return repository.at(there.digest)
             return repository.at(push_image(daemon, image, repository, tag, {}, store, say))
 
-        return self.once(config, unless_there)
+        return self.once(config, push_if_missing)
 
 
 def _inspect(docker: str, name: str, *flags: str) -> list[tuple[str, str]]:
-    """Its KEY: VALUE lines. Each node has some of its own."""
+    """Return the KEY: VALUE lines of `buildx inspect`. A key comes again for each node."""
     done = process.run([docker, "buildx", "inspect", *flags, "--", name], timeout=600)
     if re.search(r"no builder .* found|invalid name", done.stderr):
         raise InputError(f"there is no builder {name!r}", hint="`docker buildx ls` lists them")

@@ -7,10 +7,13 @@ from kmatrix.images.stages import StageRunner
 from kmatrix.matrix.cells import REPOSITORY
 
 
-def find_image(stages: StageRunner, plan: ResolvedCell) -> Image | None:
-    """Under this cell's name or another: a name is only an alias."""
-    daemon, fingerprint = stages.daemon, plan.fingerprint
-    if own := daemon.image(plan.cell.tag(fingerprint)):
+def find_image(stages: StageRunner, resolved: ResolvedCell) -> Image | None:
+    """Return the image with a cell's fingerprint, even if it was built under another name."""
+    daemon, fingerprint = stages.daemon, resolved.fingerprint
+    if own := daemon.image(resolved.cell.tag(fingerprint)):
         return own
-    images = map(daemon.image, daemon.tags(f"{REPOSITORY}:*-{fingerprint}"))
-    return next((i for i in images if i and i.labels.get(FINGERPRINT) == fingerprint), None)
+    for tag in daemon.tags(f"{REPOSITORY}:*-{fingerprint}"):
+        image = daemon.image(tag)
+        if image and image.labels.get(FINGERPRINT) == fingerprint:
+            return image
+    return None

@@ -1,22 +1,80 @@
-"""How this host reaches its mirrors, packed as one BuildKit secret for docker/steps/online.sh."""
+"""Pack how this host reaches its package mirrors into one BuildKit secret.
 
-import contextlib
+docker/steps/online.sh unpacks the secret in memory, so no image keeps a proxy, a certificate or a
+password.
+"""
+
 import io
 import os
 import shlex
 import tarfile
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from kmatrix.host import apt
 from kmatrix.host.pip import pip_settings
 
-_INSIDE = "/run/kmatrix"
-_PROXIES = [case(f"{kind}_proxy") for kind in ("http", "https", "no") for case in (str, str.upper)]
-_TRUST = ("PIP_CERT", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO")
+_INSIDE = "/run/kmatrix"  # where the secret is unpacked
+_PROXIES = ("http_proxy", "HTTP_PROXY", "https_proxy", "HTTPS_PROXY", "no_proxy", "NO_PROXY")
+# The host's files that a build may borrow, each with the variables that point tools to it.
+_FILE_VARIABLES = {
+    "ca.pem": (
+        "PIP_CERT",
+        "SSL_CERT_FILE",
+        "REQUESTS_CA_BUNDLE",
+        "CURL_CA_BUNDLE",
+        "GIT_SSL_CAINFO",
+    ),
+    "client.pem": ("PIP_CLIENT_CERT",),
+    "netrc": ("NETRC",),
+}
+
+
+def write(folder: Path, index: str | None) -> Path:
+    """Write the secret into a folder, and return its path. pip will also search `index`."""
+    files = _host_files()
+    variables = {name: os.environ[name] for name in _PROXIES if name in os.environ}
+    variables |= _pip_variables(index)
+    variables["APT_CONFIG"] = f"{_INSIDE}/apt.conf"
+    if mirror := apt.debian_mirror():
+        variables["KMATRIX_DEBIAN_MIRROR"] = mirror
+    for name in files:
+        variables |= dict.fromkeys(_FILE_VARIABLES[name], f"{_INSIDE}/{name}")
+
+    apt_lines = list(apt.settings())
+    if "ca.pem" in files:
+        apt_lines.append(f'Acquire::https::CaInfo "{_INSIDE}/ca.pem";')
+    files["apt.conf"] = "".join(f"{line}\n" for line in apt_lines).encode()
+    exports = (f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
+    files["env.sh"] = "".join(exports).encode()
+
+    path = folder / "network.tar.gz"
+    _write_private_archive(path, files)
+    return path
+
+
+def _host_files() -> dict[str, bytes]:
+    """Return the content of those files in `_FILE_VARIABLES` that this host has."""
+    settings = pip_settings()
+    paths = {
+        "ca.pem": settings.certificates,
+        "client.pem": settings.values.get("client-cert"),
+        "netrc": os.environ.get("NETRC", "~/.netrc"),
+    }
+    files = {}
+    for name, path in paths.items():
+        if path:
+            with suppress(OSError):
+                files[name] = Path(path).expanduser().read_bytes()
+    return files
 
 
 def _pip_variables(index: str | None) -> dict[str, str]:
-    """The host's folders and constraints are left out: they do not exist inside a build."""
+    """Return the host's pip settings as variables.
+
+    Its folders and constraints are left out, since they do not exist inside a build.
+    """
     settings = pip_settings()
 
     def urls(name: str) -> list[str]:
@@ -30,42 +88,17 @@ def _pip_variables(index: str | None) -> dict[str, str]:
         "PIP_PROXY": settings.words("proxy"),
         "PIP_RETRIES": settings.words("retries"),
         "PIP_TIMEOUT": settings.words("timeout", "default-timeout")[:1],
-        "PIP_NO_INDEX": ["1"] * (settings.no_index and not index),
+        "PIP_NO_INDEX": ["1"] if settings.no_index and not index else [],
     }
     return {name: " ".join(words) for name, words in values.items() if words}
 
 
-def write(folder: Path, index: str | None) -> Path:
-    settings = pip_settings()
-    variables = {name: os.environ[name] for name in _PROXIES if name in os.environ}
-    variables |= _pip_variables(index) | {"APT_CONFIG": f"{_INSIDE}/apt.conf"}
-    if mirror := apt.debian_mirror():
-        variables["KMATRIX_DEBIAN_MIRROR"] = mirror
-    apt_lines = list(apt.settings())
-    files: dict[str, bytes] = {}
-
-    def lend(name: str, path: str | Path | None, *names: str) -> bool:
-        with contextlib.suppress(OSError):
-            if path:
-                files[name] = Path(path).expanduser().read_bytes()
-                variables.update(dict.fromkeys(names, f"{_INSIDE}/{name}"))
-        return name in files
-
-    if lend("ca.pem", settings.certificates, *_TRUST):
-        apt_lines.append(f'Acquire::https::CaInfo "{_INSIDE}/ca.pem";')
-    lend("client.pem", settings.values.get("client-cert"), "PIP_CLIENT_CERT")
-    lend("netrc", os.environ.get("NETRC", "~/.netrc"), "NETRC")
-    files["apt.conf"] = "".join(f"{line}\n" for line in apt_lines).encode()
-    files["env.sh"] = "".join(
-        f"export {k}={shlex.quote(v)}\n" for k, v in variables.items()
-    ).encode()
-
-    path = folder / "network.tar.gz"
+def _write_private_archive(path: Path, files: Mapping[str, bytes]) -> None:
+    """Write a tar.gz that only its owner can read, as bake's stays in the working folder."""
     path.touch()
-    path.chmod(0o600)  # for bake it stays in the working folder
+    path.chmod(0o600)
     with tarfile.open(path, "w:gz") as tar:
         for name, content in files.items():
             info = tarfile.TarInfo(name)
             info.size = len(content)
             tar.addfile(info, io.BytesIO(content))
-    return path

@@ -1,4 +1,4 @@
-"""What a base's root image is. `list` needs this too, so nothing here talks to the daemon."""
+"""Say what a base's root image is. `list` needs this too, so nothing here talks to the daemon."""
 
 import re
 from dataclasses import asdict, dataclass
@@ -7,37 +7,50 @@ from typing import Literal
 from kmatrix.matrix.schema import Base
 from kmatrix.store import Store, digest
 
+# The suites behind those tags of the `debian` image that are not a suite's name themselves.
 _RELEASES = {"11": "bullseye", "12": "bookworm", "13": "trixie", "14": "forky", "latest": "stable"}
+_DEBIAN = re.compile(r"(docker\.io/)?(library/)?debian(:(?P<release>[a-z]+|\d+)[\w.-]*)?(@.*)?")
 
 
 @dataclass(frozen=True)
 class Root:
+    """The image that a base starts from."""
+
     kind: Literal["registry", "local", "bootstrapped", "dockerfile"]
     identity: str  # a registry's digest, a local image's id, or the key of what makes it
 
 
 def repository(image: str) -> str:
+    """Return an image's name without its tag and digest."""
     return re.sub(r"(:[^:/@]+)?(@.*)?$", "", image, count=1)
 
 
 def debian_suite(image: str) -> str | None:
-    match = re.fullmatch(r"(docker\.io/)?(library/)?debian(:([a-z]+|\d+)[\w.-]*)?(@.*)?", image)
-    return _RELEASES.get(match[4] or "latest", match[4]) if match else None
-
-
-def _note(base: Base, locked: str | None) -> tuple[str, str]:
-    return "roots", f"{digest([base.image, base.cpu, base.epoch, locked])[:24]}.json"
+    """Return the suite of one of Docker Hub's `debian` images, or None for any other image."""
+    match = _DEBIAN.fullmatch(image)
+    if not match:
+        return None
+    release = match["release"] or "latest"
+    return _RELEASES.get(release, release)
 
 
 def remember(store: Store, base: Base, locked: str | None, root: Root) -> None:
-    """A local or bootstrapped root is a fact about this machine, so it stays out of the lock."""
-    if store.read_json(*_note(base, locked)) != asdict(root):
-        store.write_json(*_note(base, locked), value=asdict(root))
+    """Note in the store what a base's `image` turned out to be.
+
+    A local or bootstrapped root is a fact about this machine, so it stays out of the lock.
+    """
+    name = _note_name(base, locked)
+    if store.read_json("roots", name) != asdict(root):
+        store.write_json("roots", name, value=asdict(root))
 
 
 def recall(store: Store, base: Base, locked: str | None) -> Root | None:
-    if noted := store.read_json(*_note(base, locked)):
-        root = Root(**noted)
-        if root.kind != "registry":
-            return root
+    """Return a base's root as far as the store and the locked digest tell, or else None."""
+    noted = store.read_json("roots", _note_name(base, locked))
+    if noted and noted["kind"] != "registry":  # for a registry's image only the lock counts
+        return Root(**noted)
     return Root("registry", locked) if locked else None
+
+
+def _note_name(base: Base, locked: str | None) -> str:
+    return f"{digest([base.image, base.cpu, base.epoch, locked])[:24]}.json"

@@ -1,4 +1,4 @@
-"""An image as a site for the probe."""
+"""Run the probe in a container of an image."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -20,6 +20,7 @@ HANDSHAKE_SECONDS = 60  # see docker/probe/handshake.py
 
 
 def local_gpus(daemon: Daemon) -> list[gpus.Gpu]:
+    """Return the GPUs of the daemon's machine. Raise UnreachableError if that is not this one."""
     if not daemon.data_folder:
         raise UnreachableError("the daemon is on another machine, whose GPUs are not known")
     return gpus.detect()
@@ -27,45 +28,63 @@ def local_gpus(daemon: Daemon) -> list[gpus.Gpu]:
 
 @dataclass(frozen=True)
 class Container:
+    """An image as the probe's `Environment`. Each start of the probe gets a new container."""
+
     stages: StageRunner
     image: Image
-    ours: bool = True
+    ours: bool = True  # whether kmatrix built the image
 
     @property
     def probe_settings(self) -> dict[str, Any]:
-        facts = {"jobs": self.stages.threads, "workdir": self.image.workdir}
-        return facts | {"ours": self.ours, "disposable": True, "handshake": HANDSHAKE_SECONDS}
+        """Return the entries that it adds to every job."""
+        return {
+            "jobs": self.stages.threads,
+            "workdir": self.image.workdir,
+            "ours": self.ours,
+            "disposable": True,
+            "handshake": HANDSHAKE_SECONDS,
+        }
 
     def gpus(self) -> list[gpus.Gpu]:
+        """Return the GPUs that a container can be given."""
         return local_gpus(self.stages.daemon)
 
     @contextmanager
     def start(self, launch: protocol.Launch, log: Log) -> Iterator[protocol.Channel]:
+        """Run the probe for the length of a `with` block, with its standard error in `log`."""
         command = ["python3", *launch.flags, "/kmatrix/probe", *launch.arguments]
         files = {f"/kmatrix/{name}": content for name, content in launch.files.items()}
         daemon, image = self.stages.daemon, self.image.id
         with container.run(
             daemon, image, command, files, log, launch.timeout, launch.gpu
         ) as running:
-            running.send(b"")
+            running.send(b"")  # the handshake
             yield running
 
     def copy_out(self, paths: Sequence[str], target: Path, wanted: protocol.Wanted) -> None:
+        """Copy the wanted files under each of the image's `paths` into `target`."""
         container.copy_out(self.stages.daemon, self.image.id, paths, target, wanted)
 
 
 def inventory(stages: StageRunner, tag: str, activity: Activity) -> Inventory:
-    image = stages.daemon.require(tag)
+    """Return what an image's Python has installed. The store keeps the answer for next time."""
+    image, store = stages.daemon.require(tag), stages.store
     name = digest([image.id, hash_files(DOCKER / "probe")])[:24]
-    with stages.store.lock("inventory", name):
-        if not (facts := stages.store.read_json("inventories", f"{name}.json")):
-            job = {"check": "inventory", "archs": [], "owns": [], "timeout": 300}
-            with activity.logged(
-                "looking into the base", stages.log_path(f"inventory-{name}")
-            ) as log:
-                answer = protocol.ask(Container(stages, image), job, None, log)
-            if not (facts := answer["data"]):
-                cause = answer["cases"][0]["reason"]
-                raise BuildError(f"the base's Python does not work: {cause}", log=log.path)
-            stages.store.write_json("inventories", f"{name}.json", value=facts)
+    with store.lock("inventory", name):
+        facts = store.read_json("inventories", f"{name}.json")
+        if not facts:
+            log_path = stages.log_path(f"inventory-{name}")
+            with activity.logged("looking into the base", log_path) as log:
+                facts = _ask_for_inventory(Container(stages, image), log)
+            store.write_json("inventories", f"{name}.json", value=facts)
     return Inventory(facts)
+
+
+def _ask_for_inventory(environment: Container, log: Log) -> dict[str, Any]:
+    """Run the probe's inventory. Raise BuildError if the image's Python cannot complete it."""
+    job = {"check": "inventory", "archs": [], "owns": [], "timeout": 300}
+    answer = protocol.ask(environment, job, None, log)
+    if not answer["data"]:
+        cause = answer["cases"][0]["reason"]
+        raise BuildError(f"the base's Python does not work: {cause}", log=log.path)
+    return dict(answer["data"])
