@@ -113,7 +113,9 @@ def test_a_killed_run_leaves_no_process(here, workspace):
 
 
 def test_the_one_file_runs_alone_on_the_oldest_python(here, workspace, tmp_path):
-    here({"tiny/__init__.py": TINY.replace("factor", "by"), **ENGINE})
+    # The contract check parses a large file in pieces, by other code than a small one.
+    large = TINY.replace("factor", "by") + "#" * 3000
+    here({"tiny/__init__.py": large, **ENGINE})
     assert workspace.run("verify", "--here", "--one-file", tmp_path / "k.pyz").status == 0
     shutil.rmtree(workspace.folder / "docker")
     python = conda.program("python3.10", "python=3.10", on_path=False)

@@ -269,7 +269,8 @@ def _in_string(edges: list[int], offset: int) -> bool:
 @cache
 def _line_starts(indent: int) -> re.Pattern[str]:
     """Return a pattern for the lines that may start a statement at this depth or further out."""
-    return re.compile(rf"\n[ \t]{{0,{indent}}}+[^\s#)\]}}]")
+    # The lookahead skips deeper lines quickly. A possessive quantifier would need Python 3.11.
+    return re.compile(rf"\n(?![ \t]{{{indent + 1}}})[ \t]*[^\s#)\]}}]")
 
 
 def _long_string_edges(text: str) -> list[int]:
