@@ -215,3 +215,10 @@ def test_no_code_of_either_side_runs(run, tmp_path):
     code = f"open({str(tmp_path / 'ran')!r}, 'w')\n"
     assert run(code + "import lib", code).uses == 1
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_class_that_starts_with_a_nested_class_is_read_whole(failures):
+    nested = "class A:\n class Config:\n  def get(self): ...\n"
+    method = " def run(self):\n  import lib\n  def inner():\n   lib.gone()\n"
+    padding = "#" * 3000  # so that the file is parsed in pieces
+    assert failures(nested + method + padding, "") == [("missing-name", "lib.gone")]

@@ -18,7 +18,7 @@ Node = ast.Module | Definition
 _HEADER = re.compile(r"(?:async[ \t]+)?(def|class)[ \t]+(\w+)")
 _HEADER_LINE = re.compile(r"(?m)^[ \t]*(?:async|def|class)\b")
 _DECORATOR = re.compile(r"@(?:\w+\.)*(\w+)")
-_MEMBER = re.compile(r"\n([ \t]+)(?:@|def |async def )")
+_MEMBER = re.compile(r"\n([ \t]+)(?:@|def |async def |class )")
 _TRIPLE = re.compile("\"\"\"|'''")
 _DOUBLE_TRIPLE = re.compile('"""')  # several times quicker to search for
 _TOKEN = re.compile(r"""#.*|\"\"\"|'''|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'""")
@@ -149,6 +149,9 @@ class Unit:
         found = next(_definitions(_parse(lead + self.own_text).body), None)
         if found is None:
             raise UnreadableError(self.line, f"{self.name} is not a definition")
+        # If the first member is under an `if`, the cuts may have gone through the other members.
+        if self._children.keys() - {member.lineno for member in _definitions(found.body)}:
+            raise UnreadableError(self.line, f"{self.name} cannot be parsed in pieces")
         return found
 
     def _skeleton(self) -> str:
@@ -232,7 +235,7 @@ def _cut(text: str, *, in_class: bool) -> Iterator[tuple[int, int, str, str, str
     """Yield the start, end, indentation, kind and name of each outermost definition."""
     edges, indent = _long_string_edges(text), ""
     if in_class:
-        # The first method that is not inside a string gives the indentation of all members.
+        # The first definition outside a string is taken to give the indentation of all members.
         members = (
             match[1] for match in _MEMBER.finditer(text) if not _in_string(edges, match.start())
         )
