@@ -8,7 +8,7 @@ from kmatrix.bisect.journal import StepResult
 from kmatrix.bisect.ranges import VersionRange, short
 from kmatrix.bisect.run import NothingToFind, TrackedFailures
 from kmatrix.contract import Finding, Folder
-from kmatrix.contract.series import Reading, Series
+from kmatrix.contract.series import Series, VersionCheck
 from kmatrix.errors import BuildError, InputError
 from kmatrix.sources.snapshot import CommitSnapshot
 
@@ -106,7 +106,7 @@ class EngineTest:
                 return StepResult("unknown", (doubt,))
         return StepResult("good")
 
-    def _read_ends(self, good_files_at: _FilesAt, files_at: _FilesAt) -> Reading:
+    def _read_ends(self, good_files_at: _FilesAt, files_at: _FilesAt) -> VersionCheck:
         """Read the good end, choose the findings to track, and return the bad end's reading."""
         versions, engine = self._versions, self._engine
         self._files_at = files_at
@@ -133,13 +133,13 @@ class EngineTest:
         self._tracked = list(filter(engine.counts, bad.failures))
         return bad
 
-    def _read(self, point: str, *, inside: bool = True) -> Reading:
+    def _read(self, point: str, *, inside: bool = True) -> VersionCheck:
         """Check the contract at one point. Raise BuildError or InputError if it is unreadable."""
         files = self._files_at(point)
         self._lacks_submodules = isinstance(files, CommitSnapshot) and files.has_submodules
         return self._series.read(files, inside=inside)
 
-    def _lacks_many_names(self, reading: Reading) -> bool:
+    def _lacks_many_names(self, reading: VersionCheck) -> bool:
         """Return whether a version lacks many names that the bad end has.
 
         Such a commit is broken as a whole. That it also lacks a tracked name says nothing about
@@ -155,7 +155,7 @@ class EngineTest:
         message = f"the {end} end, {short(point)}, cannot be tested: {reason}"
         return NothingToFind(message, hint="choose a commit near it")
 
-    def _nothing_new(self, bad: Reading) -> NothingToFind:
+    def _nothing_new(self, bad: VersionCheck) -> NothingToFind:
         """Return the error that explains why the bad end has no finding to track."""
         series = self._series
         good_end, bad_end = short(self._versions.good_end), short(self._versions.bad_end)
@@ -177,7 +177,7 @@ class EngineTest:
         return NothingToFind(message, hint=hint)
 
 
-def _unreadable_only_in(reading: Reading, other: Reading) -> list[str]:
+def _unreadable_only_in(reading: VersionCheck, other: VersionCheck) -> list[str]:
     """Return why each file is unreadable in `reading`, except for those that are so in `other`."""
     return [reason for file, reason in reading.unparsed.items() if file not in other.unparsed]
 

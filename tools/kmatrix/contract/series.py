@@ -24,7 +24,7 @@ from kmatrix.store import Store, digest
 _ABSENT = ("missing-module", "missing-name")
 
 
-class Reading:
+class VersionCheck:
     """The result of checking one version of the library.
 
     `everything` holds all of its findings, and `failures` those that fail and that the earlier
@@ -32,7 +32,7 @@ class Reading:
     """
 
     def __init__(
-        self, usage: Usage, judge: Judge, earlier: "Reading | None", *, inside: bool = True
+        self, usage: Usage, judge: Judge, earlier: "VersionCheck | None", *, inside: bool = True
     ) -> None:
         self._judge = judge
         self._paths = {symbol(use.path): use.path for use in usage.uses}
@@ -138,20 +138,20 @@ class Series:
         self._memo = Memo(store, "library", package.name)
         with quietly():
             self._usage = found.usage(package, self._memo, store)
-        self.earlier = Reading(self._usage, self._judge(package), None)
+        self.earlier = VersionCheck(self._usage, self._judge(package), None)
 
     @property
     def uses(self) -> int:
         """The number of lines in the engine that use the library."""
         return len({(use.file, use.line) for use in self._usage.uses})
 
-    def read(self, library: Path | FileListing, *, inside: bool = True) -> Reading:
+    def read(self, library: Path | FileListing, *, inside: bool = True) -> VersionCheck:
         """Check one version. Its folder must not change while the result is in use.
 
         Without `inside`, the library is not checked against itself, which is most of the work.
         """
         package = _find(library, self.library)
-        return Reading(self._usage, self._judge(package), self.earlier, inside=inside)
+        return VersionCheck(self._usage, self._judge(package), self.earlier, inside=inside)
 
     def save(self) -> None:
         """Write what was parsed to the store's cache."""
