@@ -1,3 +1,5 @@
+"""Fixtures that write a small engine and library, and check one against the other."""
+
 from itertools import count
 from textwrap import dedent
 

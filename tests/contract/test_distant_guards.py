@@ -8,7 +8,7 @@ CONVERTS = (
 )
 KERNEL = {"eng/kernel.py": "from lib import g\nrun = 1"}
 TRIES_KERNEL = "try:\n from eng.kernel import run\nexcept ImportError:\n run = None\n"
-PROBE = "import inspect, lib\nnames = inspect.signature(lib.f).parameters\n"
+PARAMETERS = "import inspect, lib\nnames = inspect.signature(lib.f).parameters\n"
 
 GUARDS = {
     "the converted exception": f"{CONVERTS}try:\n load()\nexcept RuntimeError:\n pass",
@@ -22,10 +22,10 @@ GUARDS = {
     "dir": "import lib\nif 'g' in dir(lib): lib.g()",
     "a list of absent names": "import lib\ndef run():\n"
     " absent = [n for n in ('f', 'g') if not hasattr(lib, n)]\n if absent: return\n lib.g()",
-    "a subset": f"{PROBE}if {{'a', 'z'}} <= set(names): lib.f(1, z=1)",
-    "issubset": f"{PROBE}if {{'z'}}.issubset(names): lib.f(1, z=1)",
-    "keys": f"{PROBE}if 'z' in names.keys(): lib.f(1, z=1)",
-    "get": f"{PROBE}if names.get('z') is not None: lib.f(1, z=1)",
+    "a subset": f"{PARAMETERS}if {{'a', 'z'}} <= set(names): lib.f(1, z=1)",
+    "issubset": f"{PARAMETERS}if {{'z'}}.issubset(names): lib.f(1, z=1)",
+    "keys": f"{PARAMETERS}if 'z' in names.keys(): lib.f(1, z=1)",
+    "get": f"{PARAMETERS}if names.get('z') is not None: lib.f(1, z=1)",
     "co_varnames": "import lib\nif 'z' in lib.f.__code__.co_varnames: lib.f(1, z=1)",
 }
 NOT_GUARDS = {
@@ -40,7 +40,7 @@ NOT_GUARDS = {
     | {"eng/main.py": TRIES_KERNEL, "eng/other.py": "MODULES = ['eng.kernel']"},
     "an inherited constructor": "class A:\n def __init__(self):\n  from lib import g\n"
     "class B(A): ...\ntry:\n A()\nexcept Exception:\n pass",
-    "a subset that holds": f"{PROBE}if {{'a', 'k'}} <= set(names): lib.f(1, z=1)",
+    "a subset that holds": f"{PARAMETERS}if {{'a', 'k'}} <= set(names): lib.f(1, z=1)",
 }
 
 

@@ -88,7 +88,7 @@ def test_unguarded(engine, run):
     assert len(run(engine, LIBRARY).failures) == 1
 
 
-def test_a_probe_that_passes_protects_nothing(failures):
+def test_a_feature_test_that_passes_protects_nothing(failures):
     engine = PROBE + "def go():\n if has_new():\n  from lib import newer"
     assert failures(engine, "") == []
     assert failures(engine, "new = 1") == [("missing-name", "lib.newer")]
@@ -100,7 +100,7 @@ def test_only_the_alternative_that_is_taken_is_judged(run):
     assert [f.symbol for f in run(engine, "def b(): ...").failures] == ["lib.b"]
 
 
-def test_a_keyword_that_a_probe_adds_is_passed_only_if_the_probe_passes(run):
+def test_a_keyword_that_a_feature_test_adds_is_passed_only_if_it_passes(run):
     engine = """
         import inspect, lib
         extra = {}

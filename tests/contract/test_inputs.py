@@ -1,10 +1,11 @@
 """Layouts, acceptances and the cache."""
 
+import json
 from pathlib import Path
 
 import pytest
 
-from kmatrix.contract import Folder, compare, read_acceptances
+from kmatrix.contract import Folder, cache, compare, read_acceptances
 from kmatrix.errors import InputError
 from kmatrix.store import Store
 
@@ -42,7 +43,7 @@ def test_both_sides_in_one_folder_or_as_the_package_itself(tree):
         compare(root / "nowhere", root / "kernels")
 
 
-def test_an_accepted_finding_is_listed_and_an_idle_acceptance_reported(run):
+def test_an_accepted_finding_is_listed_and_an_unused_acceptance_reported(run):
     accept = [
         {"symbol": "lib.a*", "reason": "never on this GPU", "file": "eng/*"},
         {"symbol": "lib.b", "reason": "wrong kind", "kind": "bad-arity"},
@@ -53,7 +54,7 @@ def test_an_accepted_finding_is_listed_and_an_idle_acceptance_reported(run):
     assert [entry.symbol for entry in result.unused_acceptances] == ["lib.b"]
 
 
-def test_an_acceptance_of_an_old_finding_is_not_idle(run):
+def test_an_acceptance_of_an_old_finding_is_not_unused(run):
     result = run("from lib import a", "", since="", accept=[{"symbol": "lib.a", "reason": "known"}])
     assert (result.findings, result.unused_acceptances) == ((), ())
 
@@ -99,6 +100,19 @@ def test_the_cache_changes_no_answer_and_follows_edits(tree, tmp_path):
     assert [f.symbol for f in compare(engine, library, store=store).failures] == ["lib.g"]
     (engine / "eng/main.py").write_text("import lib")
     assert compare(engine, library, store=store).ok
+
+
+def test_a_cache_that_another_release_wrote_is_not_read(tree, tmp_path, monkeypatch):
+    store = Store(tmp_path / "store")
+    engine, library = tree("from lib import a", "eng/main.py"), tree("", "lib/__init__.py")
+    with monkeypatch.context() as other_release:
+        other_release.setattr(cache, "code_version", lambda: "another")
+        expected = compare(engine, library, store=store)
+    files = list(store.path("contract").iterdir())
+    assert files
+    for file in files:
+        file.write_text(json.dumps(dict.fromkeys(json.loads(file.read_text()), "another format")))
+    assert compare(engine, library, store=store) == expected
 
 
 def test_an_engine_with_a_key_is_read_once(tree, tmp_path):

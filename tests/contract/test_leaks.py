@@ -1,3 +1,5 @@
+"""Imports of packages that belong to another platform, such as CUDA-only ones on ROCm."""
+
 import pytest
 
 from kmatrix.errors import InputError
