@@ -100,7 +100,7 @@ class Trial:
         return {f"{name} {state}" for name, state in json.loads(output).items()}
 
     def rows(self, edited: str) -> Iterator[Row]:
-        """Time a first build and a bump of one Python file, then compare that with a clean build."""
+        """Time a first build and a bump of one Python file, then compare it with a clean build."""
         yield sooner("first build and checks", self.theirs()[1], self.ours()[1], 1)
         self.pin(self.repo.commit({edited: "+\n\ndef added_by_a_bump(x):\n    return x"}))
         self.bump, ours = self.theirs(), self.ours()

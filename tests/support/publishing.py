@@ -83,7 +83,7 @@ def every_tag_is_whole(repo):
 
 @dataclass
 class Built:
-    """A made-up cell as `build --export` writes it, spelled out in format 1 of exports and cards."""
+    """A made-up cell as `build --export` writes it, in format 1 of exports and cards."""
 
     pin: str
     day: int = 1
