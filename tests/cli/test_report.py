@@ -25,6 +25,8 @@ def report(workspace, monkeypatch, capsys):
 
 @pytest.fixture
 def export(workspace):
+    """Write cells into a folder, in the form that `build --export` gives them."""
+
     def write(name, *cards):
         files = {
             f"{name}/cell-{each.cell}.kmatrix.json": json.dumps(

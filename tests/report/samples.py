@@ -1,4 +1,4 @@
-"""Cards with chosen records, in every state that a report can show."""
+"""Cell summaries with chosen records, in every state that a report can show."""
 
 from dataclasses import replace
 
@@ -22,10 +22,12 @@ SPEEDS = [
     ]
 ]
 KERNELS = {"gemm": {"first_call_seconds": 6.5, "compiles": None, "error": 1.4e-6}}
+# Text that would break out of HTML, XML, Markdown or a template if it were not escaped.
 HOSTILE = (
     "</pre></a><script>window.ran = 1</script><img src=x onerror='window.ran = 1'>\" ]]> &amp; "
     "| `a` ``` \\| **b** [c](d) {{ 7 * 7 }}"
 )
+# Characters that control a terminal, reorder a line, or cannot be encoded.
 CONTROLS = "\x00\x07\x1b[2J\x1b]0;title\x07\x9b\r\u202e\ud800\uffff"
 
 
@@ -34,17 +36,22 @@ def record(image, check, cases, environment=None, created="2026-01-02T03:04:05+0
 
 
 def summary(engine, uses=9):
+    """Return the case with which the contract check sums up one engine."""
     reason = f"{engine} has {uses} uses of tiny: 0 break, 0 could not be followed"
     return Case(engine, "passed", reason, required=engine != "sglang-0.5", cause="summary")
 
 
 def finding(engine, message="`scale` takes no `bias`", file="vllm/ops.py"):
+    """Return a failed case of the contract check. It is required unless the engine is unserved."""
     reason = f"{engine}, {file}:41: {message}"
     return Case("tiny.scale", "failed", reason, None, engine != "sglang-0.5", "bad-keyword")
 
 
 def card(pin="a", base="b", library="tiny", cases=None, gpus=(), speeds=SPEEDS, **more):
-    """Published, and passing but for `cases`, which replaces some checks' cases."""
+    """Return a published cell that passed, and ran on a GPU of each arch in `gpus`.
+
+    `cases` replaces the cases of some checks, and `more` replaces fields of the summary.
+    """
     image = "sha256:" + digest([library, pin, base, more.get("superseded")])
     found = {check: [Case("it", "passed")] for check in CHECK_ORDER[:-1]}
     found |= {"contract": [summary(each.name) for each in ENGINES]} | (cases or {})
@@ -53,8 +60,9 @@ def card(pin="a", base="b", library="tiny", cases=None, gpus=(), speeds=SPEEDS, 
     asked = {each.check: CheckKey(each.code, each.key) for each in records}
     asked["kernels-gpu"] = CheckKey("code", reason="there is no GPU here")
     for arch in gpus:
+        second = 1 if arch == ARCHS[1] else 0  # the same order of records, whoever merges them
         device = {"gpu": f"GPU for {arch}", "arch": arch, "driver": "6.14"}
-        ran_at = f"2026-01-03T00:00:0{arch == ARCHS[1]:d}+00:00"
+        ran_at = f"2026-01-03T00:00:0{second}+00:00"
         ran = [Case("gemm", "passed", arch=arch)]
         records.append(
             record(image, "kernels-gpu", ran, device, ran_at, speeds=speeds, kernels=KERNELS)
@@ -81,11 +89,13 @@ def card(pin="a", base="b", library="tiny", cases=None, gpus=(), speeds=SPEEDS, 
 
 
 def without_image(pin, base, status, reason="", **more):
+    """Return a cell that failed to build, was skipped, or is unbuilt."""
     nothing = {"image": None, "records": (), "manifest": None, "repository": None, "labels": {}}
     return card(pin, base, setback=NoImageReason(status, reason), **nothing, **more)
 
 
 def every_state():
+    """Return seven cells that have every status between them, and one earlier image."""
     breaks = {"contract": [finding("vllm-0.9"), summary("vllm-0.9"), summary("sglang-0.5")]}
     holds = {"contract": [summary(name) for name in ("vllm in the image", "vllm-0.9")]}
     return [
@@ -101,7 +111,7 @@ def every_state():
 
 
 def holding(text):
-    """Cards with this text wherever a user, a library or another machine can put some."""
+    """Return cells with this text wherever a user, a library or another machine can put some."""
     engine = EngineSummary(text, text, text, text, served=True)
     cases = {
         "compile": [Case(text, "failed", text, text, cause=text), Case(text, "failed", text)],

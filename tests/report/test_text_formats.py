@@ -26,10 +26,12 @@ class Terminal(io.StringIO):
 
 
 def rows(text):
+    """Split aligned text into its columns."""
     return [re.split(r"  +", line) for line in text.splitlines()]
 
 
 def tokens(text):
+    """Parse Markdown as GitHub does, and return its block and inline tokens in one list."""
     blocks = MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(text)
     return [each for block in blocks for each in (block, *(block.children or ()))]
 

@@ -62,10 +62,12 @@ class EngineResult:
 
     @property
     def engine(self) -> EngineSummary:
+        """The engine that was checked."""
         return self.contract.engine
 
     @property
     def column(self) -> EngineColumn:
+        """The column of the pin x engine grid that this result belongs in."""
         return EngineColumn.of(self.engine)
 
     @property
