@@ -140,7 +140,7 @@ def test_a_card_is_carried_over_whatever_its_fields_hold(publisher):
     strange = [
         {"format": LATER_FORMAT},
         {"format": "3", "cell": ["a"], "aliases": 7, "fingerprint": {}, "created": "soon"},
-        Built("x", cell=OTHER).card() | {"required": ["a-later-check"]},
+        Built("x", cell=OTHER).card() | {"format": 2, "required": ["a-later-check"]},
     ]
     publisher.repo.put_artifact(catalogue.Catalogue(strange).to_artifact(), "catalogue")
     no_json = Artifact("application/vnd.kmatrix.card.v9", [Layer(b"\0", "text/plain", "card.bin")])
@@ -150,6 +150,15 @@ def test_a_card_is_carried_over_whatever_its_fields_hold(publisher):
     publisher.send(ours)
     assert publisher.run("--rebuild-catalogue").json["written"] == []
     assert len(listed(publisher)) == 4 and all(card in listed(publisher) for card in strange)
+    assert publisher.image_at(CELL) == ours.image
+
+
+def test_a_damaged_card_is_dropped_and_holds_no_tag(publisher):
+    damaged = Built("x", 9).card() | {"archs": 7}
+    publisher.repo.put_artifact(catalogue.Catalogue([damaged]).to_artifact(), "catalogue")
+    ours = Built("a")
+    publisher.send(ours)
+    assert damaged not in listed(publisher)
     assert publisher.image_at(CELL) == ours.image
 
 

@@ -80,6 +80,11 @@ class UnreadableCard:
 
 
 def unreadable_cards(values: Iterable[Any]) -> list[UnreadableCard]:
-    """Return those of some JSON objects that this release cannot read as cards."""
+    """Return those of some JSON objects that are cards of a later release.
+
+    Format 1 is closed, so an unreadable card of that format, or of none, is merely damaged. It is
+    left out, or it would keep its cell's tags from ever moving again.
+    """
     objects = (value for value in values if isinstance(value, dict))
-    return [UnreadableCard(value) for value in objects if not CellSummary.from_json(value)]
+    later = (value for value in objects if value.get("format", 1) != 1)
+    return [UnreadableCard(value) for value in later if not CellSummary.from_json(value)]
