@@ -218,6 +218,7 @@ def test_a_patch_that_stops_applying_is_traced_and_a_renewed_one_is_taken(projec
     assert "upstream already holds it" in project.bump().json["notes"][0]
 
 
+@pytest.mark.heavy
 def test_a_release_moves_along_the_index_and_a_break_names_its_release(project, index):
     for version, change in (("1.0", {}), ("1.1", {}), ("1.2", SHIFT), ("1.3", SHIFT), ("2a1", {})):
         sources = {name.replace("csrc", "tiny"): text for name, text in (LIBRARY | change).items()}

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -55,6 +56,7 @@ def test_a_tag_only_moves_to_a_good_image_and_then_rests(history, now, allow_les
 
 
 @given(histories())
+@pytest.mark.heavy
 def test_no_engine_loses_its_last_good_image(history):
     kept = history.catalogue_entries({})
     assert set(history.current.values()) <= set(kept) <= {*history.good, *history.current.values()}

@@ -11,6 +11,8 @@ from tests.support.git import Repo
 from tests.support.servers import free_port
 from tests.support.workspace import ROOT, write_files
 
+pytestmark = pytest.mark.heavy
+
 DIGEST = "sha256:" + "0" * 64
 BASES = {"b": {"platform": "rocm", "image": f"example.invalid/base@{DIGEST}", "archs": "gfx942"}}
 

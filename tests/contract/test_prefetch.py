@@ -12,6 +12,8 @@ import pytest
 from kmatrix.contract import compare, prefetch
 from kmatrix.contract.library import files
 
+pytestmark = pytest.mark.heavy
+
 MODULES = range(prefetch._MIN_MODULES)
 
 

@@ -19,6 +19,8 @@ from tests.support.git import Repo
 from tests.support.servers import wait_until
 from tests.support.workspace import ROOT, write_files
 
+pytestmark = pytest.mark.heavy
+
 HOLDER = """\
 import pathlib, sys, kmatrix.store
 with kmatrix.store.Store(pathlib.Path(sys.argv[1])).scratch() as folder:

@@ -15,6 +15,8 @@ from tests.faults.parts import small_disk
 from tests.support import servers
 from tests.support.git import Repo
 
+pytestmark = pytest.mark.heavy
+
 
 @pytest.fixture
 def repo(git_host):

@@ -5,6 +5,8 @@ import pytest
 from tests.support import gpus
 from tests.support.workspace import ROOT, checks, write_files
 
+pytestmark = pytest.mark.heavy
+
 CASES = """
 import ctypes, os, sys, time
 from unittest import SkipTest

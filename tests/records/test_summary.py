@@ -155,12 +155,13 @@ ANY_JSON = st.recursive(
 )
 CHECK_NAMES = st.sampled_from(CHECK_ORDER)
 TITLES = st.sampled_from(["", "vllm-0.9", "vllm in the image"])
+ARCHS = ("sm_90a", "sm_100f")
 CASES = st.builds(
     Case,
     name=TITLES,
     status=st.sampled_from(["passed", "failed", "skipped"]),
     reason=st.builds("{}, {}".format, TITLES, st.sampled_from(["", "a.py:1: gone"])),
-    arch=st.sampled_from([None, "sm_90a", "gfx942"]),
+    arch=st.sampled_from([None, *ARCHS]),
     required=st.booleans(),
     engine=TITLES,
 )
@@ -187,6 +188,7 @@ def readable_cards(draw):
     )
     return replace(
         CARD,
+        archs=ARCHS,
         stack=draw(st.sampled_from([None, STACK])),
         required=tuple(draw(st.lists(CHECK_NAMES, max_size=3))),
         excuses=tuple(ExcuseRule(name, "*", "") for name in draw(st.lists(CHECK_NAMES))),

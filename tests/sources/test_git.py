@@ -269,6 +269,7 @@ def change_a_path(root, chance):
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.heavy
 def test_a_tree_made_from_the_last_one_equals_a_fresh_checkout(tmp_path, store, seed):
     chance, repo, inner = random.Random(seed), Repo(tmp_path / "lib"), Repo(tmp_path / "inner")
     repo.commit({"kept/big": "1\n"})

@@ -12,6 +12,8 @@ import pytest
 from tests.support import conda, gpus, servers
 from tests.support.workspace import ROOT, checks, failed, write_files
 
+pytestmark = pytest.mark.heavy
+
 TINY = "def scale(value, factor=2):\n    return value * factor\n"
 ENGINE = {"vllm/__init__.py": "import tiny\n\ntiny.scale(1, factor=3)\n"}
 

@@ -11,6 +11,8 @@ import pytest
 from tests.support.github.hub import Hub
 from tests.support.workspace import ROOT, write_files
 
+pytestmark = pytest.mark.heavy
+
 BRANCH = "kmatrix/tiny/p"
 
 
