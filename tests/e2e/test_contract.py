@@ -45,7 +45,8 @@ def test_an_engine_that_finds_all_it_uses_passes_and_others_are_only_reported(ce
     assert (cell["status"], checks(cell)["contract"]["status"]) == ("cpu-verified", "passed")
     notes = checks(cell)["contract"]["notes"]
     assert any(note.startswith("absent was skipped") for note in notes)
-    assert any(note.startswith("drifted has") and ": 1 break" in note for note in notes)
+    (drifted,) = (note for note in notes if note.startswith("drifted has"))
+    assert ": 1 break" in drifted and drifted.endswith("the pin does not serve it)")
 
 
 @pytest.mark.parametrize(

@@ -150,7 +150,7 @@ class _Forecast:
             yield f"the published base {cell.base_name}", _BASE_SIZE
             return
         if not has_system and not self._has_root(cell):
-            yield _root_download(cell)
+            yield _root_download(cell, packages_only=self.packages_only)
         if base.apt and not has_system:
             yield f"apt: {' '.join(base.apt)}", _BASE_SIZE // 2
         if base.pip:
@@ -185,11 +185,12 @@ class _Forecast:
         return image is not None and (self.packages_only or not image.digests)
 
 
-def _root_download(cell: Cell) -> tuple[str, int]:
+def _root_download(cell: Cell, *, packages_only: bool) -> tuple[str, int]:
     """Return a description and a size for the image that the cell's base starts from."""
     base = cell.base
     if base.dockerfile:
         return f"what {base.dockerfile.path} fetches", _BASE_SIZE
     if origin.debian_suite(str(base.image)):
-        return f"{base.image}, from its registry or else from the Debian mirror", 0
+        registry = "" if packages_only else "from its registry or else "
+        return f"{base.image}, {registry}from the Debian mirror", 0
     return f"the image {base.image}", _VENDOR_IMAGE_SIZE[base.platform]

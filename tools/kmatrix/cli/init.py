@@ -35,6 +35,6 @@ def run(args: argparse.Namespace, context: CommandContext) -> int:
     for path in written:
         write_atomic(path, files[path])
     names = list(map(str, written))
-    next_step = "next: `kmatrix list`, then `kmatrix build --platform rocm` or `cuda`"
+    next_step = "next: `kmatrix list`, then `kmatrix build CELL`; a -debian cell is the quickest"
     context.show(f"wrote {', '.join(names)}\n{next_step}", {"written": names})
     return 0

@@ -42,7 +42,7 @@ def _open_from_matrix(text: str, path: Path, fetcher: Fetcher, store: Store) -> 
     if len(matches) != 1:
         problem = "names several pins" if matches else "is no file, folder, release or name"
         pin_names = list(matches) or [pin.source_name for _, pin in pins]
-        hint = suggest(text, {*engines, *pin_names})
+        hint = f"{suggest(text, {*engines, *pin_names})} (a release is written NAME==VERSION)"
         raise InputError(f"{text!r} {problem} in {path}", hint=hint)
 
     ((name, source),) = matches.items()

@@ -29,6 +29,8 @@ def terminal(result: Result, stream: TextIO, *, verbose: bool = False) -> Iterat
         if finding.fails or verbose:
             for note in _notes(finding):
                 yield paint(f"    {note}", _DIM)
+        elif finding.accepted:
+            yield paint(f"    accepted: {finding.accepted}", _DIM)
     if verbose:
         for entry in result.unresolved:
             symbol = f"`{entry.symbol}`: " if entry.symbol else ""

@@ -72,12 +72,19 @@ def check(
     cases = [*unfetched, *reader.cases]
     if not any(case.required for case in cases):
         cases.append(_NO_ENGINE)
-    notes = [case.reason for case in cases if case.cause == "summary"]
+    notes = [_note(case) for case in cases if case.cause == "summary"]
     data = {
         "modules": sorted(reader.used_modules),
         "engines": {title: asdict(facts) for title, facts in reader.facts.items()},
     }
     return ProbeOutput(cases, notes, data), sorted(reader.used_symbols)
+
+
+def _note(summary: Case) -> str:
+    """Return an engine's summary, and say so if its breaks do not fail the cell."""
+    if summary.required:
+        return summary.reason
+    return f"{summary.reason} (only reported: the pin does not serve it)"
 
 
 def _is_needed(name: str, is_engine: bool) -> bool:

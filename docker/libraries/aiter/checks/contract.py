@@ -63,9 +63,10 @@ def check_triton_kernels(context: Any) -> None:
         compiled.update(result.get("value", ()))
     count, total = len(compiled), len(reached.kernels | compiled)
     context.share("Triton kernels that engines reach and that compiled", count, total)
-    context.note(
-        f"{count} of the {total} Triton kernels that engines reach compiled for {context.arch}"
-    )
+    note = f"{count} of the {total} Triton kernels that engines reach compiled for {context.arch}"
+    if count < total:
+        note += "; the rest were not tried, unless they are listed as failures"
+    context.note(note)
 
 
 def _compile(arch: str, function: Callable[..., Any], arguments: dict[str, Any]) -> list[str]:
