@@ -15,6 +15,9 @@ from kmatrix.images.buildx import BuildxBuilder
 from tests.support import daemons, docker
 from tests.support.builders import buildkit_socket
 
+# Without this, a base that has gone from the daemon would be looked for in a public registry.
+MIRRORS_ONLY = {"KMATRIX_PACKAGES_ONLY": "1"}
+
 
 @pytest.fixture(scope="module")
 def other():
@@ -125,7 +128,7 @@ def test_bake_builds_images_that_pass_the_checks(workspace, base, client, index)
     index.add_wheel("for_the_base", "1.0")
     index.add_wheel("for_the_pin", "1.0")
     index.add_wheel("for_the_wheel", "2.0")
-    workspace.env |= client | {"PIP_INDEX_URL": index.url, "KMATRIX_NETWORK": "host"}
+    workspace.env |= client | {"PIP_INDEX_URL": index.url, "KMATRIX_NETWORK": "host"} | MIRRORS_ONLY
     text = '${x} %{y} "z"'
     extended = base | {"pip": ["for-the-base"], "env": {"A": text}, "run": ['echo "$A" > /a']}
     source = workspace.source(
@@ -152,7 +155,7 @@ def test_bake_builds_images_that_pass_the_checks(workspace, base, client, index)
 def test_bake_takes_the_wheel_that_suits_and_needs_no_flag(workspace, base, client, index):
     for tag in ("py3-none-any", "cp27-cp27mu-linux_x86_64", "py3-none-win_amd64"):
         index.add_wheel("tiny", "7.0", {"tiny/__init__.py": f"TAG = {tag!r}"}, tag=tag)
-    workspace.env |= client | {"PIP_INDEX_URL": index.url}
+    workspace.env |= client | {"PIP_INDEX_URL": index.url} | MIRRORS_ONLY
     pins = {
         "pypi": {"pypi": "tiny==7.0"},
         "warm": workspace.source("a") | {"warm": {"cache": "sources"}},
