@@ -103,7 +103,7 @@ class _YamlEditor:
         self._scalar_starts_by_end = {
             token.end_mark.index: token.start_mark.index
             for token in yaml.scan(text, yaml.SafeLoader)
-            if isinstance(token, yaml.ScalarToken)
+            if isinstance(token, yaml.ScalarToken) and token.start_mark and token.end_mark
         }
 
     def splices(self, place: Place, key: str, value: str, dropped: str) -> list[_Splice]:
@@ -193,5 +193,5 @@ def _scalar(value: str, style: str | None = None) -> str:
     if style == "'":
         return "'" + value.replace("'", "''") + "'"
     is_bare = not style and _PLAIN.fullmatch(value) and not _NUMBER.fullmatch(value)
-    tag = yaml.resolver.Resolver().resolve(yaml.ScalarNode, value, (True, False))  # type: ignore[no-untyped-call]
+    tag = yaml.resolver.Resolver().resolve(yaml.ScalarNode, value, (True, False))
     return value if is_bare and tag.endswith(":str") else json.dumps(value, ensure_ascii=False)
