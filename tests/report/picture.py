@@ -14,7 +14,7 @@ def take(target, arguments):
         command = ["report", f"--file={ROOT / 'matrix.yaml'}", "--format=html", f"--output={site}"]
         if status := main([*command, *arguments]):
             sys.exit(status)
-        size = {"width": 1356, "height": 2000}
+        size = {"width": 1524, "height": 2000}
         with visiting(browser, Path(site, "index.html"), viewport=size) as page:
             last = page.locator(".library").last.bounding_box()
             bottom = last["y"] + last["height"] + 28
