@@ -20,7 +20,8 @@ The interpreter is one class, `Walker`, built up in layers. Each subclasses the 
 - `reflection`: `getattr`, `import_module`, `inspect.signature` and the like
 - `calls`: calls of the library, and of the engine's own functions
 - `flow`: branches, loops and `try`
-- `walker`: imports, assignments, parameters and nested scopes
+- `statements`: imports, assignments and the other simple statements
+- `walker`: definitions, parameters and nested scopes
 
 Throughout, a *feature test* is a test of what the library has, such as `hasattr(lib, "f")`.
 """

@@ -1,26 +1,23 @@
-"""Walk one definition: its parameters, imports, assignments and nested scopes."""
+"""Walk one definition: its parameters, and the scopes nested in it."""
 
 import ast
 import re
 
 from kmatrix.contract.conditions import Condition, both, either
 from kmatrix.contract.engine import values as v
-from kmatrix.contract.engine.expressions import container, item_at
-from kmatrix.contract.engine.flow import FlowWalker
+from kmatrix.contract.engine.expressions import container
 from kmatrix.contract.engine.frame import NO_SITE
 from kmatrix.contract.engine.program import Program
-from kmatrix.contract.engine.reflection import instances
-from kmatrix.contract.engine.results import RESULT, CallContext, WalkResult
+from kmatrix.contract.engine.results import RESULT, WalkResult
+from kmatrix.contract.engine.statements import StatementWalker
 from kmatrix.contract.engine.values import UNKNOWN, Arguments, Defined, Entry, Items, Ref, Value
-from kmatrix.contract.layout import package_of
 from kmatrix.contract.model import Place
-from kmatrix.contract.outline import Definition, Unit, dotted, first_line, imported_module
+from kmatrix.contract.outline import Definition, Unit, first_line
 from kmatrix.contract.uses import step
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 Comprehension = ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp
 
-_VENDORED = re.compile(r"[\w.]+\._?(?:third_?party|vendor|vendored)\.(?P<package>\w+)")
 # The library is not at hand, so a path is taken for a function if its last name is in lower case.
 _FUNCTION_PATH = re.compile(r":(.*\.)?[a-z0-9_]+$")
 
@@ -40,10 +37,8 @@ def walk(program: Program, unit: Unit) -> WalkResult:
     return walker.found
 
 
-class Walker(FlowWalker):
-    """The whole interpreter. This last layer handles everything that binds a name."""
-
-    # Definitions and scopes
+class Walker(StatementWalker):
+    """The whole interpreter. This last layer handles everything that opens a scope."""
 
     def walk_header(self, node: Definition) -> None:
         """Evaluate a definition's decorators, and a class's bases."""
@@ -115,7 +110,7 @@ class Walker(FlowWalker):
             elif not entry and not may_be_more:
                 bound[parameter.arg] = default
             else:
-                bound[parameter.arg] = self._from_annotation(parameter.annotation)
+                bound[parameter.arg] = self.from_annotation(parameter.annotation)
         self.variables.update(bound)
         if spec.vararg:
             rest: dict[str | int, Entry] = dict(enumerate(positional[len(ordered) :]))
@@ -129,13 +124,6 @@ class Walker(FlowWalker):
         origin = parameter.lineno, parameter.col_offset
         items = Items(kind, origin, entries, incomplete={"open"} if more else set())
         self.variables[parameter.arg] = {items: True}
-
-    def _from_annotation(self, annotation: ast.expr | None) -> Value:
-        """Return an instance of the annotated class, or None. The annotation is not a use."""
-        if type(annotation) is not ast.Name or not annotation.id[0].isupper():
-            return UNKNOWN
-        found = instances(self.on_Name(annotation))
-        return v.union([found, v.NONE]) if found else UNKNOWN
 
     def on_FunctionDef(self, node: Definition) -> None:
         """Bind a definition's name. Only one inside a function is walked at once."""
@@ -217,155 +205,6 @@ class Walker(FlowWalker):
                 self.when = both(self.when, true)
                 filters.append((true, false))
         return filters
-
-    # Imports
-
-    def on_Import(self, node: ast.Import) -> None:
-        for alias in node.names:
-            module = alias.name if alias.asname else alias.name.partition(".")[0]
-            if self.in_library(alias.name):
-                self.import_library(alias.name, self.at(node))
-                self.bind(alias.asname or module, {Ref(module, self.flags): True})
-            else:
-                self.may_raise("module", "name")
-                self._note_other_import(alias.name, node)
-                self.bind(alias.asname or module, self.resolve_name(module))
-
-    def on_ImportFrom(self, node: ast.ImportFrom) -> None:
-        module = imported_module(node, package_of(self.file))
-        is_library = self.in_library(module)
-        if not is_library:
-            self.may_raise("module", "name")
-        for alias in node.names:
-            if alias.name == "*":
-                self._import_star(module, self.at(node))
-            elif is_library:
-                ref = Ref(step(module, alias.name), self.flags)
-                self.record("import", ref, self.at(node))
-                self.bind(alias.asname or alias.name, {ref: True})
-            else:
-                name = f"{module}.{alias.name}"
-                self._note_other_import(name, node)
-                self.bind(alias.asname or alias.name, self.resolve_name(name))
-
-    def _note_other_import(self, name: str, node: ast.stmt) -> None:
-        """Record an import of the engine's own module, or of its vendored copy of the library."""
-        library, files = self.program.library, self.program.files
-        module = name if name in files else name.rpartition(".")[0]
-        if module in files:
-            self.found.imports[module].append(CallContext(self.when, self.catches))
-        vendored = _VENDORED.match(name) if library in name else None
-        if vendored and vendored["package"] == library:
-            reason = "it is the engine's own copy of the library"
-            self.note_unresolved(self.at(node), vendored[0], reason)
-
-    def _import_star(self, module: str, site: Place) -> None:
-        if self.in_library(module):
-            self.import_library(module, site)
-            if self.program.index:
-                self.note_unresolved(site, module, "names that `import *` brings are not followed")
-        elif source := self.program.modules.get(module):
-            for name in self.program.carrying_globals(source):
-                self.bind(name, self.resolve_name(f"{module}.{name}"))
-
-    # Simple statements
-
-    def on_Global(self, node: ast.Global) -> None:
-        self.declared_global.update(node.names)
-
-    def on_Expr(self, node: ast.Expr) -> None:
-        if type(node.value) is not ast.Constant:
-            self.evaluate(node.value)
-        if type(node.value) is ast.Call and self._never_returns(node.value.func):
-            self.ended = "raised"
-
-    def on_Return(self, node: ast.Return) -> None:
-        if type(node.value) is ast.Call and self._never_returns(node.value.func):
-            self.on_Raise(ast.Raise(node.value))
-        else:
-            super().on_Return(node)
-
-    def _never_returns(self, function: ast.expr) -> bool:
-        """Return whether a callee is `sys.exit`, or a function of the engine that only raises."""
-        if type(function) is not ast.Name or function.id == "exit":
-            return dotted(function) in ("sys.exit", "exit")
-        callee = next(iter(self.on_Name(function)), None)
-        return type(callee) is Defined and callee.unit.kind == "def" and callee.unit.only_raises
-
-    def on_Assert(self, node: ast.Assert) -> None:
-        self.evaluate(node.test)
-        if type(node.test) is ast.Constant and not node.test.value:
-            self.ended = "raised"
-
-    # Assignments
-
-    def on_Assign(self, node: ast.Assign) -> None:
-        first = node.targets[0]
-        if isinstance(first, ast.Tuple | ast.List):
-            count = len(first.elts)
-            has_star = ast.Starred in map(type, first.elts)
-            self.unpacking = node.value, -(count - 1) if has_star else count
-        value = self.evaluate(node.value)
-        for target in node.targets:
-            self.assign(target, value)
-
-    def on_AnnAssign(self, node: ast.AnnAssign | ast.NamedExpr) -> Value:
-        value = self.evaluate(node.value) if node.value else UNKNOWN
-        if self.unit.kind == "class" and type(node) is ast.AnnAssign and not self.in_nested_scope:
-            # This is a field, so an instance may have any other value of its type.
-            typed = v.without_none(self._from_annotation(node.annotation))
-            value = v.union([value, typed]) if node.value else typed
-        if node.value or value != UNKNOWN:
-            self.assign(node.target, value)
-        return value
-
-    on_NamedExpr = on_AnnAssign
-
-    def on_AugAssign(self, node: ast.AugAssign) -> None:
-        self.evaluate(node.value)
-        self.assign(node.target, UNKNOWN)
-
-    def on_Delete(self, node: ast.Delete) -> None:
-        for target in node.targets:
-            if type(target) is ast.Subscript:
-                key = v.only_text(self.evaluate(target.slice))
-                for atom in self.evaluate(target.value):
-                    if type(atom) is Items:
-                        atom.entries.pop(key or "", None)
-
-    def assign(self, target: ast.expr, value: Value) -> None:
-        if type(target) is ast.Name:
-            self.bind(target.id, value)
-        elif type(target) is ast.Attribute:
-            for atom in self.evaluate(target.value):
-                if type(atom) is Defined and atom.unit.kind == "class":
-                    self.write(atom.unit, target.attr, value)
-                elif type(atom) is Ref:
-                    self.found.patched.setdefault(step(atom.path, target.attr), target.lineno)
-        elif type(target) is ast.Subscript:
-            self._assign_item(target, value)
-        elif isinstance(target, ast.Tuple | ast.List):
-            has_star = ast.Starred in map(type, target.elts)
-            sequence = UNKNOWN if has_star else v.without_none(value)
-            for index, part in enumerate(target.elts):
-                self.assign(part, item_at(sequence, index) or UNKNOWN)
-        elif type(target) is ast.Starred:
-            self.assign(target.value, UNKNOWN)
-
-    def _assign_item(self, target: ast.Subscript, value: Value) -> None:
-        """Apply `owner[key] = value`, where the owner is a container or `globals()`."""
-        key, owner = v.only_text(self.evaluate(target.slice)), target.value
-        if key and type(owner) is ast.Call and dotted(owner.func) == "globals":
-            if self.unit.kind == "module":
-                self.bind(key, value)
-            else:
-                self.write(self.unit.module, key, value)
-        for atom in self.evaluate(owner):
-            if type(atom) is Items:
-                self.store(atom, key, value)
-                if type(owner) is ast.Name and owner.id not in self.variables:
-                    # Writing the global again makes the program see what it now carries.
-                    self.write(self.unit.module, owner.id, {atom: True})
 
 
 Walker.handlers = {
