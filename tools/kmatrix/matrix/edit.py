@@ -100,6 +100,7 @@ class _YamlEditor:
         self._text = text
         self._document = document
         # A node's own start includes its anchor and its tag, which an edit has to keep.
+        # Every scanned token has both marks; they are tested only because their type allows None.
         self._scalar_starts_by_end = {
             token.end_mark.index: token.start_mark.index
             for token in yaml.scan(text, yaml.SafeLoader)
