@@ -93,6 +93,7 @@ class Matrix:
     cells: tuple[Cell, ...]  # without the excluded ones
     excluded: Mapping[str, str]  # the reason, by cell
     engines: Mapping[str, Source]
+    excluded_cells: tuple[Cell, ...] = ()  # the lock keeps their entries
 
     @classmethod
     def read(cls, path: Path) -> "Matrix":
@@ -113,7 +114,8 @@ class Matrix:
             for name, engine in file.engines.items()
         }
         kept = tuple(cell for cell in cells if cell.id not in excluded)
-        return cls(document, file, kept, excluded, engines)
+        left_out = tuple(cell for cell in cells if cell.id in excluded)
+        return cls(document, file, kept, excluded, engines, left_out)
 
     @property
     def path(self) -> Path:
