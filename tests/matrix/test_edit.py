@@ -84,3 +84,31 @@ def test_any_value_is_read_back_as_that_text_by_any_reader(shape, value):
     edited = edit(shape.replace("@", "v1"), value=value)
     assert Document.parse(edited.encode(), PATH).value["pins"]["p"]["ref"] == value
     assert yaml.safe_load(edited)["pins"]["p"]["ref"] == value
+
+
+LINE_ENDS = ["\n", "\r\n", "\r", "\x85", "\u2028"]
+BLOCKS = [">-", "|-", ">", "|", "|+", ">2-", "|-1"]
+STYLES = ["v1", "'v1'", '"v\\\n      1"', "v\n      1", "", ">-", "|  # kept"]
+STYLES += [f"{header}  # kept\n      v1\n" for header in BLOCKS]
+
+
+@pytest.mark.parametrize("line_end", LINE_ENDS)
+def test_a_block_keeps_its_header_with_any_line_end(line_end):
+    shape = "pins:\n  p:\n    ref: >-  # v1\n      @\n\n    env: {}\n".replace("\n", line_end)
+    assert edit(shape.replace("@", "v1")) == shape.replace("@", "v2")
+
+
+@given(
+    st.sampled_from(LINE_ENDS),
+    st.sampled_from(STYLES),
+    st.sampled_from(["", "\n", "\n    env: {a: b}  # last\n"]),
+    st.sampled_from(["ref", "commit", "git"]),
+    st.sampled_from(["", "\n    commit: abc"]),
+)
+def test_any_line_end_and_style_is_edited_and_nothing_is_lost(line_end, style, rest, key, more):
+    text = f"# first\npins:\n  p:{more}\n    ref: {style}{rest}".replace("\n", line_end)
+    edited = edit(text, key, instead_of="" if key == "git" else "ref")
+    before, after = (Document.parse(t.encode(), PATH).value["pins"]["p"] for t in (text, edited))
+    assert after[key] == "v2" and after.get("env") == before.get("env")
+    assert edited.count("#") == text.count("#")
+    assert not set(edited.replace(line_end, "")) & set("".join(LINE_ENDS))

@@ -12,6 +12,8 @@ from kmatrix.matrix.document import MERGE, Document, Entries, Place
 
 _PLAIN = re.compile(r"\w([\w./+=@:-]*[\w./+=-])?", re.ASCII)  # needs no quotes, even inside {}
 _NUMBER = re.compile(r"[\d._]+(e\d+)?|0o\d+")  # YAML 1.2 reads these as numbers, unlike PyYAML
+_BREAKS = "\r\n\x85\u2028\u2029"  # each of these ends a line in YAML 1.1
+_LINE_END = re.compile(f"\r\n|[{_BREAKS}]")
 
 
 class _Splice(NamedTuple):
@@ -153,19 +155,30 @@ class _YamlEditor:
         if not node.value and not node.style:  # `key:` with nothing after it
             return _Splice(end, end, f" {_scalar(value)}")
         start = self._scalar_starts_by_end[end]
-        if node.style in ("|", ">"):  # keep the block's header, its indent and its blank lines
-            header_end = self._text.index("\n", start)
-            body = self._text[header_end:end].rstrip()
-            indent = len(body) - len(body.lstrip())
-            return _Splice(header_end + indent, header_end + len(body), value)
+        if node.style in ("|", ">"):
+            return self._replace_block(start, end, value)
         return _Splice(start, end, _scalar(value, node.style))
+
+    def _replace_block(self, start: int, end: int, value: str) -> _Splice:
+        """Put `value` in the place of a `|` or `>` scalar, and keep the comment of its header."""
+        line_end = _LINE_END.search(self._text, start, end)
+        header_end = line_end.start() if line_end else end
+        header = self._text[start:header_end]
+        body = self._text[header_end:end].rstrip(f" \t{_BREAKS}")
+        body_end = header_end + len(body)
+        indicators = header.split()[0]
+        if body and value and indicators in ("|-", ">-"):
+            return _Splice(body_end - len(body.lstrip(f" {_BREAKS}")), body_end, value)
+        # Any other block would add a line end or an indent to the value, or has no line for it.
+        return _Splice(start, body_end, _scalar(value) + header.removeprefix(indicators))
 
     def _insert(self, mapping: yaml.Node, pairs: dict[str, str]) -> _Splice:
         """Add keys before a mapping's first, since its last may end in a comment or a block."""
         assert isinstance(mapping, yaml.MappingNode)
         first_key, _ = mapping.value[0]
         mark = first_key.start_mark
-        newline = "\r\n" if "\r\n" in self._text else "\n"
+        line_ends = _LINE_END.findall(self._text, 0, mark.index)
+        newline = line_ends[-1] if line_ends else "\n"  # that of the line before
         separator = ", " if mapping.flow_style else newline + " " * mark.column
         written = "".join(f"{key}: {_scalar(value)}{separator}" for key, value in pairs.items())
         return _Splice(mark.index, mark.index, written)
