@@ -17,6 +17,7 @@ from typing import Any
 
 from probe.causes import classify, describe
 from probe.job import RECIPE, Case, Job, read_job
+from probe.recipe_loader import recipe_module
 
 
 @dataclass
@@ -65,8 +66,3 @@ def attempt(work: Callable[[], Any], context: Context, *, heading: str = "") -> 
         traceback.print_exception(error)
         cause = classify(error, context.job["owns"])
         return {"status": "failed", "reason": describe(error), "cause": cause}
-
-
-def recipe_module(name: str) -> Any:
-    """Import a file of the recipe's checks/ as part of a package, so it can import its siblings."""
-    return importlib.import_module(f"recipe.checks.{name}")

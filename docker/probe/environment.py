@@ -6,6 +6,7 @@ from pathlib import Path
 from probe.job import RECIPE, Job
 
 _STANDINS = RECIPE / "standins"
+_CHECKS_WITH_RECIPE_CASES = ("compile", "contract", "kernels-cpu", "kernels-gpu")
 
 
 def case_environment(job: Job, folder: Path) -> dict[str, str]:
@@ -16,8 +17,13 @@ def case_environment(job: Job, folder: Path) -> dict[str, str]:
         **link_vendored_copy(job, folder / "copy"),
         "PYTHONDONTWRITEBYTECODE": "1",
         "PYTHONFAULTHANDLER": "1",
+        "PYTHONIOENCODING": "utf-8:backslashreplace",  # as the runner reads it, in any locale
         "PYTHONUNBUFFERED": "1",
     }
+    if job["check"] in _CHECKS_WITH_RECIPE_CASES:
+        # A case may leave its verdict to an `assert` in any package, or in a Python that it starts.
+        # The other checks keep the variable, and so load the library as the image's users will.
+        env.pop("PYTHONOPTIMIZE", None)
     if not job.get("ours"):
         # Each case gets a HOME of its own, which would hide what `pip install --user` installed.
         env.setdefault("PYTHONUSERBASE", f"{os.environ.get('HOME', '')}/.local")

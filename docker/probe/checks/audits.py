@@ -3,18 +3,20 @@
 An audit can fail its check, and cannot pass it alone: `compile` passes only if something compiled.
 """
 
-from collections.abc import Callable
+import threading
 from dataclasses import dataclass, field
 from functools import partial
+from operator import itemgetter
 from typing import Any
+from unittest import SkipTest
 
 from probe.checks import recipe_cases
 from probe.child import Context
 from probe.job import RECIPE, Case
 from probe.runner import Runner
 
-Task = Callable[[], list[Case]]
 _MAX_NOTES = 10  # for one audit's tolerated findings; the rest are only counted
+_SHARES_LOCK = threading.Lock()
 
 
 @dataclass
@@ -44,12 +46,11 @@ def check_contract(runner: Runner) -> list[Case]:
     return [case for result in results for case in result]
 
 
-def tasks(runner: Runner, module: str) -> list[Task]:
+def tasks(runner: Runner, module: str) -> list[recipe_cases.Task]:
     """Return a function for each audit and arch that runs it. The recipe may lack the file."""
     if not (RECIPE / "checks" / f"{module}.py").exists():
         return []
-    names, archs = recipe_cases.names(module), runner.job["archs"]
-    return [partial(_run, runner, module, name, arch) for name in names for arch in archs]
+    return recipe_cases.tasks(runner, module, partial(_run, runner, module))
 
 
 def _run(runner: Runner, module: str, name: str, arch: str) -> list[Case]:
@@ -57,7 +58,11 @@ def _run(runner: Runner, module: str, name: str, arch: str) -> list[Case]:
     case = runner.run(name, f"{__name__}:call", module, name, arch=arch, preimport=True)
     report = case.pop("value", {"findings": [], "shares": []})
     if report["shares"]:
-        runner.data.setdefault("shares", []).extend(report["shares"])
+        with _SHARES_LOCK:  # audits end in any order, and a record must not depend on that
+            shares = [*runner.data.get("shares", ()), *report["shares"]]
+            runner.data["shares"] = sorted(shares, key=itemgetter("name", "arch", "of", "count"))
+    if "skipped" in report:
+        case |= {"status": "skipped", "reason": report["skipped"]}
     tolerated = [finding for finding in report["findings"] if not finding["required"]]
     for finding in tolerated[:_MAX_NOTES]:
         runner.notes.add(f"{name} tolerates {finding['name']}: {finding['reason']}")
@@ -74,5 +79,9 @@ def _run(runner: Runner, module: str, name: str, arch: str) -> list[Case]:
 def call(context: Context, module: str, name: str) -> dict[str, Any]:
     """Call one audit in this process, and return what it reported."""
     audit = AuditContext(**vars(context))
-    recipe_cases.call(audit, module, name)
-    return {"findings": audit.findings, "shares": audit.shares}
+    report: dict[str, Any] = {"findings": audit.findings, "shares": audit.shares}
+    try:
+        recipe_cases.call(audit, module, name)
+    except SkipTest as reason:  # what it found until then still counts
+        report["skipped"] = str(reason)
+    return report

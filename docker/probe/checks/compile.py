@@ -1,6 +1,5 @@
 """The `compile` check: each of the recipe's cases makes a code object for each arch."""
 
-from functools import partial
 from pathlib import Path
 
 from probe import elf
@@ -16,8 +15,7 @@ def check(runner: Runner) -> list[Case]:
     def run(name: str, arch: str) -> list[Case]:
         return [runner.run(name, f"{__name__}:compile_case", name, arch=arch, preimport=True)]
 
-    names, archs = recipe_cases.names("compile"), runner.job["archs"]
-    compiles: list[audits.Task] = [partial(run, name, arch) for name in names for arch in archs]
+    compiles = recipe_cases.tasks(runner, "compile", run)
     results = runner.map(lambda task: task(), compiles + audits.tasks(runner, "audit"))
     compiled = [case for result in results[: len(compiles)] for case in result]
     audited = [case for result in results[len(compiles) :] for case in result]

@@ -11,7 +11,8 @@ from probe.runner import Runner
 
 def check(runner: Runner) -> list[Case]:
     """Run the cases of checks/kernels_cpu.py."""
-    return recipe_cases.run_all(runner, "kernels_cpu", f"{__name__}:interpret")
+    found = recipe_cases.find(runner, "kernels_cpu")
+    return recipe_cases.run_all(runner, "kernels_cpu", found, f"{__name__}:interpret")
 
 
 def interpret(context: Context, module: str, name: str) -> None:

@@ -1,38 +1,129 @@
 """Find and run the cases that a recipe defines: the `check_*` functions of a file in checks/."""
 
-import ast
+import contextlib
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
-from probe.child import Context, recipe_module
+from probe.checks import case_listing
+from probe.checks.case_source import PREFIX, CaseSource
+from probe.child import Context
 from probe.job import RECIPE, Case
+from probe.recipe_loader import recipe_module
 from probe.runner import Runner
 
-
-def functions(module: str) -> list[ast.FunctionDef]:
-    """Return the top-level functions of a recipe's file, which the supervisor must not import."""
-    tree = ast.parse((RECIPE / "checks" / f"{module}.py").read_text())
-    return [node for node in tree.body if isinstance(node, ast.FunctionDef)]
+Task = Callable[[], list[Case]]
 
 
-def names(module: str) -> list[str]:
-    """Return the names of a file's cases, which are its functions' names less `check_`."""
-    defined = [function.name for function in functions(module)]
-    return [name.removeprefix("check_") for name in defined if name.startswith("check_")]
+@dataclass(frozen=True)
+class Found:
+    """What a file of cases holds."""
+
+    names: list[str]  # the cases to run, less `check_`
+    not_run: list[Case]  # a result for each one that cannot be run, or for the whole file
+    kernels: list[str] = field(default_factory=list)  # only kernels_gpu.py declares any
 
 
-def run_all(runner: Runner, module: str, target: str = f"{__name__}:call") -> list[Case]:
-    """Run every case of a file. A `target` in place of `call` can do more around each."""
+def find(
+    runner: Runner, module: str, arch: str | None = None, target: str = f"{__name__}:list_cases"
+) -> Found:
+    """Import a file in a child process, as its cases will, and return what it holds.
+
+    The child is a fork of the server that the cases need anyway, so it does not load torch again.
+    """
+    file = f"checks/{module}.py"
+    listing = runner.run(file, target, module, arch=arch, preimport=True)
+    if listing["status"] == "failed":
+        return Found([], [listing])
+    if listing["status"] == "skipped":  # the file, or the recipe's prepare.py, raised SkipTest
+        return Found([], _skipped_by_name(listing))
+    value = listing["value"]
+    faults = [
+        {"name": name, "arch": arch, "status": "failed", "reason": reason}
+        for name, reason in value["faults"].items()
+    ]
+    # One name has one result, by which an excuse or a comparison finds it.
+    names = [name for name in value["cases"] if name not in value["faults"]]
+    return Found(names, faults, value.get("kernels", []))
+
+
+def _skipped_by_name(listing: Case) -> list[Case]:
+    """Repeat the skip of a whole file for each case that its source shows."""
+    try:
+        definitions = CaseSource.read(RECIPE / listing["name"]).definitions
+    except (SyntaxError, ValueError) as error:  # prepare.py skipped before the file was imported
+        return [{**listing, "status": "failed", "reason": f"{type(error).__name__}: {error}"}]
+    functions = [each for each in definitions if each.scope == "module" and "def" in each.how]
+    names = dict.fromkeys(each.name.removeprefix(PREFIX) for each in functions)
+    return [{**listing, "name": name} for name in names] or [listing]
+
+
+def run_all(
+    runner: Runner, module: str, found: Found, target: str = f"{__name__}:call"
+) -> list[Case]:
+    """Run every case that was found. A `target` in place of `call` can do more around each."""
 
     def run(name: str) -> Case:
         return runner.run(name, target, module, name, preimport=True)
 
-    return runner.map(run, names(module))
+    return runner.map(run, found.names) + found.not_run
+
+
+def tasks(runner: Runner, module: str, run: Callable[[str, str], list[Case]]) -> list[Task]:
+    """Return a task for each case and arch, which calls `run(name, arch)`.
+
+    The file is listed for each arch, since it may generate other cases for each. A last task
+    returns the results of whatever cannot be run.
+    """
+    archs = runner.job["archs"]
+    found = dict(zip(archs, runner.map(partial(find, runner, module), archs), strict=True))
+    names = dict.fromkeys(name for each in found.values() for name in each.names)
+    runs: list[Task] = [
+        partial(run, name, arch) for name in names for arch in archs if name in found[arch].names
+    ]
+    return [*runs, lambda: [case for each in found.values() for case in each.not_run]]
+
+
+# The functions below run in a case's own process.
+
+
+def list_cases(context: Context, module: str) -> dict[str, Any]:
+    """Import a file, and return its cases and its faults."""
+    return case_listing.list_file(module)
 
 
 def call(context: Context, module: str, name: str) -> None:
-    """Call one case in this process. What it returns is ignored."""
+    """Call one case, of which nothing but its outcome is wanted."""
     call_for_value(context, module, name)
 
 
 def call_for_value(context: Context, module: str, name: str) -> object:
-    """Call one case in this process, and return what it returns."""
-    return getattr(recipe_module(module), f"check_{name}")(context)
+    """Call one case and return its value. Raise if that shows that the case did not pass."""
+    value = getattr(recipe_module(module), f"{PREFIX}{name}")(context)
+    if _is_deferred(value):
+        kind = type(value).__name__
+        if inspect.iscoroutine(value):
+            value.close()  # or Python adds a warning of its own to the log
+        raise AssertionError(
+            f"it returned a value of the type {kind}, whose code has not run; "
+            "a case must be a plain function, with no `yield` or `async`"
+        )
+    if _is_false(value) or isinstance(value, BaseException):
+        raise AssertionError(f"it returned {value!r}; a case fails by raising, as `assert` does")
+    return value
+
+
+def _is_deferred(value: object) -> bool:
+    """Return whether a value is work that is yet to be done, such as a generator or a function."""
+    is_lazy = isinstance(value, Iterator | AsyncIterator | Awaitable | partial)
+    is_context_manager = type(value).__module__ == contextlib.__name__
+    return is_lazy or is_context_manager or inspect.isroutine(value)
+
+
+def _is_false(value: Any) -> bool:
+    """Return whether a value is False, or is a comparison of NumPy's or torch's that has one."""
+    if str(getattr(value, "dtype", "")) in ("bool", "torch.bool"):
+        return not value.all()
+    return value is False

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from probe.causes import NEEDS_GPU
-from probe.checks import recipe_cases
+from probe.checks import case_listing, recipe_cases
 from probe.child import Context
+from probe.gpu import kernels
 from probe.gpu.kernels import UnknownShape
 from probe.image_facts import kernel_cache_layer
 from probe.job import Case
@@ -34,12 +35,21 @@ def check(runner: Runner) -> list[Case]:
     if job.get("warm"):
         return cases
     _remove_precompiled_modules(runner, layer.get("in_package", ()))
-    if not job.get("only"):
-        cases += recipe_cases.run_all(runner, "kernels_gpu")
-    declares_kernels = any(each.decorator_list for each in recipe_cases.functions("kernels_gpu"))
-    if declares_kernels:
+    found = recipe_cases.find(runner, "kernels_gpu", target=f"{__name__}:list_cases")
+    if job.get("only"):
+        cases += found.not_run
+    else:
+        cases += recipe_cases.run_all(runner, "kernels_gpu", found)
+    if found.kernels:
         cases += _run_part(runner, "probe.gpu.suite:run")
     return cases
+
+
+def list_cases(context: Context, module: str) -> dict[str, Any]:
+    """In a child process, return the file's plain cases, its kernels, and the faults of both."""
+    listing = case_listing.list_file(module, lambda value: isinstance(value, kernels.Kernel))
+    names, faults = kernels.names_and_faults()
+    return listing | {"kernels": names, "faults": faults | listing["faults"]}
 
 
 def _layer_shapes(runner: Runner, layer: dict[str, Any]) -> list[Any]:

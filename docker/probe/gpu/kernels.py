@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from probe.child import recipe_module
 from probe.gpu.layouts import Layout
+from probe.recipe_loader import recipe_module
 
 Sizes = dict[str, int]  # such as {"m": 77, "n": 4096}; `m` is the token count
 
@@ -126,6 +126,21 @@ def select_shapes(only: Sequence[tuple[str, Sizes]], *, timed: bool = False) -> 
     return list(shapes.values())
 
 
+def names_and_faults() -> tuple[list[str], dict[str, str]]:
+    """Return the names of the recipe's kernels, and the reason for each that would go untested."""
+    declared, faults = _declared(), {}
+    for each in _all_declared():
+        if each is not declared[each.name]:
+            faults[each.name] = "two kernels have this name, so one is not tested; rename it"
+        elif not (each.tokens or each.timed):
+            faults[each.name] = "it has no `tokens` to be tested at"
+    return list(declared), faults
+
+
 def _declared() -> dict[str, Kernel]:
+    return {each.name: each for each in _all_declared()}
+
+
+def _all_declared() -> list[Kernel]:
     defined = vars(recipe_module("kernels_gpu")).values()
-    return {each.name: each for each in defined if isinstance(each, Kernel)}
+    return [each for each in defined if isinstance(each, Kernel)]

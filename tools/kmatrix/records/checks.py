@@ -51,6 +51,7 @@ class Check:
 
 KERNELS_GPU = "kernels-gpu"
 
+_RECIPE_CASES = ("checks/recipe_cases.py", "checks/case_listing.py", "checks/case_source.py")
 _TABLE = (
     Check(
         "identity",
@@ -73,7 +74,7 @@ _TABLE = (
         needs_cases=True,
         probe_files=(
             "checks/compile.py",
-            "checks/recipe_cases.py",
+            *_RECIPE_CASES,
             "checks/audits.py",
             "checks/linkage.py",
             "inventory.py",
@@ -82,7 +83,7 @@ _TABLE = (
     Check(
         "contract",
         reads=("identity", "imports"),
-        probe_files=("checks/audits.py", "checks/recipe_cases.py"),
+        probe_files=("checks/audits.py", *_RECIPE_CASES),
         host_files=(
             "verify/procedures.py",
             "verify/contract.py",
@@ -95,7 +96,7 @@ _TABLE = (
         needs=("imports",),
         timeout=300.0,
         needs_cases=True,
-        probe_files=("checks/kernels_cpu.py", "checks/recipe_cases.py"),
+        probe_files=("checks/kernels_cpu.py", *_RECIPE_CASES),
     ),
     Check(
         KERNELS_GPU,
@@ -104,7 +105,7 @@ _TABLE = (
         timeout=300.0,
         needs_cases=True,
         job_keys=("caches",),
-        probe_files=("gpu/", "checks/recipe_cases.py", "caches.py"),
+        probe_files=("gpu/", *_RECIPE_CASES, "caches.py"),
     ),
 )
 
