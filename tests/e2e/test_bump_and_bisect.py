@@ -95,6 +95,21 @@ def test_a_cell_that_cannot_be_built_here_is_skipped_and_says_so(spoiled, base):
     assert workspace.run("bump", "tiny", "up", spoiled.shas[5]).status == 0
 
 
+def test_a_module_that_stops_loading_stops_a_bump_and_a_deleted_one_is_only_listed(make):
+    added = {"tiny/spare.py": "", "tiny/old.py": ""}
+    upstream = make({1: added, 2: {"tiny/old.py": None}, 3: {"tiny/spare.py": "def f(:"}}, 4)
+    workspace, shas = upstream.workspace, upstream.shas
+    path = workspace.folder / "matrix.yaml"
+    path.write_text(path.read_text().replace(shas[0], shas[1]))
+    ran = workspace.run("bump", "tiny", "up", "--json", "--body", "body.md")
+    assert (ran.status, ran.json["moved"]) == (1, False)
+    assert (ran.json["first_bad"], ran.json["newest_good"]) == (shas[3], shas[2])
+    for text in (ran.out, ran.err, (workspace.folder / "body.md").read_text()):
+        assert "tiny.spare no longer loads: SyntaxError" in text
+        assert "tiny.old is gone" in text
+    assert workspace.run("bump", "tiny", "up", shas[2], "--json").json["moved"]
+
+
 @pytest.mark.slow
 def test_a_killed_search_goes_on_and_climbs_no_higher_than_the_failing_check(make):
     upstream = make({6: {"tiny/ops.py": f"import absent\n{OPS}"}}, 8)

@@ -157,6 +157,11 @@ class Assessor:
         if result.exit_status >= MachineError.exit_status:
             raise MachineError(verdict.reason)
         if verdict.status == "skipped" and not has_image(result):
+            # A base that is out of reach stops both versions alike. If only the candidate is
+            # stopped, the bump would trade a cell that works for one that nobody has seen.
+            if has_image(BuildRun(self.trials).build_cell(old)):
+                reason = f"the old pin has an image, and the candidate has none: {verdict.reason}"
+                return CellTrial(cell, "regressed", [reason])
             return CellTrial(cell, "skipped", [verdict.reason])
 
         comparison = compare_cells(self.trials, old, new)

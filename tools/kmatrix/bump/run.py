@@ -13,6 +13,7 @@ from kmatrix.bump import files
 from kmatrix.bump.assess import Assessment, Assessor
 from kmatrix.bump.candidates import GitUpstream, IndexUpstream, Upstream
 from kmatrix.bump.contracts import ContractChecker, FetchedEngine
+from kmatrix.bump.losses import LossTest, needs_loss_test
 from kmatrix.bump.outcome import BumpOutcome, BumpRequest
 from kmatrix.errors import InputError, KmatrixError, suggest
 from kmatrix.host.log import ProgressReporter
@@ -169,6 +170,9 @@ def _bisect_failure(versions: VersionRange, failed: Assessment, assessor: Assess
             )
             tester = EngineTest(versions, broken.under_test, scratch)
         else:
-            cell = next(trial.cell for trial in failed.cells if trial.outcome == "regressed")
-            tester = CellTest(versions, assessor.trials, assessor.library, cell)
+            trial = next(trial for trial in failed.cells if trial.outcome == "regressed")
+            if trial.comparison and needs_loss_test(trial.comparison):
+                tester = LossTest(versions, assessor, trial.cell, trial.comparison)
+            else:
+                tester = CellTest(versions, assessor.trials, assessor.library, trial.cell)
         return bisect(versions, tester, assessor.progress)

@@ -15,7 +15,7 @@ from kmatrix.console.text import counted, plain
 from kmatrix.report.comparison import markdown as comparison_markdown
 
 _MAX_BODY = 60_000  # GitHub takes 65,536 characters
-_LEFT_OUT = "_A section is left out for its length._"
+_LEFT_OUT = "_Left out to fit a pull request: {}. `kmatrix bump --json` has everything._"
 _MAX_ROWS = 40
 _MAX_WIDTH = 300
 # Unicode's line separators, its controls of the text's direction, and lone surrogates.
@@ -31,6 +31,9 @@ def terminal(outcome: BumpOutcome) -> Iterator[str]:
         yield f"{trial.cell.id}: {trial.outcome}{log}"
         if trial.outcome == "skipped":
             yield from (f"  {reason}" for reason in trial.reasons)
+        if trial.comparison:
+            changes = _safe_lines(trial.comparison.other_changes)
+            yield from (f"  note: {change}" for change in changes)
     for contract in candidate.contracts:
         if contract.breaks and not contract.served:
             example = contract.breaks[0]
@@ -71,11 +74,16 @@ def markdown(outcome: BumpOutcome) -> str:
     A section that would make it too long is left out whole, so that no fence stays open.
     """
     kept: list[str] = []
-    for section in _sections(outcome):
+    left_out = 0
+    for section in dict.fromkeys(_sections(outcome)):
         length = sum(len(part) + len("\n\n") for part in (*kept, section))
-        fits = length < _MAX_BODY - 100  # leaves room for _LEFT_OUT
-        kept.append(section if fits else _LEFT_OUT)
-    return "\n\n".join(dict.fromkeys(kept)) + "\n"
+        if length < _MAX_BODY - 100:  # leaves room for _LEFT_OUT
+            kept.append(section)
+        else:
+            left_out += 1
+    if left_out:
+        kept.append(_LEFT_OUT.format(counted(left_out, "section")))
+    return "\n\n".join(kept) + "\n"
 
 
 def _sections(outcome: BumpOutcome) -> Iterator[str]:
@@ -135,8 +143,7 @@ def _check_sections(assessment: Assessment) -> Iterator[str]:
         uses = counted(contract.result.uses, "use")
         section = f"Contract with {_code_span(contract.engine)} ({role}): {breaks} in {uses}."
         # The breaks of a served engine are already listed as failures.
-        details = [] if contract.served else contract.breaks
-        details += contract.unreadable
+        details = [*([] if contract.served else contract.breaks), *contract.unreadable]
         yield f"{section}\n\n{_code_block(details)}" if details else section
     if not assessment.cells:
         yield "**Nothing was built.**"
@@ -175,6 +182,10 @@ def _safe_lines(texts: Sequence[str], total: int = 0) -> list[str]:
     return shown
 
 
+def _shorten(line: str) -> str:
+    return line if len(line) <= _MAX_WIDTH else line[: _MAX_WIDTH - 3] + "..."
+
+
 def _delimiter(text: str, at_least: int) -> str:
     """Return a run of backticks that is longer than any in `text`, which so cannot close it."""
     longest = max(map(len, re.findall(r"`+", text)), default=0)
@@ -183,7 +194,7 @@ def _delimiter(text: str, at_least: int) -> str:
 
 def _code_span(text: str) -> str:
     """Return untrusted text as inline code."""
-    line = " ".join(_safe_lines([text]))[:_MAX_WIDTH]
+    line = _shorten(" ".join(_safe_lines([text])))
     delimiter = _delimiter(line, at_least=1)
     padding = " " if "`" in line else ""
     return f"{delimiter}{padding}{line}{padding}{delimiter}"
@@ -191,6 +202,6 @@ def _code_span(text: str) -> str:
 
 def _code_block(texts: Sequence[str], total: int = 0) -> str:
     """Return untrusted texts as a fenced block."""
-    body = "\n".join(line[:_MAX_WIDTH] for line in _safe_lines(texts, total))
+    body = "\n".join(map(_shorten, _safe_lines(texts, total)))
     fence = _delimiter(body, at_least=3)
     return f"{fence}text\n{body}\n{fence}"

@@ -19,8 +19,8 @@ numerical errors, compilations and kernel speed. On a GPU, the two sides take tu
 and a change in speed counts only if it is above the noise.
 """
 EPILOG = """
-The exit status is 1 if B has a failure that A lacks, or is slower. It is 3 if a side was skipped or
-is not built.
+The exit status is 1 if B has a regression: it has a failure that A lacks, no longer passes
+something that A passes, or is slower. It is 3 if a side was skipped or is not built.
 """
 
 

@@ -1,11 +1,13 @@
 """Compare two results, each in the JSON form that `build` and `verify` print."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from typing import Any
 
 from kmatrix.records.checks import KERNELS_GPU
 from kmatrix.records.findings import with_engine
+from kmatrix.records.losses import Loss, check_of, find_losses
 from kmatrix.records.record import Case
 from kmatrix.records.status import VERIFIED
 from kmatrix.records.timing import Timing
@@ -50,7 +52,7 @@ class Comparison:
         return [
             Change(
                 name=check["name"],
-                old=_check(self.old, check["name"]).get("status"),
+                old=check_of(self.old, check["name"]).get("status"),
                 new=check["status"],
                 reason=check["reason"],
             )
@@ -60,8 +62,8 @@ class Comparison:
     @property
     def packages(self) -> list[Change]:
         """Return the packages that were added, removed or changed, if both sides list theirs."""
-        old = _check(self.old, "identity").get("packages")
-        new = _check(self.new, "identity").get("packages")
+        old = check_of(self.old, "identity").get("packages")
+        new = check_of(self.new, "identity").get("packages")
         if not old or not new:
             return []
         changed = sorted(name for name in {*old, *new} if old.get(name) != new.get(name))
@@ -70,7 +72,7 @@ class Comparison:
     @property
     def api(self) -> list[ApiChange]:
         """Return the contract findings that are new, those that are gone, and the silent ones."""
-        if not all(_check(side, "contract").get("cases") for side in (self.old, self.new)):
+        if not all(check_of(side, "contract").get("cases") for side in (self.old, self.new)):
             return list(self.silent)
         old, new = _findings(self.old), _findings(self.new)
         broken = [_api_change(case, mended=False) for key, case in new.items() if key not in old]
@@ -87,13 +89,32 @@ class Comparison:
         """Return how often each kernel was compiled."""
         return self._kernel_figures("compiles")
 
+    @cached_property
+    def new_failures(self) -> list[str]:
+        """Describe each case that fails its check, and did not on the old side."""
+        lines = []
+        for name in (check["name"] for check in self.new["checks"]):
+            known = {_identity(case) for case in _failed_cases(self.old, name) if case.required}
+            for case in _failed_cases(self.new, name):
+                if case.required and _identity(case) not in known:
+                    lines.append(f"{name} fails: {case.name}: {case.reason}")
+        return list(dict.fromkeys(lines))  # several archs often fail in the same words
+
+    @cached_property
+    def losses(self) -> list[Loss]:
+        """Return what got worse without failing a check."""
+        return find_losses(self.old, self.new)
+
+    @property
+    def other_changes(self) -> list[str]:
+        """Return the losses that are no regression, such as a module that upstream deleted."""
+        return [str(loss) for loss in self.losses if not loss.is_regression]
+
     @property
     def regressions(self) -> list[str]:
         """Return the reasons not to replace the old side. What was wrong before does not count."""
-        reasons = list(self._new_failures())
-        lost_status = self.old["status"] in VERIFIED and self.new["status"] not in VERIFIED
-        if lost_status and not reasons:
-            reasons.append(f"it is {self.new['status']}: {self.new['reason']}")
+        reasons = list(self.new_failures or self._lost_statuses())
+        reasons += [str(loss) for loss in self.losses if loss.is_regression]
         reasons += [f"{each.kind}: {each.message}" for each in self.silent if each.decides]
         for timing in self.speed:
             if timing.call == "slower":
@@ -107,6 +128,7 @@ class Comparison:
             "old": {key: self.old.get(key) for key in headline},
             "new": {key: self.new.get(key) for key in headline},
             "regressions": self.regressions,
+            "other_changes": self.other_changes,
             "checks": [asdict(change) for change in self.checks],
             "packages": [asdict(change) for change in self.packages],
             "api": [asdict(change) for change in self.api],
@@ -119,15 +141,16 @@ class Comparison:
             "notes": list(self.notes),
         }
 
-    def _new_failures(self) -> Iterator[str]:
-        """Describe each check that has a failing case that did not fail on the old side."""
-        for name in (check["name"] for check in self.new["checks"]):
-            known = {_identity(case) for case in _failed_cases(self.old, name) if case.required}
-            failing = [case for case in _failed_cases(self.new, name) if case.required]
-            fresh = [case for case in failing if _identity(case) not in known]
-            if fresh:
-                more = f" (and {len(fresh) - 1} more)" if len(fresh) > 1 else ""
-                yield f"{name} fails: {fresh[0].name}: {fresh[0].reason}{more}"
+    def _lost_statuses(self) -> list[str]:
+        """Say that the cell, or else which of its archs, is no longer verified."""
+        old, new = self.old, self.new
+        if old["status"] in VERIFIED and new["status"] not in VERIFIED:
+            return [f"it is {new['status']}: {new['reason']}"]
+        return [
+            f"{arch} was {old['archs'][arch]}, and is now {status}"
+            for arch, status in new.get("archs", {}).items()
+            if old.get("archs", {}).get(arch) in VERIFIED and status not in VERIFIED
+        ]
 
     def _kernel_figures(self, figure: str) -> list[Change]:
         old = _first_device(self.old).get("kernels", {})
@@ -156,13 +179,9 @@ def is_about(result: Result, library: str) -> bool:
     return bool(result["id"].startswith(f"{library}-"))
 
 
-def _check(result: Result, name: str) -> Mapping[str, Any]:
-    return next((check for check in result["checks"] if check["name"] == name), {})
-
-
 def _first_device(result: Result) -> Mapping[str, Any]:
     """Return the figures from the first GPU that ran the kernels, or none."""
-    return next(iter(_check(result, KERNELS_GPU).get("devices", ())), {})
+    return next(iter(check_of(result, KERNELS_GPU).get("devices", ())), {})
 
 
 def _recorded_times(result: Result) -> dict[tuple[str, str], float]:
@@ -171,19 +190,20 @@ def _recorded_times(result: Result) -> dict[tuple[str, str], float]:
 
 
 def _failed_cases(result: Result, check: str) -> list[Case]:
-    cases = _check(result, check).get("cases", ())
-    return [Case.from_json(case) for case in cases if case["status"] == "failed"]
+    cases = check_of(result, check).get("cases", ())
+    failed = [Case.from_json(case) for case in cases if case["status"] == "failed"]
+    # Only an audit's finding has an arch, and it is about no engine.
+    return [with_engine(c) if check == "contract" and not c.arch else c for c in failed]
 
 
 def _identity(case: Case) -> tuple[str, ...]:
     """Return what makes two failures the same one, whatever their wording."""
-    return case.name, case.cause, case.arch or ""
+    return case.name, case.cause, case.arch or "", case.engine
 
 
 def _findings(result: Result) -> dict[tuple[str, ...], Case]:
     """Return the contract check's findings by symbol, kind, arch and engine."""
-    cases = [with_engine(case) for case in _failed_cases(result, "contract")]
-    return {(*_identity(case), case.engine): case for case in cases}
+    return {_identity(case): case for case in _failed_cases(result, "contract")}
 
 
 def _api_change(case: Case, *, mended: bool) -> ApiChange:

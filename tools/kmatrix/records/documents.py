@@ -39,8 +39,10 @@ def _cell_json(result: CellResult) -> dict[str, Any]:
 
 
 def _check_json(check: CheckResult) -> dict[str, Any]:
-    # Optional cases that passed are left out, because `imports` has hundreds of them.
+    # Optional cases that passed are only named, because `imports` has hundreds of them.
     cases = [case for case in check.cases if case.required or case.status != "passed"]
+    names = [case.name for case in check.cases if not case.required and case.status == "passed"]
+    used_modules = check.data.get("modules") if check.name == "contract" else None
     return {
         "name": check.name,
         "status": check.status,
@@ -48,6 +50,8 @@ def _check_json(check: CheckResult) -> dict[str, Any]:
         "seconds": check.seconds,
         "notes": [*check.notes, *tolerated(check)],
         "cases": [case.to_json() for case in cases],
+        **({"also_passed": names} if names else {}),
+        **({"used_modules": used_modules} if used_modules else {}),
         **{key: check.data[key] for key in _SHOWN_DATA if key in check.data},
     }
 

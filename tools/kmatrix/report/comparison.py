@@ -1,6 +1,6 @@
 """Format the result of `compare`, for a terminal or as Markdown."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TextIO
 
@@ -9,6 +9,7 @@ from kmatrix.records.comparison import Comparison
 from kmatrix.report.escaping import markdown_code, markdown_table
 
 _MAX_ROWS = 40  # in one section; the JSON has them all
+_OTHER_CHANGES = "Changed, but not counted as a regression"
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,11 @@ def terminal(comparison: Comparison, stream: TextIO) -> str:
         body = table([section.header, *rows], stream) if rows else section.if_empty
         paragraphs.append("\n  ".join([section.title, *body.splitlines()]))
     paragraphs += [plain(f"note: {note}") for note in comparison.notes]
-    paragraphs.append(plain("\n  ".join([_outcome(comparison), *comparison.regressions])))
+    if comparison.other_changes:
+        lines = _capped(comparison.other_changes, str)
+        paragraphs.append(plain("\n  ".join([_OTHER_CHANGES, *lines])))
+    lines = _capped(comparison.regressions, str)
+    paragraphs.append(plain("\n  ".join([_outcome(comparison), *lines])))
     return "\n\n".join(paragraphs)
 
 
@@ -47,13 +52,27 @@ def markdown(comparison: Comparison) -> str:
     """Return the comparison as Markdown for a pull request, with the regressions first."""
     paragraphs = [f"### {markdown_code(_title(comparison))}", _outcome(comparison)]
     if comparison.regressions:
-        paragraphs.append("\n".join(f"- {markdown_code(text)}" for text in comparison.regressions))
+        paragraphs.append(_markdown_list(comparison.regressions))
+    if comparison.other_changes:
+        paragraphs += [f"#### {_OTHER_CHANGES}", _markdown_list(comparison.other_changes)]
     for section in _sections(comparison):
         rows = [[markdown_code(value) for value in row] for row in section.shown_rows]
         paragraphs.append(f"#### {section.title}")
         paragraphs.append(markdown_table(section.header, rows) if rows else section.if_empty)
     paragraphs += [f"Note: {markdown_code(note)}" for note in comparison.notes]
     return "\n\n".join(paragraphs) + "\n"
+
+
+def _capped(texts: Sequence[str], show: Callable[[str], str]) -> list[str]:
+    """Return the first texts as `show` formats them, and a last line that counts the rest."""
+    lines = [show(text) for text in texts[:_MAX_ROWS]]
+    if len(texts) > _MAX_ROWS:
+        lines.append(f"and {len(texts) - _MAX_ROWS} more, which --json lists")
+    return lines
+
+
+def _markdown_list(texts: Sequence[str]) -> str:
+    return "\n".join(f"- {line}" for line in _capped(texts, markdown_code))
 
 
 def _title(comparison: Comparison) -> str:
