@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from kmatrix.errors import MachineError, check_interrupt, interrupted, writing
+from kmatrix.files import replacing
 
 _MARKERS = ".kmatrix"  # holds an empty file for each top-level folder that we created
 _SCRATCH_LOCK = ".kmatrix-held"  # suffix of a file that a scratch folder's owner keeps locked
@@ -33,27 +34,16 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def write_atomic(path: Path, text: str | bytes) -> None:
-    """Replace a file in one step, keeping its mode and any link that points to it."""
+def write_atomic(path: Path, text: str | bytes, *, keep_identity: bool = True) -> None:
+    """Replace a file, keeping its owner, mode and links. `files.replacing` says how."""
     content = text.encode() if isinstance(text, str) else text
     # A device, a pipe, or whatever file /dev/stdout leads to, must not be replaced.
     if path.exists() and (not path.is_file() or str(path.parent) in ("/dev", "/dev/fd")):
         with writing(path), path.open("ab") as stream:
             stream.write(content)
         return
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
-    try:
-        with writing(path), temporary.open("xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        if path.exists():
-            shutil.copymode(path, temporary)
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
+    with replacing(path, keep_identity=keep_identity) as file:
+        file.write(content)
 
 
 def _try_lock(file: int, kind: int = fcntl.LOCK_EX) -> bool:
@@ -169,7 +159,7 @@ class Store:
     def write_json(self, *parts: str, value: Any) -> None:
         """Store a JSON value atomically."""
         text = json.dumps(value, indent=1, sort_keys=True) + "\n"
-        write_atomic(self.folder(*parts[:-1]) / parts[-1], text)
+        write_atomic(self.folder(*parts[:-1]) / parts[-1], text, keep_identity=False)
 
     def _lock_path(self, *name: str) -> Path:
         """Return a named lock's file. The name is hashed, since it may be a path or a URL."""

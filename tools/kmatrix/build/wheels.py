@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from kmatrix.files import replacing
 from kmatrix.records import CellResult
 
 
@@ -26,7 +27,6 @@ def deliver_wheels(results: Sequence[CellResult], folder: Path) -> list[Path]:
 
 
 def _copy_atomically(file: Path, folder: Path) -> Path:
-    folder.mkdir(parents=True, exist_ok=True)
-    temporary = folder / f".{file.name}.part"
-    shutil.copyfile(file, temporary)
-    return temporary.replace(folder / file.name)
+    with file.open("rb") as original, replacing(folder / file.name) as copy:
+        shutil.copyfileobj(original, copy)
+    return folder / file.name

@@ -10,6 +10,7 @@ from kmatrix import contract
 from kmatrix.build.resolver import Resolver
 from kmatrix.build.run import BuildRun
 from kmatrix.errors import BuildError, InputError, KmatrixError, MachineError, UnreachableError
+from kmatrix.files import MAX_JSON_BYTES, read_limited
 from kmatrix.host.log import Activity, ProgressReporter
 from kmatrix.images.lookup import find_image
 from kmatrix.images.probe import Container
@@ -45,7 +46,7 @@ class Side:
         """Read a file from `verify --json`. If it has several results, `library` picks one."""
         hint = "save one with `kmatrix verify --json`"
         try:
-            cells = json.loads(path.read_bytes())["cells"]
+            cells = json.loads(read_limited(path, MAX_JSON_BYTES))["cells"]
             results = [cell for cell in cells if not library or is_about(cell, library)]
             for result in results:
                 # Comparing a result with itself reads every field that will be needed.

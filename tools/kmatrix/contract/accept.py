@@ -6,6 +6,7 @@ from pathlib import Path
 
 from kmatrix.contract.model import KINDS, Acceptance, Finding
 from kmatrix.errors import InputError
+from kmatrix.files import MAX_YAML_BYTES, read_limited
 
 _HINT = "each entry needs `symbol` and `reason`, and may have `kind` and `file`"
 
@@ -20,7 +21,7 @@ def read_acceptances(path: Path) -> list[Acceptance]:
     import yaml  # here, because the one-file zip has no PyYAML
 
     try:
-        data = path.read_bytes()  # PyYAML detects the encoding
+        data = read_limited(path, MAX_YAML_BYTES)  # PyYAML detects the encoding
         root = yaml.compose(data, yaml.SafeLoader)  # for line numbers
         entries = yaml.load(data, yaml.BaseLoader)  # keeps every scalar a string
     except OSError as error:

@@ -13,12 +13,12 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from kmatrix.errors import InputError, suggest
+from kmatrix.files import MAX_YAML_BYTES, read_limited
 
 Place = tuple[str | int, ...]  # the keys and list indexes that lead to a value
 Entries = dict[str, tuple[yaml.Node, yaml.Node]]  # a mapping's key and value nodes, by key
 _Model = TypeVar("_Model", bound=BaseModel)
 
-MAX_BYTES = 4 * 1024**2
 MAX_VALUES = 200_000
 MAX_DEPTH = 32
 MERGE = "tag:yaml.org,2002:merge"  # the tag of the key `<<`
@@ -48,15 +48,13 @@ class Document:
     def read(cls, path: Path) -> "Document":
         """Read a file. Raise InputError if it is unreadable or not valid YAML."""
         try:
-            return cls.parse(path.read_bytes(), path)
+            return cls.parse(read_limited(path, MAX_YAML_BYTES), path)
         except OSError as error:
             raise InputError(f"{path}: cannot be read: {error.strerror}") from error
 
     @classmethod
     def parse(cls, content: bytes, path: Path) -> "Document":
         """Parse UTF-8, or UTF-16 with a byte order mark. `path` is only for messages."""
-        if len(content) > MAX_BYTES:
-            raise InputError(f"{path}: larger than {MAX_BYTES // 1024**2} MiB")
         try:
             node = yaml.compose(content, _Loader)
         except yaml.MarkedYAMLError as error:

@@ -18,6 +18,7 @@ from kmatrix.catalog.artifacts import LoggedRecord, parse_json
 from kmatrix.catalog.published import PublishedImage, PublishedRepository
 from kmatrix.daemon import layers
 from kmatrix.errors import InputError, MachineError
+from kmatrix.files import MAX_JSON_BYTES, read_limited
 from kmatrix.matrix import aliases
 from kmatrix.publish.image_sources import DaemonImage, ExportedImage
 from kmatrix.publish.item import ImageLoader, PublishItem
@@ -183,7 +184,7 @@ def _read_item(path: Path) -> PublishItem:
 
 
 def _parse(path: Path) -> _ExportFile:
-    value = parse_json(path.read_bytes())
+    value = parse_json(read_limited(path, MAX_JSON_BYTES))
     if not isinstance(value, dict):
         raise _invalid(path, "the export is damaged: it is not a JSON object")
     if value.get("format") != FORMAT:
