@@ -3,6 +3,7 @@
 import json
 import os
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -117,10 +118,23 @@ def test_writing_the_site_again_removes_only_its_own_stale_pages(report, export,
     export("exports", card("a"), card("b"))
     report("--from=exports", "--format=html", "--output=site")
     write_files(workspace.folder, {"site/cells/notes.html": "mine", "site/CNAME": "mine"})
+    cells = workspace.folder / "site/cells"
+    (cells / "saved.html").write_bytes((cells / "tiny-a-b.html").read_bytes())
     ran = report("--from=exports", "--format=html", "--output=site", "--json", "tiny-b-b")
     assert list(ran.cells) == ["tiny-b-b"]
     left = {path.name for path in (workspace.folder / "site").rglob("*")}
-    assert left == {"index.html", "CNAME", "cells", "notes.html", "tiny-b-b.html"}
+    assert left == {"index.html", "CNAME", "cells", "notes.html", "saved.html", "tiny-b-b.html"}
+
+
+@pytest.mark.parametrize("make", [Path.touch, Path.mkdir, lambda path: path.symlink_to("gone")])
+def test_no_page_is_written_if_one_would_replace_something_else(report, export, workspace, make):
+    export("exports", card("a"), card("b"))
+    mine = workspace.folder / "site/cells/tiny-b-b.html"
+    mine.parent.mkdir(parents=True)
+    make(mine)
+    ran = report("--from=exports", "--format=html", "--output=site")
+    assert (ran.status, "tiny-b-b.html was not written by kmatrix" in ran.err) == (2, True)
+    assert set((workspace.folder / "site").rglob("*")) == {mine.parent, mine}
 
 
 @pytest.mark.parametrize("kind", ["terminal", "markdown", "junit", "json"])

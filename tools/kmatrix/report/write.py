@@ -1,5 +1,6 @@
 """Write a report where the user asked, and leave other files there alone."""
 
+import os
 from pathlib import Path
 
 from kmatrix.errors import InputError
@@ -14,15 +15,16 @@ def write_site(grid: Grid, folder: Path) -> Path:
     for needed in (folder / site.CELLS, folder):
         if needed.is_file():
             raise InputError(f"--output: {needed} is a file, and the site needs a folder there")
-    if index.exists() and not _is_our_page(index):
-        hint = "choose another folder, or remove that file"
-        raise InputError(f"--output: {index} was not written by kmatrix", hint=hint)
-    stale = set((folder / site.CELLS).glob("*.html"))
-    for name, text in site.pages(grid):
-        write_atomic(folder / name, text)
-        stale.discard(folder / name)
-    for path in filter(_is_our_page, stale):
-        path.unlink()
+    pages = {folder / name: text for name, text in site.pages(grid)}
+    for path in pages:
+        if os.path.lexists(path) and not _is_our_page(path, folder):
+            hint = "choose another folder, or remove that file"
+            raise InputError(f"--output: {path} was not written by kmatrix", hint=hint)
+    for path, text in pages.items():
+        write_atomic(path, text)
+    for path in (folder / site.CELLS).glob("*.html"):
+        if path not in pages and _is_our_page(path, folder):
+            path.unlink()
     return index
 
 
@@ -33,8 +35,9 @@ def write_text(text: str, path: Path) -> None:
     write_atomic(path, text + "\n")
 
 
-def _is_our_page(page: Path) -> bool:
+def _is_our_page(page: Path, folder: Path) -> bool:
     if not page.is_file():
         return False
     with page.open("rb") as file:
-        return site.SIGNATURE.encode() in file.read(512)
+        start = file.read(site.HEAD_BYTES).decode(errors="replace")
+    return site.is_ours(page.relative_to(folder).as_posix(), start)

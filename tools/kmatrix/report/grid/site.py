@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import jinja2
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from kmatrix.console.text import counted, duration
 from kmatrix.records.summary import CellSummary
@@ -26,6 +26,7 @@ INDEX = "index.html"
 CELLS = "cells"  # the folder of the cells' pages
 # This marks a page as ours, so that a later run may replace or remove it.
 SIGNATURE = '<meta name="generator" content="kmatrix report">'
+HEAD_BYTES = 2048  # a page has its signature and its title within this many
 _TEMPLATES = Path(__file__).with_name("templates")
 
 
@@ -36,6 +37,21 @@ def pages(grid: Grid) -> Iterator[tuple[str, str]]:
     for summary in (*grid.cells, *grid.earlier):
         yield _page_path(summary), cell_page.render(grid=grid, summary=summary)
     yield INDEX, templates.get_template(INDEX).render(grid=grid)
+
+
+def is_ours(path: str, start: str) -> bool:
+    """Return whether the page that starts like this is one that we wrote at this path of a site.
+
+    A user's copy of a page has the signature too. But a cell's page names its cell in its title,
+    as it has in every release, and so a copy under another name can be told from it.
+    """
+    if SIGNATURE not in start[:512]:
+        return False
+    if path == INDEX:
+        return True
+    name = unquote(path.removeprefix(f"{CELLS}/").removesuffix(".html"))
+    cell = re.sub(r"~[0-9a-f]{0,12}$", "", name)  # the page of an earlier image
+    return f"<title>{escape(sanitize(cell))}: " in start
 
 
 def _page_path(summary: CellSummary) -> str:
