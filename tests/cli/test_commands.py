@@ -38,9 +38,12 @@ def test_init_writes_a_matrix_that_lists_and_never_overwrites(workspace):
     assert (workspace.folder / "matrix.yaml").read_text() == "mine"
 
 
-def test_the_shipped_lock_is_complete_for_packages_only(workspace):
-    ran = workspace.run("lock", "--check", "--packages-only", "-f", ROOT / "matrix.yaml")
-    assert (ran.status, ran.out.split()[-3:]) == (0, ["up", "to", "date"])
+def test_the_shipped_lock_lacks_only_what_needs_a_git_host_or_a_registry(workspace):
+    ran = workspace.run(
+        "lock", "--check", "--json", "--packages-only", "-f", ROOT / "matrix.yaml", "*-debian"
+    )
+    assert ran.status == 1
+    assert {line.rpartition(" ")[0] for line in ran.json["missing"]} == {"the digest of"}
     assert "://" not in json.dumps(json.loads((ROOT / "matrix.lock").read_text())["pip"])
 
 

@@ -3,16 +3,21 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from kmatrix.build.resolver import Resolver, lock_file_held
 from kmatrix.errors import KmatrixError, UnreachableError
 from kmatrix.images import origin
+from kmatrix.matrix import lock_file
 from kmatrix.matrix.cells import Cell, Matrix, libraries_of
-from kmatrix.matrix.lock import LockKey, lock_keys
+from kmatrix.matrix.lock import Lock, LockKey, lock_keys
 from kmatrix.matrix.source import Source, is_remote
 from kmatrix.project.project import Project
 from kmatrix.sources import source_key
-from kmatrix.store import write_atomic
+from kmatrix.store import Store, write_atomic
+
+# The kinds of root that have no digest.
+_STAND_INS = {"local": "a local image", "bootstrapped": "bootstrapped here"}
 
 
 @dataclass
@@ -20,11 +25,22 @@ class LockReport:
     """What `lock` did or found, as lines for the user."""
 
     changed: list[str] = field(default_factory=list)
+    dropped: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
     moved: list[str] = field(default_factory=list)  # git tags that left their locked commit
     skipped: list[str] = field(default_factory=list)  # what could not be reached
+    unchecked: list[str] = field(default_factory=list)  # what was left out for a good reason
     errors: list[KmatrixError] = field(default_factory=list)
-    stuck: bool = False  # something could not be reached, and no cell's source is locked
+    stuck: bool = False  # what could not be reached kept the command from doing its job
+
+
+def drop_faulty_entries(path: Path, store: Store) -> list[str]:
+    """Remove the entries that keep a lock from being read, and return what was wrong with each."""
+    with store.lock("lock", str(path.resolve())):
+        content, faults = lock_file.parse(path)
+        if faults:
+            write_atomic(path, Lock(content).text())
+    return faults
 
 
 def fill(resolver: Resolver, cells: Sequence[Cell]) -> LockReport:
@@ -33,38 +49,39 @@ def fill(resolver: Resolver, cells: Sequence[Cell]) -> LockReport:
     One entry's failure is reported and does not stop the others.
     """
     project = resolver.project
+    is_update = resolver.mode == "update"
     report = LockReport()
+    # This comes first, or a new entry could take the name under which a renamed pin finds its own.
+    refiled, dropped = _drop_unused_entries(project)
     for name, source in _sources(project.matrix, cells).items():
         with _reporting_errors(report):
             entry = resolver.source(name, source)
             source_key(source, entry)  # this reads the patches, so a missing one is reported
     for cell in cells:
         # Resolving packages may build a base, so a cell that is fully locked is left alone.
-        if resolver.mode == "update" or _missing_keys(project, cell):
+        keys = lock_keys(project.matrix, cell) if is_update else _missing_keys(project, cell)
+        if any(key.section != "sources" for key in keys):
             with _reporting_errors(report):
-                _resolve_root_and_packages(resolver, cell)
+                _resolve_root_and_packages(resolver, cell, report)
     for cell in cells:
         resolver.progress.done(cell.id)
-    _drop_unused_entries(project)
-    report.stuck = bool(report.skipped) and not _any_source_is_known(project, cells)
-    report.changed = [str(key) for key in resolver.written]
-    report.moved = _moved_tags(resolver, cells)
+    report.stuck = bool(report.skipped) and (is_update or not _any_source_is_known(project, cells))
+    report.changed = list(dict.fromkeys(map(str, (*refiled, *resolver.written))))
+    report.dropped = [str(key) for key in dropped if str(key) not in report.changed]
+    _note_missing_entries(resolver, cells, report)
+    report.missing.clear()  # each has an error or a line in `skipped`, which gives the cause too
+    if not is_update:
+        _check_tags(resolver, cells, report)
     return report
 
 
 def check(resolver: Resolver, cells: Sequence[Cell]) -> LockReport:
-    """Report missing entries and moved tags, and write nothing.
-
-    An entry that `lock` could not add from here does not count as missing.
-    """
-    project = resolver.project
-    missing = dict.fromkeys(
-        str(key)
-        for cell in cells
-        for key in _missing_keys(project, cell)
-        if _can_be_locked(resolver, cell, key)
-    )
-    return LockReport(missing=list(missing), moved=_moved_tags(resolver, cells))
+    """Report missing entries, moved tags and whatever cannot be checked, and write nothing."""
+    report = LockReport()
+    _note_missing_entries(resolver, cells, report)
+    _check_tags(resolver, cells, report)
+    report.stuck = bool(report.skipped)
+    return report
 
 
 @contextmanager
@@ -91,21 +108,39 @@ def _missing_keys(project: Project, cell: Cell) -> list[LockKey]:
     return [key for key in lock_keys(project.matrix, cell) if not project.lock.get(key)]
 
 
-def _resolve_root_and_packages(resolver: Resolver, cell: Cell) -> None:
+def _resolve_root_and_packages(resolver: Resolver, cell: Cell, report: LockReport) -> None:
     root = resolver.root(cell)
+    if resolver.mode == "update" and root.kind in ("local", "bootstrapped"):
+        # Such a root stands in silently for a registry that does not answer.
+        project = resolver.project
+        has_digest = project.lock.get(LockKey.image(cell.base_name, cell.base))
+        has_tried = root.kind == "bootstrapped" and not project.packages_only
+        message = f"{cell.base.image} is {_STAND_INS[root.kind]}, so its digest is not updated"
+        if (has_digest or has_tried) and message not in report.skipped:
+            report.skipped.append(message)
     base_packages = resolver.base_packages(cell, root)
     for library in cell.libraries:
         if library.pin.pip:
             resolver.pin_packages(cell, library, root, base_packages)
 
 
-def _drop_unused_entries(project: Project) -> None:
+def _drop_unused_entries(project: Project) -> tuple[list[LockKey], list[LockKey]]:
+    """File each entry under the names that use it. Return the keys that came, and those that went.
+
+    An excluded cell counts as a user, so that it comes back with the versions that it had.
+    """
     matrix = project.matrix
+    cells = (*matrix.cells, *matrix.excluded_cells)
     with lock_file_held(project) as lock:
-        before = lock.text()
-        lock.keep([key for cell in matrix.cells for key in lock_keys(matrix, cell)])
-        if lock.text() != before or not project.lock_path.exists():
+        before = lock.stored_keys()
+        lock.keep([key for cell in cells for key in lock_keys(matrix, cell)])
+        after = lock.stored_keys()
+        came = [key for key in after if key not in before]
+        went = [key for key in before if key not in after]
+        if came or went or not project.lock_path.exists():
             write_atomic(project.lock_path, lock.text())
+    project.lock.content = lock.content
+    return came, went
 
 
 def _any_source_is_known(project: Project, cells: Sequence[Cell]) -> bool:
@@ -117,22 +152,35 @@ def _any_source_is_known(project: Project, cells: Sequence[Cell]) -> bool:
     )
 
 
-def _moved_tags(resolver: Resolver, cells: Sequence[Cell]) -> list[str]:
-    sources = _sources(resolver.project.matrix, cells)
-    warnings = [resolver.moved_tag(name, source) for name, source in sources.items()]
-    return [warning for warning in warnings if warning]
-
-
-def _can_be_locked(resolver: Resolver, cell: Cell, key: LockKey) -> bool:
-    """Return whether running `lock` here, with the same options, would add this entry."""
+def _note_missing_entries(resolver: Resolver, cells: Sequence[Cell], report: LockReport) -> None:
+    """Add the entries that the lock lacks to the report. Only one that cannot exist is excused."""
     project = resolver.project
-    if key.section == "sources":
-        return not (project.packages_only and is_remote(key.spec.get("git", "")))
-    root = origin.recall(project.store, cell.base, resolver.locked_digest(cell))
-    has_local_root = root is not None and root.kind != "registry"
-    can_pull = not project.packages_only
-    if key.section == "images":
-        return can_pull and not has_local_root  # only a registry's image has a digest to lock
-    # pip packages are resolved inside the base, so its root has to come from somewhere.
-    can_bootstrap = bool(origin.debian_suite(cell.base.image or ""))
-    return has_local_root or can_pull or can_bootstrap
+    for cell in {cell.base_name: cell for cell in cells}.values():
+        key = LockKey.image(cell.base_name, cell.base)
+        if key in _missing_keys(project, cell):
+            root = origin.recall(project.store, cell.base, None)
+            if root:  # with no digest to go by, only a stand-in is remembered
+                report.unchecked.append(f"{key}: it has none, as it is {_STAND_INS[root.kind]}")
+            else:
+                report.missing.append(str(key))
+    others = (key for cell in cells for key in _missing_keys(project, cell))
+    report.missing += dict.fromkeys(str(key) for key in others if key.section != "images")
+
+
+def _check_tags(resolver: Resolver, cells: Sequence[Cell], report: LockReport) -> None:
+    """Ask each repository whether its locked tag has moved, and add the answers to the report."""
+    project = resolver.project
+    for name, source in _sources(project.matrix, cells).items():
+        key = LockKey.source(name, source)
+        entry = project.lock.get(key)
+        if not entry or key in resolver.written:
+            continue
+        try:
+            warning = project.fetcher.moved_tag(source, entry)
+        except KmatrixError as error:
+            is_on_purpose = project.packages_only and is_remote(source.location)
+            lines = report.unchecked if is_on_purpose else report.skipped
+            lines.append(f"whether the tag {source.ref} of {name} has moved: {error.message}")
+        else:
+            if warning:
+                report.moved.append(warning)

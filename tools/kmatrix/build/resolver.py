@@ -9,7 +9,7 @@ from typing import Literal
 from kmatrix.build import reuse
 from kmatrix.catalog.published import PublishedRepository
 from kmatrix.daemon import Daemon
-from kmatrix.errors import DeniedError, DownError, InputError, UnreachableError
+from kmatrix.errors import DeniedError, DownError, InputError, KmatrixError, UnreachableError
 from kmatrix.host.log import Activity, ProgressReporter
 from kmatrix.images import origin, roots
 from kmatrix.images.bases import BaseBuilder
@@ -17,6 +17,7 @@ from kmatrix.images.origin import Root
 from kmatrix.images.stages import StageRunner
 from kmatrix.matrix.cells import Cell, PinnedLibrary
 from kmatrix.matrix.lock import Lock, LockKey
+from kmatrix.matrix.lock_entries import pip_entry
 from kmatrix.matrix.source import Entry, Source, without_credentials
 from kmatrix.project.project import OfflineResolver, Project, repository_name
 from kmatrix.store import digest, write_atomic
@@ -102,7 +103,10 @@ class Resolver(OfflineResolver):
         entry = self._lock.get(key)
         if not entry or key in self.written:
             return None
-        return self.once(("moved", name), partial(self._fetcher.moved_tag, source, entry))
+        try:
+            return self.once(("moved", name), partial(self._fetcher.moved_tag, source, entry))
+        except KmatrixError:  # a build uses the locked commit, so it can do without the remote
+            return None
 
     def root(self, cell: Cell) -> Root:
         """Return the identity of the image that the cell's base starts from."""
@@ -193,7 +197,7 @@ class Resolver(OfflineResolver):
         """Return an entry's pip packages. The lock gets committed, so it holds no passwords."""
 
         def resolve_entry() -> Entry:
-            return {"packages": [without_credentials(package) for package in resolve()]}
+            return pip_entry(key.spec["pip"], list(map(without_credentials, resolve())))
 
         return tuple(self._locked_or_resolved(key, resolve_entry)["packages"])
 

@@ -77,7 +77,7 @@ def _declaration(matrix: Matrix, library: PinnedLibrary) -> list[object]:
 def _keep_twin_pins(lock: Lock, matrix: Matrix, library: PinnedLibrary) -> None:
     """Give each pin with the same spec a lock entry of its own, so that it does not move too."""
     spec = LockKey.source(library.source_name, library.source).spec
-    for key in _keys_of(matrix, matrix.cells):
+    for key in _keys_of(matrix, (*matrix.cells, *matrix.excluded_cells)):
         if key.spec != spec:
             continue
         entry = lock.get(key)  # falls back on another name's entry for the same spec

@@ -4,27 +4,19 @@ Every entry keeps the spec that it was resolved from, and counts only while that
 """
 
 import json
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from kmatrix.errors import InputError
+from kmatrix.matrix import lock_file
 from kmatrix.matrix.cells import Cell, Matrix, PinnedLibrary
+from kmatrix.matrix.lock_file import SECTIONS, VERSION, Section
 from kmatrix.matrix.schema import Base
 from kmatrix.matrix.source import Entry, Source, without_credentials
 
-Section = Literal["images", "sources", "pip"]
-SECTIONS: tuple[Section, ...] = ("images", "sources", "pip")
-VERSION = 1
-
 # The keys of a base that can change what its `pip`, or a pin's, resolves to.
 _PIP_INPUTS = {"image", "dockerfile", "apt", "apt_suites", "pip", "index", "cpu"}
-
-_COMMIT = r"[0-9a-f]{40}"
-_SHA256 = r"[0-9a-f]{64}"
-_FILE_NAME = r"\w[\w.+!-]*"
-_PACKAGE = r"\w[\w.-]*(==\S+| @ \S+)"
 
 
 @dataclass(frozen=True)
@@ -97,20 +89,10 @@ class Lock:
     @classmethod
     def read(cls, path: Path) -> "Lock":
         """Read a lock, or return an empty one if there is none. Raise InputError if it is bad."""
-        hint = "restore it from version control, or delete it and run `kmatrix lock`"
-        try:
-            content = json.loads(path.read_bytes())
-        except FileNotFoundError:
-            return cls()
-        except json.JSONDecodeError as error:
-            raise InputError(f"{path}:{error.lineno}: not JSON: {error.msg}", hint=hint) from error
-        except (OSError, ValueError, RecursionError) as error:
-            raise InputError(f"{path}: cannot be read: {error}", hint=hint) from error
-        if isinstance(content, dict) and content.get("version", VERSION) != VERSION:
-            message = f"{path}: this release reads format {VERSION}, not {content['version']}"
-            raise InputError(message, hint="upgrade kmatrix")
-        if part := _damaged_part(content):
-            raise InputError(f"{path}: {part} is damaged", hint=hint)
+        content, faults = lock_file.parse(path)
+        if faults:
+            hint = "`kmatrix lock --repair` resolves such entries again, and keeps the others"
+            raise InputError("\n  ".join(faults), hint=hint)
         return cls(content)
 
     def get(self, key: LockKey) -> Entry | None:
@@ -121,7 +103,8 @@ class Lock:
         entries = self.content.get(key.section, {})
         for entry in (entries.get(key.name), *entries.values()):
             if entry and entry["spec"] == key.spec:
-                return dict(entry)
+                defaults: Entry = {"reverts": []} if "git" in key.spec else {}
+                return {**defaults, **entry}
         return None
 
     def put(self, key: LockKey, entry: Entry) -> None:
@@ -138,42 +121,14 @@ class Lock:
             if entry:
                 self.put(key, entry)
 
+    def stored_keys(self) -> list[LockKey]:
+        """Return the key of every entry."""
+        return [
+            LockKey(section, name, entry["spec"])
+            for section in SECTIONS
+            for name, entry in self.content.get(section, {}).items()
+        ]
+
     def text(self) -> str:
         """Return the file's text, sorted so that a change to it makes a small diff."""
         return json.dumps(self.content, indent=2, sort_keys=True) + "\n"
-
-
-def _damaged_part(content: Any) -> str | None:
-    """Name the first part of a lock that has the wrong shape, or return None if all is sound.
-
-    Pydantic models would say the same, but building them adds 10 ms to every command.
-    """
-    if not isinstance(content, dict) or "version" not in content:
-        return "the file"
-    for section in SECTIONS:
-        entries = content.get(section, {})
-        if not isinstance(entries, dict):
-            return section
-        for name, entry in entries.items():
-            try:
-                is_sound = isinstance(entry["spec"], dict) and _is_sound(section, entry)
-            except (KeyError, TypeError):  # a field is missing, or of the wrong type
-                is_sound = False
-            if not is_sound:
-                return f"the entry {name!r} of {section}"
-    return None
-
-
-def _is_sound(section: Section, entry: Entry) -> bool:
-    """Return whether an entry's values are safe to put in commands and paths."""
-    if section == "images":
-        return bool(re.fullmatch(rf"sha256:{_SHA256}", entry["digest"]))
-    if section == "pip":
-        return all(re.fullmatch(_PACKAGE, line) for line in entry["packages"])
-    if "git" in entry["spec"]:
-        commits = [entry["commit"], *entry.get("reverts", ())]
-        return all(re.fullmatch(_COMMIT, commit) for commit in commits)
-    return bool(entry["files"]) and all(
-        re.fullmatch(_FILE_NAME, file["name"]) and re.fullmatch(_SHA256, file["sha256"])
-        for file in entry["files"]
-    )

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from kmatrix.errors import InputError
 
@@ -19,6 +20,17 @@ def without_credentials(text: str) -> str:
 def is_remote(location: str) -> bool:
     """Return whether a location is a URL, or git's `host:path`, and not a local path."""
     return bool(re.match(r"[a-z][a-z0-9+.-]*://|[^/]+:", location))
+
+
+def url_file_name(url: str) -> str:
+    """Return the name of the file that a URL points to."""
+    return unquote(urlsplit(url).path).rpartition("/")[2]
+
+
+def stated_hash(url: str) -> str | None:
+    """Return the hash in a URL's `#sha256=` fragment, if it has one."""
+    hashes = parse_qs(urlsplit(url).fragment).get("sha256")
+    return hashes[0].lower() if hashes else None
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from kmatrix.errors import InputError, KmatrixError, UnreachableError
+from kmatrix.errors import InputError, UnreachableError
 from kmatrix.matrix.source import Entry, Source
 from kmatrix.sources import archive, checkout, folder, patches, releases, vendored
 from kmatrix.sources.git import GitRepository, describe, git_in
@@ -118,15 +118,12 @@ class Fetcher:
     def moved_tag(self, source: Source, entry: Entry) -> str | None:
         """Return a warning if a locked tag has moved or was deleted.
 
-        Return None if it has not, or if the remote cannot be reached.
+        Return None if it has not, and raise if the remote cannot tell.
         """
         if not entry.get("tag"):
             return None
         ref = f"refs/tags/{source.ref.removeprefix('refs/tags/')}"
-        try:
-            now = self.repository(source).remote_refs(ref, ref + "^{}", timeout=10).get(ref)
-        except KmatrixError:
-            return None
+        now = self.repository(source).remote_refs(ref, ref + "^{}", timeout=10).get(ref)
         if now == entry["commit"]:
             return None
         change = f"has moved to {now[:12]}" if now else "was deleted"
@@ -182,7 +179,11 @@ class Fetcher:
         if is_tag and any(map(str.isdigit, source.ref)):
             # If the commit has several tags, `git describe` may pick another than the one named.
             version = f"{source.ref.removeprefix('refs/tags/')}-0-g{commit[:9]}"
-        return {"commit": commit, "describe": version, "reverts": reverts, "tag": is_tag}
+        entry = {"commit": commit, "describe": version, "reverts": reverts, "tag": is_tag}
+        # An annotated tag's own SHA differs from its commit's, which the lock must not take amiss.
+        named = zip((wanted, *source.reverts), (commit, *reverts), strict=True)
+        peeled = {typed: sha for typed, sha in named if not sha.startswith(typed)}
+        return entry | {"peeled": peeled} if peeled else entry
 
 
 def resolve_local(source: Source) -> Entry:

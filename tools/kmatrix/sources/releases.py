@@ -6,11 +6,10 @@ that this package takes to import, and most runs find all that they need in the 
 
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import parse_qs, unquote, urlsplit
 
 from kmatrix.errors import InputError
 from kmatrix.host.pip import pip_variables
-from kmatrix.matrix.source import Entry, Source, is_remote
+from kmatrix.matrix.source import Entry, Source, is_remote, stated_hash, url_file_name
 from kmatrix.store import Store, digest, file_digest
 
 if TYPE_CHECKING:
@@ -53,8 +52,8 @@ def resolve_url(source: Source, store: Store) -> Entry:
     """Download the wheel at a URL, and return its lock entry."""
     from kmatrix.sources import index
 
-    name = wheel_name(unquote(urlsplit(source.address).path).rpartition("/")[2], source)
-    stated = source.sha256 or _stated_hash(source.address)
+    name = wheel_name(url_file_name(source.address), source)
+    stated = source.sha256 or stated_hash(source.address)
     path = index.download(source.address, name, stated, store, source.where)
     return {"files": [{"name": name, "sha256": path.parent.name}]}
 
@@ -103,12 +102,7 @@ def _file_entry(link: "Link", source: Source, store: Store) -> dict[str, str]:
     """Return a file's name and hash for the lock. Download it only if the index has no hash."""
     from kmatrix.sources import index
 
-    sha256 = (link.hashes or {}).get("sha256") or _stated_hash(link.url)
+    sha256 = (link.hashes or {}).get("sha256") or stated_hash(link.url)
     if not sha256:
         sha256 = index.download(link.url, link.filename, None, store, source.where).parent.name
     return {"name": link.filename, "sha256": sha256.lower()}
-
-
-def _stated_hash(url: str) -> str | None:
-    """Return the hash in a URL's `#sha256=` fragment, if it has one."""
-    return next(iter(parse_qs(urlsplit(url).fragment).get("sha256", ())), None)
