@@ -10,9 +10,10 @@ import pytest
 
 from kmatrix.catalog import catalogue
 from kmatrix.cli import main
+from kmatrix.host import retry
 from kmatrix.publish import uploader
 from kmatrix.records.summary import read_record
-from kmatrix.registry import Artifact, Layer, Repository, retry
+from kmatrix.registry import Artifact, Layer, Repository
 from kmatrix.registry.session import Session
 from kmatrix.store import Store
 from kmatrix.verify.result_store import ResultStore

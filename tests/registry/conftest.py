@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 import pytest
 import trustme
 
-from kmatrix.registry import Repository, retry, trust
+from kmatrix.host import retry
+from kmatrix.registry import Repository, trust
 
 
 @dataclass

@@ -5,7 +5,8 @@ import threading
 import pytest
 
 from kmatrix.errors import DownError, MachineError
-from kmatrix.registry import Descriptor, digest_of, retry, transport
+from kmatrix.host import retry
+from kmatrix.registry import Descriptor, digest_of, transport
 
 BLOB = Descriptor.of(b"content", "text/plain")
 GOOD = (200, {}, b"content")

@@ -5,11 +5,11 @@ from hypothesis import event, given
 from hypothesis import strategies as st
 
 from kmatrix.errors import InputError, MachineError
+from kmatrix.host.retry import parse_retry_after
 from kmatrix.registry import Artifact, Descriptor, Layer, Manifest, Reference, Repository
 from kmatrix.registry.challenge import Challenge
 from kmatrix.registry.manifest import OCI_INDEX
 from kmatrix.registry.reference import DIGEST, TAG
-from kmatrix.registry.retry import parse_retry_after
 
 SHA = "sha256:" + "a" * 64
 

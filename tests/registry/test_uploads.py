@@ -6,7 +6,8 @@ import uuid
 import pytest
 
 from kmatrix.errors import DownError, MachineError
-from kmatrix.registry import Repository, retry, upload
+from kmatrix.host import retry
+from kmatrix.registry import Repository, upload
 from tests.support import proxies
 from tests.support.registries import secure_registry
 

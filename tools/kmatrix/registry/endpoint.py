@@ -9,9 +9,9 @@ from urllib.parse import urljoin
 import requests
 
 from kmatrix.errors import DownError
+from kmatrix.host.retry import TransientError, is_transient, parse_retry_after
 from kmatrix.registry import trust
 from kmatrix.registry.reference import HUB
-from kmatrix.registry.retry import TransientError, parse_retry_after
 from kmatrix.registry.transport import Body, NotTlsError, Transport, UntrustedError, chunks, origin
 
 _REDIRECTS = 10
@@ -101,7 +101,7 @@ class Endpoint:
                 headers["Authorization"] = request.authorization
             response = self.transport.send(request.method, url, headers, request.body)
             status = response.status_code
-            if status in (408, 429) or (status >= 500 and status != 501):
+            if is_transient(status):
                 wait = parse_retry_after(response.headers.get("Retry-After", ""))
                 message = f"{origin(url)[1]} answered {self.read_status(response)}"
                 raise TransientError(message, wait=wait, answered=True)

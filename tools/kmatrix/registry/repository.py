@@ -15,6 +15,7 @@ from typing import Any, BinaryIO
 import requests
 
 from kmatrix.errors import AbsentError, InputError, MachineError
+from kmatrix.host.retry import retrying
 from kmatrix.registry.endpoint import Request
 from kmatrix.registry.manifest import (
     EMPTY,
@@ -25,7 +26,6 @@ from kmatrix.registry.manifest import (
     json_object,
 )
 from kmatrix.registry.reference import DIGEST, TAG, Reference
-from kmatrix.registry.retry import retrying
 from kmatrix.registry.session import Session
 from kmatrix.registry.transport import chunks
 from kmatrix.registry.upload import ChunkLimit, Upload

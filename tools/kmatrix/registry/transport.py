@@ -16,9 +16,9 @@ from requests.adapters import HTTPAdapter
 
 from kmatrix.errors import DownError
 from kmatrix.host import process
+from kmatrix.host.retry import TransientError
 from kmatrix.once import Once
 from kmatrix.registry import trust
-from kmatrix.registry.retry import TransientError
 
 _SECONDS = (15, 120)  # to connect, and for each read
 _BLOCK = 1 << 18

@@ -12,10 +12,10 @@ from pathlib import Path
 import requests
 
 from kmatrix.errors import DeniedError, DownError, MachineError
+from kmatrix.host.retry import TransientError, retrying
 from kmatrix.registry.endpoint import Request
 from kmatrix.registry.manifest import Descriptor
 from kmatrix.registry.reference import DIGEST, Reference
-from kmatrix.registry.retry import TransientError, retrying
 from kmatrix.registry.session import Session, with_query
 from kmatrix.registry.transport import Body, FilePart
 

@@ -95,6 +95,18 @@ def unpack(archive: Path, target: Path) -> None:
         raise InputError(f"{archive}: the link {min(escaping)!r} leaves the archive's folder")
 
 
+def is_whole(archive: Path) -> bool:
+    """Return whether a file is a tar or a zip that can be listed to its end."""
+    packed, total, count = archive.stat().st_size, 0, 0
+    try:
+        for count, member in enumerate(_members(archive), 1):
+            total += member.size
+            check_size(archive, packed, total, count)
+    except (*_DAMAGED, OSError, ValueError):  # gzip and bz2 raise OSError for bad data
+        return False
+    return count > 0
+
+
 def check_size(archive: Path, packed: int, size: int, files: int) -> None:
     """Raise InputError if `packed` bytes would unpack to too many bytes or files."""
     if size > MAX_BYTES or files > MAX_FILES:

@@ -2,7 +2,6 @@
 
 import hashlib
 import ssl
-import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -13,33 +12,23 @@ from urllib.request import getproxies, proxy_bypass
 import httpx2
 from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
-from tenacity import (
-    Retrying,
-    retry_if_exception,
-    retry_if_exception_type,
-    stop_after_attempt,
-    wait_incrementing,
-)
 from unearth import Link as Link  # exported, as the type of what this module returns
 from unearth import PackageFinder, collector
 from unearth.auth import MultiDomainBasicAuth
 from unearth.fetchers import PyPIClient
 
-from kmatrix.errors import InputError, MachineError, UnreachableError, suggest
+from kmatrix.errors import DownError, InputError, MachineError, UnreachableError, suggest
 from kmatrix.host import process
 from kmatrix.host.pip import pip_settings
+from kmatrix.host.retry import TransientError, is_transient, parse_retry_after, retrying
 from kmatrix.matrix.source import without_credentials
+from kmatrix.sources import answers
 from kmatrix.store import Store
 
-_ATTEMPTS = 3
+_ATTEMPTS = 3  # unless the server says that it is only busy
 _DEFAULT_TIMEOUT = 30.0
-_PAUSE = 0.5  # seconds before a page's second attempt; each later pause is that much longer
 # Some servers call a .tar.gz gzip-encoded, and its hash is of the bytes as they are stored.
 _AS_STORED = {"Accept-Encoding": "identity"}
-
-
-class _DownloadFailedError(Exception):
-    """One attempt at a download failed, and another may succeed."""
 
 
 def _index_urls() -> list[str]:
@@ -76,9 +65,21 @@ def _client() -> Iterator[Any]:  # unearth's client does not fit its own protoco
         verify=context,
         timeout=timeout,
         follow_redirects=True,
+        event_hooks={"response": [_raise_if_transient]},
     ) as client:
         client.auth = MultiDomainBasicAuth(prompting=False, index_urls=_index_urls())
         yield client
+
+
+def _raise_if_transient(response: httpx2.Response) -> None:
+    """Raise TransientError for a status that is worth a retry.
+
+    This is a hook of the client, because unearth's own errors have lost the headers.
+    """
+    status, retry_after = response.status_code, response.headers.get("Retry-After", "")
+    if is_transient(status):
+        tries = None if status == 429 or retry_after else _ATTEMPTS
+        raise TransientError(f"HTTP {status}", tries=tries, wait=parse_retry_after(retry_after))
 
 
 def _proxy(scheme: str = "", host: str = "") -> str | None:
@@ -96,20 +97,15 @@ def _link(place: str) -> Link:
     return Link(place) if "://" in place else Link.from_path(Path(place).expanduser().absolute())
 
 
-def _is_server_error(error: BaseException) -> bool:
-    # unearth gives the HTTP status only in its message.
-    return isinstance(error, collector.LinkCollectError) and str(error).startswith("Server Error")
-
-
-def _page(client: Any, link: Link) -> collector.IndexPage:
-    """Fetch an index page, and try again after a server error."""
-    retrying = Retrying(
-        retry=retry_if_exception(_is_server_error),
-        stop=stop_after_attempt(_ATTEMPTS),
-        wait=wait_incrementing(start=_PAUSE, increment=_PAUSE),
-        reraise=True,
-    )
-    return retrying(collector.fetch_page, client, link)
+def _links_on(page: collector.IndexPage, name: str) -> list[Link]:
+    """Return the links on a project's page. Raise ValueError if it is some other page."""
+    if "json" in page.content_type:
+        answers.check_json_page(page.content)
+        return list(collector.parse_json_response(page))
+    links = list(collector.parse_html_page(page))
+    if not any(_version_of(link.filename, name) for link in links):
+        answers.check_page_without_files(page.content)
+    return links
 
 
 def _index_links(client: Any, index: str, name: str) -> list[Link]:
@@ -119,21 +115,40 @@ def _index_links(client: Any, index: str, name: str) -> list[Link]:
     if link.is_file:
         return list(collector.collect_links_from_location(client, link))
     try:
-        page = _page(client, link)
-        if "json" in page.content_type:
-            return list(collector.parse_json_response(page))
-        return list(collector.parse_html_page(page))
-    except (collector.LinkCollectError, httpx2.HTTPError, ValueError) as error:
+        return _links_on(retrying(partial(collector.fetch_page, client, link)), name)
+    except (collector.LinkCollectError, httpx2.HTTPError, DownError, ValueError) as error:
         # An index in a bucket, such as PyTorch's, says 403 of a project that it lacks.
         if "(404)" in str(error) or ("(403)" in str(error) and _is_readable(client, root)):
             return []
-        message = f"the package index {without_credentials(index)} cannot be reached: {error}"
-        raise UnreachableError(message, hint="`pip config list` shows what is used") from error
+        raise _outage(f"the package index {index}", error) from error
+
+
+def _find_links(client: Any, link: Link) -> list[Link]:
+    """Return the files at one of pip's find-links."""
+    try:
+        return retrying(
+            lambda: list(collector.collect_links_from_location(client, link, expand=True))
+        )
+    # unearth fetches and parses in one call here, and takes the shape of any JSON on trust.
+    except (httpx2.HTTPError, DownError, ValueError, AttributeError, TypeError) as error:
+        raise _outage(link.redacted, error) from error
+
+
+def _outage(place: str, error: Exception) -> UnreachableError:
+    message = without_credentials(f"{place} cannot be reached: {_cause(error)}")
+    return UnreachableError(message, hint="`pip config list` shows what is used")
+
+
+def _cause(error: Exception) -> str:
+    """Return an error as one line. That of a busy server says how long it asked us to wait."""
+    if isinstance(error, DownError):
+        return "; ".join(filter(None, [error.message, error.hint]))
+    return without_credentials(str(error)) or type(error).__name__
 
 
 def _is_readable(client: Any, url: str) -> bool:
     """Return whether a GET of `url` succeeds, without downloading its body."""
-    with suppress(httpx2.HTTPError), client.stream("GET", url) as response:
+    with suppress(httpx2.HTTPError, TransientError), client.stream("GET", url) as response:
         return bool(response.is_success)
     return False
 
@@ -149,11 +164,10 @@ def _links(name: str) -> tuple[list[Link], list[UnreachableError]]:
             except UnreachableError as error:
                 outages.append(error)
         for place in pip_settings().words("find-links"):
-            link = _link(place)
             try:
-                links += collector.collect_links_from_location(client, link, expand=True)
-            except httpx2.HTTPError as error:
-                outages.append(UnreachableError(f"{link.redacted} cannot be reached: {error}"))
+                links += _find_links(client, _link(place))
+            except UnreachableError as error:
+                outages.append(error)
     return links, outages
 
 
@@ -223,7 +237,7 @@ def size_of(url: str) -> int | None:
     try:
         with _client() as client, client.stream("GET", url, headers=_AS_STORED) as response:
             return int(response.headers["Content-Length"]) if response.is_success else None
-    except (httpx2.HTTPError, KeyError, ValueError):
+    except (httpx2.HTTPError, httpx2.InvalidURL, TransientError, KeyError, ValueError):
         return None
 
 
@@ -234,12 +248,12 @@ def download(url: str, name: str, sha256: str | None, store: Store, where: str) 
     """
     with store.scratch() as scratch:
         found = process.abandonable(partial(_transfer, url, scratch / name, where))
+        fault = answers.download_fault(scratch / name, has_expected_hash=found == sha256)
+        if fault:
+            raise UnreachableError(f"{where}: what came as {name} {fault}")
         if sha256 not in (None, found):
             message = f"{where}: {name} has the SHA-256 {found}, but {sha256} is expected"
             raise InputError(message, hint="if it was replaced on purpose, `kmatrix lock --update`")
-        if not sha256 and name.endswith(".whl") and not zipfile.is_zipfile(scratch / name):
-            # A login page, or a transfer that was cut. Its hash would go into the lock.
-            raise UnreachableError(f"{where}: what came as {name} is not a whole wheel")
         folder = store.folder("downloads", found)
         return (scratch / name).replace(folder / name)
 
@@ -247,15 +261,10 @@ def download(url: str, name: str, sha256: str | None, store: Store, where: str) 
 def _transfer(url: str, path: Path, where: str) -> str:
     """Download `url` to `path`, in several attempts if needed, and return its SHA-256."""
     shown = without_credentials(url.partition("?")[0])  # a query may contain a token
-    retrying = Retrying(
-        retry=retry_if_exception_type(_DownloadFailedError),
-        stop=stop_after_attempt(_ATTEMPTS),
-        reraise=True,
-    )
     try:
-        sha256 = retrying(_transfer_once, url.partition("#")[0], path)
-    except _DownloadFailedError as error:
-        raise UnreachableError(f"{shown} cannot be downloaded: {error}") from None
+        sha256 = retrying(partial(_transfer_once, url.partition("#")[0], path))
+    except (DownError, httpx2.InvalidURL) as error:
+        raise UnreachableError(f"{shown} cannot be downloaded: {_cause(error)}") from None
     if sha256 is None:
         raise InputError(f"{where}: there is no file at {shown}")
     return sha256
@@ -269,15 +278,14 @@ def _transfer_once(url: str, path: Path) -> str | None:
             if response.status_code in (404, 410):
                 return None
             if not response.is_success:
-                raise _DownloadFailedError(f"HTTP {response.status_code}")
+                raise DownError(f"HTTP {response.status_code}")
             with path.open("wb") as file:
                 for chunk in response.iter_raw(1 << 20):
                     process.check_interrupt()
                     hasher.update(chunk)
                     file.write(chunk)
     except httpx2.HTTPError as error:
-        cause = without_credentials(str(error)) or type(error).__name__
-        raise _DownloadFailedError(cause) from error
+        raise TransientError(_cause(error), tries=_ATTEMPTS) from error
     except OSError as error:
         raise MachineError(f"{path}: cannot be written: {error.strerror}") from error
     return hasher.hexdigest()

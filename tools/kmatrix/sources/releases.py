@@ -4,10 +4,11 @@
 that this package takes to import, and most runs find all that they need in the store.
 """
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kmatrix.errors import InputError
+from kmatrix.errors import InputError, UnreachableError
 from kmatrix.host.pip import pip_variables
 from kmatrix.matrix.source import Entry, Source, is_remote, stated_hash, url_file_name
 from kmatrix.store import Store, digest, file_digest
@@ -105,4 +106,7 @@ def _file_entry(link: "Link", source: Source, store: Store) -> dict[str, str]:
     sha256 = (link.hashes or {}).get("sha256") or stated_hash(link.url)
     if not sha256:
         sha256 = index.download(link.url, link.filename, None, store, source.where).parent.name
+    if not re.fullmatch(r"[0-9a-fA-F]{64}", sha256):
+        message = f"the package index gives {sha256[:80]!r} as the SHA-256 of {link.filename}"
+        raise UnreachableError(f"{source.where}: {message}")
     return {"name": link.filename, "sha256": sha256.lower()}

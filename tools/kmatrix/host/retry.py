@@ -1,10 +1,11 @@
-"""Retry transient faults with exponential backoff, and then report that the registry is down."""
+"""Retry transient faults with exponential backoff, and then report that the server is down."""
 
 import contextlib
 import random
 import threading
 import time
 from collections.abc import Callable
+from datetime import UTC
 from email.utils import parsedate_to_datetime
 from typing import NoReturn, TypeVar
 
@@ -31,12 +32,19 @@ class TransientError(Exception):
         self.answered = answered  # whether there was an HTTP response
 
 
+def is_transient(status: int) -> bool:
+    """Return whether an HTTP status is worth another attempt."""
+    return status in (408, 429) or (status >= 500 and status != 501)
+
+
 def parse_retry_after(retry_after: str) -> float:
     """Return the seconds that a Retry-After header asks for, as a number or as a date."""
     with contextlib.suppress(ValueError, OverflowError):
         if retry_after.strip().isdecimal():
             return float(retry_after)
-        return max(0.0, parsedate_to_datetime(retry_after).timestamp() - time.time())
+        date = parsedate_to_datetime(retry_after)
+        # One of HTTP's formats names no time zone, and means UTC too.
+        return max(0.0, date.replace(tzinfo=date.tzinfo or UTC).timestamp() - time.time())
     return 0.0
 
 
