@@ -277,6 +277,7 @@ def test_json_objects_and_a_clone_that_is_not_pinned():
             | {"file": "deps.json", "line": 1, "kind": "git", "archs": []},
         ],
         "conflicts": [],
+        "unread": [],
     }
 
 

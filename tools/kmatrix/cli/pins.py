@@ -19,15 +19,16 @@ the matrix's pin to every copy. Neither runs the engine's code or needs Docker.
 EPILOG = """
 A SOURCE is `NAME==VERSION`, `git+URL@REF`, a folder, an archive, or from the matrix an engine, a
 cell or `LIBRARY/PIN`. `scan` exits 1 if copies disagree. `sync` exits 2 and changes no file if one
-of the copies cannot take the pin.
+of the copies cannot take the pin. Both exit 2 if a file that may hold a pin cannot be read.
 """
+_UNREAD_HINT = "mend it or, if it holds no pin, leave it out with --skip"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """Add the arguments of `pins`."""
     parser.usage = (
-        "%(prog)s scan SOURCE [--engine SOURCE] [--library NAME]\n"
-        "       %(prog)s sync DIR [--pin NAME] [--library NAME] [--check]"
+        "%(prog)s scan SOURCE [--engine SOURCE] [--library NAME] [--skip GLOB]\n"
+        "       %(prog)s sync DIR [--pin NAME] [--library NAME] [--skip GLOB] [--check]"
     )
     parser.add_argument(
         "action",
@@ -46,6 +47,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="look only for this library; may be repeated; default: AITER, DeepGEMM and the "
         "libraries of the matrix",
+    )
+    parser.add_argument(
+        "--skip",
+        action="append",
+        default=[],
+        metavar="GLOB",
+        help="leave out the files and folders whose path in the engine matches; may be repeated",
     )
     parser.add_argument(
         "--engine",
@@ -88,7 +96,7 @@ def _scan(args: argparse.Namespace, context: CommandContext) -> int:
         tree = pins.open_engine(
             source, context.store, matrix=context.matrix, packages_only=context.packages_only
         )
-        return pins.scan(tree.path, libraries)
+        return pins.scan(tree.path, libraries, args.skip)
 
     found = pins_of(args.source)
     if args.engine is not None:
@@ -103,7 +111,11 @@ def _scan(args: argparse.Namespace, context: CommandContext) -> int:
     for conflict in found.conflicts:
         hint = "take the engine's" if args.engine else "`kmatrix pins sync` writes one to all"
         context.print_error(KmatrixError(conflict.message, hint=hint))
-    return 1 if found.conflicts else 0
+    for file in found.unread:
+        context.print_error(InputError(file.message, hint=_UNREAD_HINT))
+    if found.conflicts:
+        return 1
+    return 2 if found.unread else 0
 
 
 def _sync(args: argparse.Namespace, context: CommandContext) -> int:
@@ -112,7 +124,8 @@ def _sync(args: argparse.Namespace, context: CommandContext) -> int:
     if not args.source or not root.is_dir():
         raise InputError(f"{args.source!r} is not a folder", hint="sync edits an engine's checkout")
     project = context.project()
-    found = pins.scan(root, _select(args.library, pins.libraries(project.matrix)))
+    found = pins.scan(root, _select(args.library, pins.libraries(project.matrix)), args.skip)
+    found.require_whole(_UNREAD_HINT)
     plan = syncing.plan(found, matrix_pins.choose(project, found, root, args.pin))
     if plan.refusals and not args.check:
         raise InputError("\n  ".join(["nothing is written:", *plan.refusals]))

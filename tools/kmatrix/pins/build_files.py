@@ -1,39 +1,19 @@
-"""Find a tree's build files, and read each with the reader for its kind."""
+"""Read each of a tree's build files with the reader for its kind."""
 
 import posixpath
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from kmatrix.errors import InputError
-from kmatrix.pins import cmake, declared, dockerfile
+from kmatrix.pins import cmake, declared, dockerfile, syntax
+from kmatrix.pins.discovery import FileFinder
 from kmatrix.pins.known import KnownLibrary, name_pattern, normalised
+from kmatrix.pins.model import UnreadFile
 from kmatrix.pins.shell import Shell
 from kmatrix.pins.text import LocatedText
 from kmatrix.pins.uses import PinUse
 from kmatrix.pins.variables import Variables
-from kmatrix.sources import folder
-
-_MAX_FILE_BYTES = 2_000_000
-# The kind of a file, by its path. The first that matches wins, so Dockerfile.md is ignored.
-_PATHS_BY_KIND = {
-    "ignored": r".*\.(md|rst|patch|diff|orig|rej|bak|dockerignore|ya?ml)",
-    "shell": r".*\.(sh|bash|env|sbatch|slurm)",
-    "cmake": r".*(CMakeLists\.txt|\.cmake)",
-    "json": r".*\.json",
-    "bake": r".*\.hcl",
-    "project": r"(.*/)?(setup\.py|[^/]*pyproject[^/]*\.toml)",
-    "metadata": r"(.*/)?(METADATA|PKG-INFO)",
-    "requirements": r".*(requirements|constraints|requires).*\.(txt|in|lock)",
-    "dockerfile": r"(.*[/.])?(Docker|Container)file([._-][^/]*)?(?<!\.py)",
-    "no_extension": r"(.*/)?[^./]+",
-}
-_KIND = re.compile(
-    "|".join(f"(?P<{kind}>{paths})" for kind, paths in _PATHS_BY_KIND.items()), re.IGNORECASE
-)
-_INSTALLED_PACKAGES = re.compile(r"(^|/)(site-packages|node_modules)/")
-_BYTE_ORDER_MARK = r"^\xef\xbb\xbf"
 
 
 @dataclass(frozen=True)
@@ -46,39 +26,28 @@ class BuildFile:
     variables: Variables
 
 
-def read_build_files(root: Path, libraries: Sequence[KnownLibrary]) -> dict[str, BuildFile]:
-    """Read the build files under `root` that mention one of `libraries`, by relative path."""
-    found = list(_find(root, name_pattern(libraries)))
+def read_build_files(
+    root: Path, libraries: Sequence[KnownLibrary], skip: Sequence[str] = ()
+) -> tuple[dict[str, BuildFile], list[UnreadFile]]:
+    """Read the build files under `root` that mention one of `libraries`, by relative path.
+
+    Also return the files that may hold a pin and were not read in full.
+    """
+    finder = FileFinder(root, name_pattern(libraries), skip)
+    found = list(finder.find())
+    unread = finder.unread
     reader = _BuildFileReader(found, libraries)
     files = {}
     for name, kind, text in found:
         try:
             uses, variables = reader.read(kind, text)
+            error = syntax.first_error(name, kind, text, finder.wanted)
         except RecursionError:
             raise InputError(f"{name}: nested too deeply to be read") from None
         files[name] = BuildFile(kind, text, uses, variables)
-    return files
-
-
-def _find(root: Path, wanted: re.Pattern[str]) -> Iterator[tuple[str, str, LocatedText]]:
-    """Yield the path, the kind and the text of each build file that matches `wanted`."""
-    for name in folder.files(root):
-        match = _KIND.fullmatch(name)
-        kind = str(match.lastgroup) if match else "ignored"
-        if kind == "ignored" or _INSTALLED_PACKAGES.search(name):
-            continue
-        path = root / name
-        if path.is_symlink() or path.stat().st_size > _MAX_FILE_BYTES:
-            continue
-        # In Latin-1 each byte is one character, so a position in the text is one in the file.
-        content = path.read_bytes().decode("latin-1")
-        if kind == "no_extension":
-            if not re.match(r"#!.*\b(ba)?sh\b", content):
-                continue
-            kind = "shell"
-        is_binary = "\0" in content
-        if not is_binary and wanted.search(content.lower()):
-            yield name, kind, LocatedText.of(content, name).blanked(_BYTE_ORDER_MARK)
+        if error:
+            unread.append(UnreadFile(name, f"it does not parse: {error}"))
+    return files, unread
 
 
 class _BuildFileReader:

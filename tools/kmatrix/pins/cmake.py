@@ -51,6 +51,17 @@ def read(file: LocatedText, elsewhere: Variables) -> tuple[list[PinUse], Variabl
     return uses, Variables({variable: variables.values[variable] for variable in set_here})
 
 
+def unclosed_command(file: LocatedText) -> int | None:
+    """Return the offset of a command whose parenthesis is never closed, if there is one."""
+    opened = []
+    for token in _TOKEN.finditer(file.value):
+        if token["paren"] == "(":
+            opened.append(token.start())
+        elif token["paren"] == ")":
+            del opened[-1:]
+    return opened[0] if opened else None
+
+
 def _commands(file: LocatedText) -> Iterator[tuple[LocatedText, list[LocatedText]]]:
     """Yield the name and the arguments of each command."""
     name = EMPTY

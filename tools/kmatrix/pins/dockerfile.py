@@ -54,6 +54,13 @@ def read(file: LocatedText, find_script: ScriptFinder) -> tuple[list[PinUse], Va
     return uses + preamble.clones.uses(), all_variables
 
 
+def shell_codes(file: LocatedText) -> Iterator[LocatedText]:
+    """Yield the shell code of each RUN."""
+    for keyword, arguments in _instructions(file):
+        if keyword == "RUN":
+            yield _shell_code(arguments)
+
+
 def _instructions(file: LocatedText) -> Iterator[tuple[str, LocatedText]]:
     """Yield each instruction's keyword, and its arguments on one line followed by its heredocs."""
     for instruction in instructions(file.value):

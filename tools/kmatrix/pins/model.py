@@ -154,10 +154,29 @@ def _conflicts(pins: Sequence[EnginePin]) -> Iterator[Conflict]:
 
 
 @dataclass(frozen=True)
+class UnreadFile:
+    """A file or a folder that may hold a pin, and was not read in full."""
+
+    file: str
+    reason: str
+
+    @property
+    def message(self) -> str:
+        """Return a sentence that names it and gives the reason."""
+        return f"{self.to_json()['file']} is not read: {self.reason}"
+
+    def to_json(self) -> dict[str, str]:
+        """Return it as `kmatrix pins --json` prints it. Its name may not be valid UTF-8."""
+        name = self.file.encode(errors="surrogateescape").decode(errors="replace")
+        return {"file": name, "reason": self.reason}
+
+
+@dataclass(frozen=True)
 class ScanResult:
-    """All the pins in one tree."""
+    """All the pins in one tree, and the files in which more may be."""
 
     pins: tuple[EnginePin, ...]
+    unread: tuple[UnreadFile, ...] = ()
 
     @property
     def conflicts(self) -> tuple[Conflict, ...]:
@@ -166,17 +185,27 @@ class ScanResult:
 
     def to_json(self) -> dict[str, Any]:
         """Return the document that `kmatrix pins scan --json` prints."""
-        conflicts = [conflict.to_json() for conflict in self.conflicts]
-        return {"pins": [pin.to_json() for pin in self.pins], "conflicts": conflicts}
+        return {
+            "pins": [pin.to_json() for pin in self.pins],
+            "conflicts": [conflict.to_json() for conflict in self.conflicts],
+            "unread": [file.to_json() for file in self.unread],
+        }
+
+    def require_whole(self, hint: str) -> None:
+        """Raise InputError if any file was not read."""
+        if self.unread:
+            raise InputError("\n  ".join(file.message for file in self.unread), hint=hint)
 
     def with_copies_from(self, engine: "ScanResult") -> "ScanResult":
         """Add those of an engine's pins that ours should equal, with ENGINE/ before their paths."""
         copies = [pin for pin in engine.pins if any(map(pin.is_copy_of, self.pins))]
-        if not copies:
+        theirs = (replace(each, file=f"ENGINE/{each.file}") for each in engine.unread)
+        unread = (*self.unread, *theirs)
+        if not copies and not unread:
             hint = "`kmatrix pins scan` shows what each pins; a wheel has no build files"
             raise InputError("--engine: the two have no pins that can be compared", hint=hint)
         marked = (replace(pin, file=f"ENGINE/{pin.file}") for pin in copies)
-        return ScanResult((*self.pins, *marked))
+        return ScanResult((*self.pins, *marked), unread)
 
     def for_gpus(self, library: str, archs: Iterable[str]) -> list[EnginePin]:
         """Return a library's pins, without those that are kept for other GPUs than `archs`."""
@@ -198,8 +227,9 @@ class ScanResult:
     def choose(self, library: str, archs: Iterable[str] = (), kind: str = "git") -> EnginePin:
         """Return the engine's pin for these GPUs, in its longest form and preferably of `kind`.
 
-        Raise InputError if it has none, or if its copies disagree.
+        Raise InputError if it has none, if its copies disagree, or if one may have been missed.
         """
+        self.require_whole(hint="name the REF to take")
         pins = [pin for pin in self.for_gpus(library, archs) if pin.ref]
         pins = [pin for pin in pins if pin.kind == kind] or pins
         if not pins:

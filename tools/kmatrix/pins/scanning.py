@@ -38,9 +38,9 @@ def open_engine(spec: str, store: Store, *, matrix: Path | None, packages_only: 
     return open_named(spec, store, matrix=matrix, packages_only=packages_only)
 
 
-def scan(root: Path, libraries: Sequence[KnownLibrary]) -> ScanResult:
-    """Return every pin of `libraries` in the build files under `root`."""
-    files = read_build_files(root, libraries)
+def scan(root: Path, libraries: Sequence[KnownLibrary], skip: Sequence[str] = ()) -> ScanResult:
+    """Return every pin of `libraries` in the build files under `root`, but for `skip`."""
+    files, unread = read_build_files(root, libraries, skip)
     pins = []
     for library in libraries:
         uses_by_span: dict[Span, list[PinUse]] = defaultdict(list)
@@ -52,7 +52,7 @@ def scan(root: Path, libraries: Sequence[KnownLibrary]) -> ScanResult:
         for span, uses in uses_by_span.items():
             pins.append(_pin(library, files[span.file], span, uses))
     pins.sort(key=lambda pin: (pin.library, pin.file, pin.span.start))
-    return ScanResult(tuple(pins))
+    return ScanResult(tuple(pins), tuple(unread))
 
 
 def _uses_of(library: KnownLibrary, files: Mapping[str, BuildFile]) -> list[PinUse]:

@@ -18,6 +18,7 @@ from kmatrix.pins.uses import PinUse, uses_in_requirement
 from kmatrix.pins.variables import Variables
 
 _MAX_CALL_DEPTH = 6
+_WINDOWS_LINE_END = r"\\\r\n|\r"  # the parser does not know these
 _SHELLS = ("sh", "bash", "zsh", "dash")
 _SHELL_READING_STDIN = re.compile(rf"\b({'|'.join(_SHELLS)})( +-\w*)* *$")
 # These only handle text and files, so a URL or a command among their arguments fetches nothing.
@@ -58,7 +59,7 @@ class Shell:
 
     def run(self, script: LocatedText) -> None:
         """Walk some shell code."""
-        script = script.blanked(r"\\\r\n|\r")  # the parser does not know Windows' line ends
+        script = script.blanked(_WINDOWS_LINE_END)
         self._visit(script, _parse(script.value))
 
     # Statements
@@ -315,6 +316,21 @@ class Shell:
             values[str(number)] = arguments[number - 1 : number]
         space = LocatedText.of(" ")
         values["@"] = [sum((argument + space for argument in arguments), EMPTY)]
+
+
+def unparsed_statements(script: LocatedText) -> Iterator[LocatedText]:
+    """Yield each of a script's outermost statements that the parser could not make out."""
+    root = _parse(script.blanked(_WINDOWS_LINE_END).value)
+    for statement in [root] if root.is_error else root.children:
+        if _has_error(statement):
+            yield _text(script, statement)
+
+
+def _has_error(node: Node) -> bool:
+    # The parser wants a `;` in some valid code, as between `fi` and `fi`, and reads on unharmed.
+    if node.is_error or (node.is_missing and node.type != ";"):
+        return True
+    return node.has_error and any(map(_has_error, node.children))
 
 
 @lru_cache(maxsize=1024)

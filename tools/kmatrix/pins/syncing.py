@@ -3,17 +3,18 @@
 Only the bytes of each ref change. If one copy cannot take the pin, the command writes none.
 """
 
-import os
 import re
-import shutil
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from kmatrix.errors import InputError
+from kmatrix.files import replacing
+from kmatrix.pins.discovery import as_utf8
 from kmatrix.pins.known import normalised
 from kmatrix.pins.matrix_pins import MatrixPin
 from kmatrix.pins.model import (
@@ -91,24 +92,30 @@ def write(root: Path, edits: Sequence[PinEdit]) -> None:
     for edit in edits:
         span = edit.pin.span
         edits_by_path[root / span.file].append(edit)
-    staged = {path: path.with_name(f".{path.name}.{os.urandom(6).hex()}") for path in edits_by_path}
-    try:
-        for path, temporary in staged.items():
-            temporary.write_bytes(_edited(path.read_bytes(), edits_by_path[path]))
-            shutil.copymode(path, temporary)
-        for path, temporary in staged.items():
-            temporary.replace(path)
-    finally:
-        for temporary in staged.values():
-            temporary.unlink(missing_ok=True)
+    contents = {path: _edited(path, each) for path, each in edits_by_path.items()}
+    with ExitStack() as stack:
+        for path, content in contents.items():
+            file = stack.enter_context(replacing(path))
+            file.write(content)
+            file.flush()
 
 
-def _edited(content: bytes, edits: Sequence[PinEdit]) -> bytes:
-    """Apply edits to a file's content, the last one first so that the others keep their place."""
+def _edited(path: Path, edits: Sequence[PinEdit]) -> bytes:
+    """Return a file's content with the edits made, in the encoding that it has."""
+    original = path.read_bytes()
+    content, encoding = as_utf8(original)
+
+    def encoded(utf8: bytes) -> bytes:
+        return utf8.decode(errors="surrogateescape").encode(encoding, "surrogateescape")
+
+    if encoded(content) != original:  # Python writes UTF-16 in this machine's byte order
+        message = f"nothing is written: {path} would not keep the byte order of its {encoding}"
+        raise InputError(message, hint="save it as UTF-8")
+    # The last edit goes first, so that the others keep their place.
     for edit in sorted(edits, key=lambda edit: edit.pin.span.start, reverse=True):
         span = edit.pin.span
         content = content[: span.start] + edit.text.encode() + content[span.end :]
-    return content
+    return encoded(content)
 
 
 def _copies_of(ours: MatrixPin, scanned: ScanResult) -> list[EnginePin]:

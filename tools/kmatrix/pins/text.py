@@ -9,7 +9,7 @@ from kmatrix.pins.known import UNKNOWN, gpus_in
 
 
 class Span(NamedTuple):
-    """A range of bytes in a file. Files are read as Latin-1, so a character is one byte."""
+    """A range of bytes in a file's UTF-8 form. That is read as Latin-1: a character for a byte."""
 
     file: str  # empty for text that we made up
     start: int
