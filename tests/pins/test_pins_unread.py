@@ -126,3 +126,11 @@ def test_what_may_not_be_opened_is_named():
         finally:
             os.seteuid(user)
     assert sorted(each.file for each in found.unread) == ["a.sh", "closed"]
+
+
+def test_a_distributions_name_makes_a_syntax_error_count_only_before_a_version(workspace, engine):
+    pins_of_matrix = {"p": {"pypi": "engine==1", "vendored": "engine.aiter"}}
+    workspace.matrix(pins_of_matrix, {"b": BASE}, library="aiter")
+    for requirement, status in (("engine", 0), ("engine==2", 2)):
+        write_files(engine, {"a.sh": f'pip install "{requirement}\n'})
+        assert here(workspace, "pins", "scan", "engine").status == status

@@ -8,7 +8,7 @@ from pathlib import Path
 from kmatrix.errors import InputError
 from kmatrix.pins import cmake, declared, dockerfile, syntax
 from kmatrix.pins.discovery import FileFinder
-from kmatrix.pins.known import KnownLibrary, name_pattern, normalised
+from kmatrix.pins.known import KnownLibrary, name_pattern, normalised, pin_pattern
 from kmatrix.pins.model import UnreadFile
 from kmatrix.pins.shell import Shell
 from kmatrix.pins.text import LocatedText
@@ -41,7 +41,7 @@ def read_build_files(
     for name, kind, text in found:
         try:
             uses, variables = reader.read(kind, text)
-            error = syntax.first_error(name, kind, text, finder.wanted)
+            error = syntax.first_error(name, kind, text, pin_pattern(libraries))
         except RecursionError:
             raise InputError(f"{name}: nested too deeply to be read") from None
         files[name] = BuildFile(kind, text, uses, variables)

@@ -2,8 +2,8 @@
 
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -87,6 +87,15 @@ def name_pattern(wanted: Iterable[KnownLibrary]) -> re.Pattern[str]:
     """Return a pattern that matches the lower-case text of any file that could pin one of them."""
     names = {name for library in wanted for name in (*library.names, *library.distributions)}
     return re.compile("|".join(rf"(?<![a-z]){'[-_.]?'.join(name)}" for name in sorted(names)))
+
+
+def pin_pattern(wanted: Sequence[KnownLibrary]) -> re.Pattern[str]:
+    """Return a narrower `name_pattern`, in which a distribution counts only before a version.
+
+    A vendored library's distribution is an engine, whose name is in most of that engine's files.
+    """
+    names = name_pattern(replace(library, distributions={}) for library in wanted)
+    return re.compile(rf"{names.pattern}|({name_pattern(wanted).pattern})(\[.*?\])? *(==|@|-\d)")
 
 
 def gpus_in(text: str) -> frozenset[str]:

@@ -21,8 +21,10 @@ _STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\\n]|\\.)*")|,(?=\s*[]}])')
 def first_error(name: str, kind: str, text: LocatedText, wanted: re.Pattern[str]) -> str | None:
     """Return the cause and the place of a file's first syntax error, or None if it has none.
 
-    `wanted` matches the libraries' names in lower-case text.
+    `wanted` matches lower-case text that may pin a library. In any other file no error counts.
     """
+    if not wanted.search(text.value.lower()):
+        return None
     try:
         if kind == "json":
             json.loads(_strict_json(text.value))
