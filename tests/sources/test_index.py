@@ -93,9 +93,9 @@ def test_settings_may_be_empty_or_relative_and_the_working_folder_is_not_run(
 
 def sdist():
     packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w:gz") as tar:
+    with tarfile.open(fileobj=packed, mode="w") as tar:
         tar.addfile(tarfile.TarInfo("a-1.0/setup.py"))
-    return packed.getvalue()
+    return gzip.compress(packed.getvalue(), mtime=0)  # the same bytes in every worker
 
 
 SDIST = sdist()
