@@ -9,6 +9,7 @@ import zipfile
 import pytest
 
 from kmatrix.errors import BuildError, InputError, UnreachableError
+from kmatrix.files import MAX_JSON_BYTES, MAX_YAML_BYTES
 from kmatrix.matrix import cells, document
 from kmatrix.matrix.source import Source
 from kmatrix.sources import Fetcher, archive, checkout, git, patches
@@ -171,10 +172,11 @@ def test_the_manual_states_the_limits_that_the_code_has():
         "a patch": [f"{patches.MAX_BYTES >> 30} GiB"],
         "submodules": [f"{checkout.MAX_DEPTH} deep"],
         "a YAML file": [
-            f"{document.MAX_BYTES >> 20} MiB",
+            f"{MAX_YAML_BYTES >> 20} MiB",
             f"{document.MAX_VALUES:,} values",
             f"{document.MAX_DEPTH} levels",
         ],
+        "a lock, a saved result, or an export's JSON file": [f"{MAX_JSON_BYTES >> 20} MiB"],
         "a matrix": [f"{cells.MAX_CELLS:,} cells", f"{cells.MAX_NAME} characters"],
         "a git server": [f"{git._ANSWER_SECONDS} s", f"{git._IDLE_SECONDS} s"],
     }
