@@ -3,6 +3,8 @@
 import pytest
 
 from kmatrix.bisect.engine import EngineTest
+from kmatrix.bisect.journal import Journal
+from kmatrix.contract.cache import code_version
 from kmatrix.store import Store
 from tests.support import histories, pinned
 from tests.support.git import Repo
@@ -92,6 +94,49 @@ def test_broken_commits_elsewhere_are_stepped_around(bisect, history):
     ran = bisect(shas[0])
     assert ran.json["first_bad"] == shas[30]
     assert "unknown" in [each["state"] for each in ran.json["tested"]]
+
+
+def test_a_commit_with_a_syntax_error_away_from_the_failure_is_not_good(bisect, history):
+    broken = {"tiny/ops.py": f"{OPS}{'#' * 3000}\ndef unused():\n    (\n"}
+    shas = history({18: broken, 20: {"tiny/ops.py": OPS} | SHIFT})
+    assert bisect(shas[0]).json["candidates"] == shas[18:21]
+
+
+def test_an_engine_that_cannot_be_read_needs_the_failure_named(bisect, history, workspace):
+    write_files(workspace.folder, {"eng/engine/more.py": "import tiny\n("})
+    shas = history({23: RENAME})
+    ran = bisect(shas[0])
+    assert (ran.status, "engine/more.py:2 cannot be parsed" in ran.err) == (2, True)
+    assert bisect(shas[0], "main", "--failure", "tiny.scale").json["first_bad"] == shas[23]
+
+
+def test_a_linked_folder_is_read(bisect, tmp_path):
+    repo = Repo(tmp_path / "lib")
+    repo.commit(LIBRARY)
+    repo.commit({"tiny/ops.py": None, "real/__init__.py": OPS})
+    (repo.path / "tiny/ops").symlink_to("../real")
+    changes = ({}, {}, {"real/__init__.py": RENAME["tiny/ops.py"]}, {})
+    shas = [repo.commit(files) for files in changes]
+    assert bisect(shas[0]).json["first_bad"] == shas[2]
+
+
+@pytest.mark.parametrize("change", ["engine", "python"])
+def test_steps_are_tested_again_after_a_change_to_what_they_read(
+    change, bisect, history, monkeypatch, workspace
+):
+    shas = history(
+        {n: {"csrc/mode.h": f"{pinned.HEADER}// {n}"} for n in range(1, 30)} | {30: SHIFT}
+    )
+    with monkeypatch.context() as unfinished:
+        unfinished.setattr(Journal, "remove", lambda _: None)
+        bisect(shas[0])
+        assert bisect(shas[0]).json["resumed"]
+    if change == "engine":
+        write_files(workspace.folder, {"eng/engine/more.py": "import tiny"})
+    else:
+        monkeypatch.setattr("sys.version", "another")
+        monkeypatch.setattr("kmatrix.bisect.run.code_version", code_version.__wrapped__)
+    assert bisect(shas[0]).json["resumed"] == 0
 
 
 def test_a_commit_that_lacks_most_names_is_not_blamed_for_one_removed_later(

@@ -188,7 +188,7 @@ def test_an_excused_break_and_one_in_an_engine_that_is_not_served_hold(project):
             ("--contract-only",),
             "no served",
         ),
-        ({5: UNPARSABLE}, "[eng]", ("--contract-only",), "tiny/__init__.py:1"),
+        ({5: UNPARSABLE}, "[]", ("--contract-only",), "tiny/__init__.py:1"),
     ],
 )
 def test_what_nothing_has_tested_does_not_move(project, changes, serves, how, said):
@@ -199,6 +199,27 @@ def test_what_nothing_has_tested_does_not_move(project, changes, serves, how, sa
     assert (ran.status, ran.json["outcome"], project.files) == (3, "untested", before)
     assert said in ran.json["untested"]
     assert said in project.body
+
+
+@pytest.mark.parametrize(
+    ("changes", "engine", "module"),
+    [
+        ({5: UNPARSABLE}, {}, "tiny"),
+        ({1: UNPARSABLE}, {}, "tiny"),
+        ({}, {"eng/engine/more.py": "import tiny\n("}, "engine.more"),
+        ({}, {"eng/engine/__init__.py": "import tiny\n("}, "engine"),
+    ],
+)
+def test_source_that_cannot_be_read_holds_the_pin_back(project, changes, engine, module):
+    first = project.history(changes)[1]
+    write_files(project.workspace.folder, engine)
+    project.pin(f"commit: {first}")
+    before = project.files
+    ran = project.bump()
+    assert (ran.status, project.files) == (1, before)
+    assert "cannot be parsed" in ran.json["failures"][0]
+    project.pin(f"commit: {first}, excuses: [{{check: contract, case: {module}, reason: r}}]")
+    assert project.bump().json["outcome"] == "moved"
 
 
 def patch(old, new):

@@ -81,11 +81,17 @@ def test_an_accept_file_that_cannot_be_read_is_bad_input(content, command):
     assert (status, "accept.yaml: " in err) == (2, True)
 
 
-def test_nothing_to_check_and_a_file_that_does_not_parse_are_warned_of(command):
-    status, out, _ = command("import lib\n(")
+def test_nothing_to_check_is_warned_of(command):
+    status, out, _ = command("import other")
     assert status == 0
     assert "warning: eng does not use lib" in out
-    assert "warning: eng/main.py:2 cannot be parsed" in out
+
+
+def test_a_file_that_does_not_parse_fails(command):
+    status, out, _ = command("import lib\n(")
+    assert status == 1
+    assert "eng/main.py:2: unreadable the engine's eng/main.py:2 cannot be parsed" in out
+    assert "does not use" not in out
 
 
 @pytest.mark.parametrize(

@@ -185,10 +185,6 @@ def test_a_name_shared_with_another_package_is_judged_where_it_is_ours(run):
         ("import lib\ndef go(rest): lib.f(*rest)", "only at run time"),
         ("import lib\nkw = {}\nif x:\n kw['k'] = 1\nlib.f(1, **kw)", "only at times"),
         ("from lib import *", "import *"),
-        ("import lib\ndef broken(:", "cannot be parsed"),
-        ({"eng/a.py": b"import lib\n\xff\xfe"}, "cannot be parsed"),
-        ({"eng/a.py": b"import lib\n\0"}, "cannot be parsed"),
-        ("import lib\nx = lib.f" + " + 1" * 900, "deep"),
     ],
 )
 def test_what_cannot_be_followed_is_listed(engine, reason, run):

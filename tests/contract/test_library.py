@@ -142,7 +142,6 @@ def test_modules_that_the_library_puts_in_sys_modules(failures):
         "def __getattr__(name): return getattr(backend, name)",
         "from numpy import *",
         "globals().update(things)",
-        "def broken(:",
         "def give(fn):\n def w(*args): return fn(1, *args)\n return w\n@give\ndef f(x): ...",
     ],
 )

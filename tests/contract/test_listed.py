@@ -29,7 +29,7 @@ def test_both_list_and_read_the_same_as_commits_come_and_go(tmp_path, store, par
         folder = find_package(repo.path, None, role="library")
         assert (listed.name, listed.files, listed.texts) == ("lib", folder.files, folder.texts)
         assert sorted(listed.top_files) == sorted(folder.top_files)
-        assert sorted(listed.below("csrc", ["test"])) == sorted(folder.below("csrc", ["test"]))
+        assert listed.below("csrc", ["test"]) == folder.below("csrc", ["test"])
         with listed.mapped("lib/_C.so") as ours, folder.mapped("lib/_C.so") as theirs:
             assert ours[:] == theirs[:] == b"_C.so"
     assert listed.texts["lib/linked.py"] == b"changed"

@@ -69,6 +69,12 @@ def test_the_installed_engine_is_checked_against_the_installed_library(here):
     assert ran.cell["libraries"] == ["tiny"]
 
 
+def test_an_installed_engine_that_cannot_be_read_fails_the_contract(here):
+    ran = here({"tiny/__init__.py": TINY, **ENGINE, "vllm/more.py": "import tiny\n("})()
+    assert ran.status == 1
+    assert "vllm/more.py:2 cannot be parsed" in failed(ran.cell)["contract"]
+
+
 def test_it_says_which_copy_loads(here, workspace):
     own = {**ENGINE, "vllm/third_party/tiny/__init__.py": f"{TINY}WRONG_ON_DEVICE = True\n"}
     gpus.pretend(workspace, gpus.H100)

@@ -11,6 +11,8 @@ from kmatrix.build.run import BuildRun
 from kmatrix.errors import InputError, MachineError, UnreachableError
 from kmatrix.matrix.cells import Cell, PinnedLibrary
 from kmatrix.records import CHECK_ORDER, CellResult
+from kmatrix.verify.requests import check_keys, plan_checks
+from kmatrix.verify.target import CheckTarget
 
 
 class CellTest:
@@ -86,6 +88,10 @@ class CellTest:
         recipe = self._library.recipe
         signatures = [[*failure.site, *sorted(failure.signature)] for failure in self._tracked]
         key = [self._good.fingerprint, bad.fingerprint, self._last_check, recipe.files, signatures]
+        # A step also depends on the checks' code, on the engines, and on the pin's excuses.
+        target = CheckTarget.of(self._cell)
+        checks = check_keys(plan_checks(target, self._trials.engines(self._cell)))
+        key += [repr(checks), repr(target.excuses)]
         return TrackedFailures(tuple(map(str, self._tracked)), key=key)
 
     def _why_hidden(

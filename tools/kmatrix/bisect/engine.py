@@ -46,6 +46,7 @@ class EngineTest:
         self._lacks_submodules = False  # whether the version read last was read without them
         self._tracked: list[Finding] = []
         self._bad_end_failures: list[Finding] = []  # the tracked ones, and those that do not count
+        self._unread_at_bad_end: set[str] = set()
 
     def test_ends(self) -> TrackedFailures:
         """Return the findings that count, and that the bad end has and the good end lacks."""
@@ -60,10 +61,12 @@ class EngineTest:
             bad = self._read_ends(good_checkout, moving_checkout)
         series = self._series
         series.save()
+        self._require_readable(bad)
         if not self._tracked:
             raise self._nothing_new(bad)
 
         good = series.earlier
+        self._unread_at_bad_end = {finding.symbol for finding in bad.unread}
         # A full list, because each call may add to the files that `good` found unreadable.
         doubts = [good.doubt(finding) for finding in self._tracked]
         unreadable = _unreadable_only_in(good, bad)
@@ -98,6 +101,10 @@ class EngineTest:
                 return StepResult("unknown", ("much that the engine uses is missing",))
             return StepResult("bad", tuple(map(describe_finding, present)))
 
+        # The bad end shows its failures in spite of the files that are unreadable there too.
+        unread = [each for each in reading.unread if each.symbol not in self._unread_at_bad_end]
+        if unread:
+            return StepResult("unknown", (unread[0].message,))
         good = self._series.earlier
         for finding in self._tracked:
             doubt = reading.doubt(finding)
@@ -105,6 +112,18 @@ class EngineTest:
             if doubt not in ("", good.doubt(finding)):
                 return StepResult("unknown", (doubt,))
         return StepResult("good")
+
+    def _require_readable(self, bad: VersionCheck) -> None:
+        """Raise NothingToFind if source that could hide a failure is unreadable at either end.
+
+        Such a file is tolerated if the user has excused it, or has named the failure to follow.
+        """
+        for end, reading in (("good", self._series.earlier), ("bad", bad)):
+            for finding in filter(self._engine.counts, reading.unread):
+                if finding.library is None:
+                    hint = "mend the file, or name the failure to follow with --failure"
+                    raise NothingToFind(finding.message, hint=hint)
+                raise self._untestable(end, finding.message)
 
     def _read_ends(self, good_files_at: _FilesAt, files_at: _FilesAt) -> VersionCheck:
         """Read the good end, choose the findings to track, and return the bad end's reading."""
@@ -162,6 +181,8 @@ class EngineTest:
         unreadable = _unreadable_only_in(bad, series.earlier)
         if unreadable:
             return self._untestable("bad", unreadable[0])
+        if bad.unread and not bad.failures:
+            return self._untestable("bad", bad.unread[0].message)
         if not series.uses:
             return NothingToFind(f"{series.engine} does not use {series.library}")
         if bad.failures:

@@ -4,6 +4,7 @@ A *point* names one version in such a range. It is a full SHA for a commit, and 
 release.
 """
 
+import os
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
@@ -14,8 +15,11 @@ from pathlib import Path
 from kmatrix.errors import InputError
 from kmatrix.matrix.source import Entry, Source
 from kmatrix.sources import Fetcher, checkout, patches
+from kmatrix.sources.git import OFFLINE
 from kmatrix.sources.history import GitHistory
 from kmatrix.sources.snapshot import CommitSnapshot, Snapshots
+
+_LINK_MODE = "120000"
 
 # Returns the folder with a point's files. The next call may overwrite that folder.
 Checkout = Callable[[str], Path]
@@ -187,7 +191,26 @@ class CommitRange(VersionRange):
     @cached_property
     def snapshots(self) -> Callable[[str], CommitSnapshot] | None:
         # Patches and reverts can be applied only to a checkout.
-        return None if self.modifications else Snapshots(self.history.repository).at
+        if self.modifications:
+            return None
+        at = Snapshots(self.history.repository).at
+        # A snapshot leaves out a link to a folder, and one that dangles. Where a commit between
+        # the ends alone has such a link, a name is missing there, so that it is never good.
+        for end in (self.good_end, self.bad_end):
+            links = self._links(end)
+            if links and links.difference(at(end).names):
+                return None
+        return at
+
+    def _links(self, commit: str) -> set[str]:
+        """Return the paths of a commit's symbolic links, except for hidden ones."""
+        repository = self.history.repository
+        listed = repository.git("ls-tree", "-r", "-z", commit, env=OFFLINE)
+        if not listed.ok:
+            raise repository.damaged(listed)
+        rows = os.fsdecode(listed.stdout).split("\0")
+        paths = (row.partition("\t")[2] for row in rows if row.startswith(_LINK_MODE))
+        return {path for path in paths if "/." not in f"/{path}"}
 
     def touching(self, files: Collection[str]) -> list[str]:
         return self.history.first_parents(self.good_end, self.bad_end, files) if files else []

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol
 
 from kmatrix.bisect.journal import Journal, StepResult
 from kmatrix.bisect.ranges import VersionRange, short
 from kmatrix.bisect.search import State, search
+from kmatrix.contract.cache import code_version, content_key
 from kmatrix.errors import InputError
 from kmatrix.host.log import ProgressReporter
 from kmatrix.store import digest
@@ -85,6 +87,12 @@ class BisectResult:
         }
 
 
+def _code_version() -> list[str]:
+    """Return hashes of the code and the Python that decide a step, for the journal's key."""
+    files = sorted(Path(__file__).parent.glob("*.py"))
+    return [code_version(), content_key(b"".join(file.read_bytes() for file in files))]
+
+
 def bisect(versions: VersionRange, tester: VersionTest, progress: ProgressReporter) -> BisectResult:
     """Find the first of `versions` that has a failure which the good end lacks.
 
@@ -94,7 +102,7 @@ def bisect(versions: VersionRange, tester: VersionTest, progress: ProgressReport
     progress.step(_TASK, f"testing both ends, {short(good_end)} and {short(bad_end)}")
     tracked = tester.test_ends()
     tested = {good_end: StepResult("good"), bad_end: StepResult("bad", tracked.failures)}
-    journal = Journal(versions.store, digest([good_end, bad_end, tracked.key]))
+    journal = Journal(versions.store, digest([good_end, bad_end, tracked.key, _code_version()]))
     tested_earlier = set(journal.results)
 
     def state_at(position: int) -> State:

@@ -1,6 +1,6 @@
 """Find what a candidate breaks in the matrix's engines that the old pin does not."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -11,6 +11,7 @@ from kmatrix.bisect.engine import EngineUnderTest, describe_finding
 from kmatrix.bisect.ranges import LibraryVersion
 from kmatrix.contract import Finding, Folder, Result, compare
 from kmatrix.contract.layout import find_package
+from kmatrix.contract.model import UNREADABLE
 from kmatrix.errors import BuildError, InputError, KmatrixError
 from kmatrix.host.log import ProgressReporter
 from kmatrix.matrix.cells import PinnedLibrary
@@ -36,13 +37,24 @@ class EngineContract:
     served: bool
     under_test: EngineUnderTest  # for a search for the commit that broke it
     result: Result
-    unreadable: tuple[str, ...]  # about the library's files that parsed before, and do not now
 
     @property
     def breaks(self) -> list[str]:
         """Return a line for each new failure that the pin does not excuse."""
-        failures = filter(self.under_test.counts, self.result.failures)
-        return [describe_finding(failure) for failure in failures]
+        return [line for line in self._lines(self.result.failures) if line not in self.unreadable]
+
+    @property
+    def unreadable(self) -> list[str]:
+        """Return a line for each file of the library that an unserved engine could not read.
+
+        Such an engine cannot fail the candidate, but the file keeps it from moving with no build.
+        For a served engine, the file is among the `breaks`.
+        """
+        unread = (f for f in self.result.failures if f.kind == UNREADABLE and f.library)
+        return [] if self.served else self._lines(unread)
+
+    def _lines(self, failures: Iterable[Finding]) -> list[str]:
+        return [describe_finding(each) for each in failures if self.under_test.counts(each)]
 
     def to_json(self) -> dict[str, Any]:
         """Return one item of `contract` in the output of `kmatrix bump --json`."""
@@ -82,23 +94,18 @@ class ContractChecker:
                 if engine.served:
                     raise
                 self.notes.append(f"{engine.name} was not read: {error.message}")
-        return [contract for contract in contracts if contract.result.uses]
+        # An engine that could not be read may use the library, though no use was found.
+        return [each for each in contracts if each.result.uses or not each.result.ok]
 
     def _check_engine(self, engine: FetchedEngine, files: Path) -> EngineContract:
         module, store = self._module, self.project.store
         folder = Folder(engine.tree.path, engine.tree.key)
         result = compare(folder, files, library_name=module, since=self._old_files, store=store)
-        unreadable = _unreadable_files(result, module)
-        if unreadable:
-            old_result = compare(folder, self._old_files, library_name=module, store=store)
-            for file in _unreadable_files(old_result, module):
-                unreadable.pop(file, None)
         return EngineContract(
             engine=engine.name,
             served=engine.served,
             under_test=EngineUnderTest(folder, self._is_unexcused, library_package=module),
             result=result,
-            unreadable=tuple(unreadable.values()),
         )
 
     def _is_unexcused(self, finding: Finding) -> bool:
@@ -147,12 +154,3 @@ class ContractChecker:
                 if served:
                     raise
                 self.notes.append(f"{name} was not read: {error.message}")
-
-
-def _unreadable_files(result: Result, module: str) -> dict[str, str]:
-    """Return a message for each file of the library that the check could not read, by its path."""
-    return {
-        item.file: f"{item.file}:{item.line} {item.reason}"
-        for item in result.unresolved
-        if item.file.partition("/")[0] == module and not item.symbol
-    }

@@ -2,7 +2,7 @@
 
 Start at `compare`, in `entry.py`. It makes these passes:
 
-1. Find each side's package in its source tree (`layout`; `listed` for a commit not on disk).
+1. Find each side's package in its source tree (`layout` and `folders`; `listed` for a commit).
 2. Read the engine (`engine/`) into a list of *uses* (`uses`): every import, attribute lookup and
    call that reaches the library. The engine's guards, such as `hasattr` and `try`, are kept as
    *conditions* (`conditions`). This pass does not look at the library, so it is cached per engine.
@@ -12,6 +12,9 @@ Start at `compare`, in `entry.py`. It makes these passes:
    library that the engine reaches (`broken`), and imports meant for another platform (`leaks`).
 6. Given an earlier release, drop the findings that it has too, and add calls whose meaning has
    changed (`changes`). Then mark the findings that the user has accepted (`accept`).
+
+Source that a pass needs and cannot read is a finding too (`unreadable`; `reach` finds the
+library's). `syntax` parses Python, even of a newer version than the running one.
 
 `model` holds the result's types, and `series` repeats passes 3 to 6 over many commits for
 `kmatrix bisect`. `outline`, `cache`, `prefetch` and `quiet` exist for speed.

@@ -1,7 +1,8 @@
 """Check the library against itself, as far as the engine reaches into it.
 
 The engine reaches the top level of each module that gets imported, and each function or class that
-it, or something already reached, refers to. An error there is a `broken-library` finding.
+it, or something already reached, refers to. An error there is a `broken-library` finding,
+and a file there that cannot be read is an `unreadable` one.
 """
 
 from collections import deque
@@ -10,10 +11,10 @@ from typing import NamedTuple
 
 from kmatrix.contract.judge import Judge
 from kmatrix.contract.library.files import MODULE_BODY
-from kmatrix.contract.library.objects import Class, Function, Missing, Module
-from kmatrix.contract.library.surface import ApiSurface
 from kmatrix.contract.model import Finding, Place, Unresolved
-from kmatrix.contract.uses import TORCH_OPS, Use, split
+from kmatrix.contract.reach import Reach
+from kmatrix.contract.unreadable import in_library
+from kmatrix.contract.uses import Use
 
 # Levels of doubt about whether the engine runs into an error at some place.
 _SURE, _IN_BRANCH, _GUARDED = range(3)
@@ -41,12 +42,12 @@ class BrokenLibraryFinder:
         self._branch_doubt = _SURE if branches_count else _IN_BRANCH
         # One queue for each level of doubt, so that a place is first visited by its surest route.
         self._queues: list[deque[_Visit]] = [deque(), deque(), deque()]
-        self._places: dict[str, list[Place]] = {}
+        self._reach = Reach(judge)
 
-    def find(self, uses: list[Use]) -> Iterator[Finding | Unresolved]:
+    def find(self, uses: list[Use]) -> Iterator[Finding]:
         """Yield each error once, at the surest, and then the first, use that leads to it."""
         for use in sorted(self._judge.applicable(uses), key=lambda use: (use.file, use.line)):
-            for place in self._reached(use.path):
+            for place in self._reach.places(use.path):
                 doubt = _GUARDED if self._is_guarded(use, place) else _SURE
                 self._queues[doubt].append(_Visit(place, use, doubt, (f"{use.file}:{use.line}",)))
         seen: set[Place] = set()
@@ -66,11 +67,14 @@ class BrokenLibraryFinder:
             return use.kind != "import" or self._judge.is_guarded(use, "name")
         return use.kind != "call" or self._judge.is_guarded(use, "call")
 
-    def _examine(self, visit: _Visit) -> Iterator[Finding | Unresolved]:
+    def _examine(self, visit: _Visit) -> Iterator[Finding]:
         """Yield the errors in one definition, and queue what it refers to."""
         file, line = visit.place
         usage, mentioned = self._library.file_at(file).uses(line)
-        yield from usage.unresolved
+        yield from _as_unreadable(self._library.unread.take(), visit, visit.doubt)
+        for use in usage.uses:
+            if self._doubt(visit, use.in_branch) == _SURE and self._judge.holds(use.when):
+                yield from _as_unreadable(self._reach.unread(use), visit, _SURE)
         in_branch = {use.line for use in usage.uses if use.in_branch}
         for finding in self._judge.judge(usage.uses).findings:
             if not finding.guarded:
@@ -86,6 +90,8 @@ class BrokenLibraryFinder:
             # A function that is only named, such as a callback, may or may not be called.
             for path in mentioned:
                 self._follow(visit, path, line, in_branch=True, runs=True)
+        # What is left was met only through code that may not run.
+        yield from _as_unreadable(self._library.unread.take(), visit, _GUARDED)
 
     def _doubt(self, visit: _Visit, in_branch: bool) -> int:
         return max(visit.doubt, self._branch_doubt if in_branch else _SURE)
@@ -93,14 +99,16 @@ class BrokenLibraryFinder:
     def _follow(self, visit: _Visit, path: str, line: int, in_branch: bool, *, runs: bool) -> None:
         """Queue the modules that `path` imports and, if it `runs`, the definition that it names."""
         doubt, chain = self._doubt(visit, in_branch), (*visit.chain, f"{visit.place.file}:{line}")
-        for place in self._reached(path):
+        for place in self._reach.places(path):
             if runs or place.line == MODULE_BODY:
                 self._queues[doubt].append(_Visit(place, visit.entry, doubt, chain))
 
-    def _reached(self, path: str) -> list[Place]:
-        if path not in self._places:
-            self._places[path] = list(_places(path, self._library))
-        return self._places[path]
+
+def _as_unreadable(entries: list[Unresolved], visit: _Visit, doubt: int) -> Iterator[Finding]:
+    """Yield a finding for each unread file. It fails if an error in that file would have."""
+    for entry in entries:
+        chain = (*visit.chain, f"{entry.file}:{entry.line}")
+        yield in_library(entry, visit.entry)._replace(guarded=doubt != _SURE, chain=chain)
 
 
 def _as_broken_library(inner: Finding, visit: _Visit, doubt: int) -> Finding:
@@ -116,22 +124,3 @@ def _as_broken_library(inner: Finding, visit: _Visit, doubt: int) -> Finding:
         chain=(*visit.chain, f"{inner.file}:{inner.line}"),
         details=(inner.file, *inner.details),
     )
-
-
-def _places(path: str, library: ApiSurface) -> Iterator[Place]:
-    """Yield the body of each module on the way to a path, and the definition at its end."""
-    objects = library.resolve(path)
-    if isinstance(objects, Missing):
-        return
-    module = split(path)[0]
-    parts = [] if module.startswith(TORCH_OPS) else module.split(".")
-    modules = [".".join(parts[:count]) for count in range(1, len(parts) + 1)]
-    modules += [obj.name for obj in objects if isinstance(obj, Module)]
-    for name in modules:
-        if name in library.package.sources:
-            yield Place(library.package.sources[name], MODULE_BODY)
-    for obj in objects:
-        if isinstance(obj, Function | Class):
-            file, line = obj.place
-            if file.endswith(".py") and library.file_at(file).defines(line):
-                yield obj.place

@@ -2,8 +2,10 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +17,23 @@ _MAX_UNUSED = 2000
 
 @cache
 def code_version() -> str:
-    """Return a hash of this package's code, so that no version reads another's cache."""
+    """Return a hash of all that reads source: this package, the Python and the C++ parser.
+
+    Another version of any of them may read a file differently, so each has a cache of its own.
+    """
     files = sorted(f for f in Path(__file__).parent.rglob("*") if f.suffix in (".py", ".toml"))
-    return content_key(b"".join(file.read_bytes() for file in files))
+    code = content_key(b"".join(file.read_bytes() for file in files))
+    return digest([code, sys.implementation.name, sys.version, *_cpp_parser_versions()])
+
+
+def _cpp_parser_versions() -> Iterator[str]:
+    """Yield the names of the C++ parser's `.dist-info` folders, which hold their versions."""
+    # Importing `importlib.metadata` to ask it would slow every cached check.
+    for package in ("tree_sitter", "tree_sitter_cpp"):
+        spec = find_spec(package)
+        if spec and spec.origin:
+            installed = Path(spec.origin).parents[1].glob(f"{package}-*.dist-info")
+            yield from sorted(folder.name for folder in installed)
 
 
 def content_key(data: bytes) -> str:

@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from kmatrix.contract.judge import Judge
 from kmatrix.contract.library.signature import Signature
-from kmatrix.contract.model import Finding, Place
+from kmatrix.contract.model import UNREADABLE, Finding, Place
 from kmatrix.contract.uses import CallShape, Use, exists, symbol
 
 # The `details` of a missing function whose guard leaves the engine with nothing to call.
@@ -58,6 +58,8 @@ def _identity(finding: Finding, precision: int) -> tuple[object, ...]:
 
 def _covers(old: Finding, new: Finding) -> bool:
     """Return whether the new finding is no worse than the old one."""
+    if new.kind == UNREADABLE:
+        return new.guarded  # a file that was unreadable before may hide a new fault all the same
     return set(new.details) <= set(old.details) and (new.guarded or not old.guarded)
 
 

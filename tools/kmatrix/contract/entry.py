@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+from kmatrix.contract import unreadable
 from kmatrix.contract.accept import mark_accepted, unused_acceptances, validate_acceptances
 from kmatrix.contract.broken import BrokenLibraryFinder
 from kmatrix.contract.cache import Memo, content_key
@@ -13,10 +14,10 @@ from kmatrix.contract.judge import Judge, Judgement, deduplicated
 from kmatrix.contract.layout import Package, find_package
 from kmatrix.contract.library.objects import Missing, Module
 from kmatrix.contract.library.surface import ApiSurface
-from kmatrix.contract.model import Loaded, Result, Unresolved
+from kmatrix.contract.model import Finding, Loaded, Result, Unresolved
 from kmatrix.contract.quiet import quietly
 from kmatrix.contract.uses import TORCH_OPS, Usage, Use, split, symbol
-from kmatrix.store import Store
+from kmatrix.store import Store, digest
 
 
 class Folder(NamedTuple):
@@ -70,20 +71,26 @@ def compare(
             leaks = _check_platform(new_engine, old_engine, platform, store)
         usage = new_engine.usage(package, memo, store)
         judge = Judge(ApiSurface(package, memo, loaded), old_library)
+        old_judge = Judge(old_library) if old_library else judge
+        unread_before = unreadable.in_earlier_library(usage.uses, old_judge) if old_library else []
         all_findings, unresolved = run_checks(usage, judge, has_earlier)
         findings = all_findings
         if old_library or old_engine:
-            old_judge = Judge(old_library) if old_library else judge
             old_usage = old_engine.usage(package, memo, store) if old_engine else usage
             baseline = run_checks(old_usage, old_judge, has_earlier)
             findings = only_new(all_findings, baseline.findings, same_engine=old_engine is None)
+            if old_engine:
+                # What was not read may have held a guard, and then an old failure is not real.
+                is_harmless = _count_failures(findings) == _count_failures(all_findings)
+                unread = unreadable.in_engine(old_usage.unresolved, "earlier engine")
+                unread_before += [finding._replace(guarded=is_harmless) for finding in unread]
             if old_library:
                 # Of two duplicates the first is kept, and these say what an argument used to be.
                 findings = [*silent_changes(usage.uses, old_judge, judge), *findings]
         modules = _unguarded_modules(usage.uses, judge)
     memo.save()
 
-    findings = deduplicated(findings + leaks.findings)
+    findings = deduplicated(unreadable.one_for_each_file(findings + leaks.findings + unread_before))
     return Result(
         engine=new_engine.package.name,
         library=package.name,
@@ -138,13 +145,13 @@ class EnginePackage(NamedTuple):
         return usage
 
     def identity(self) -> str:
-        """Return the tree's key, or else a hash of the package's Python files."""
+        """Return the tree's key, or else a hash of all that reading the package depends on."""
         if self.key:
             return self.key
         listing = (
             file + content_key(self.package.read(file)) for file in self.package.sources.values()
         )
-        return content_key(" ".join(listing).encode())
+        return digest([*listing, self.package.broken])
 
 
 def run_checks(usage: Usage, judge: Judge, has_earlier: bool, *, inside: bool = True) -> Judgement:
@@ -153,19 +160,25 @@ def run_checks(usage: Usage, judge: Judge, has_earlier: bool, *, inside: bool = 
     `has_earlier` says that the caller will subtract an earlier library's findings. Without
     `inside`, the library is not checked against itself.
     """
+    unread = [*unreadable.in_engine(usage.unresolved), *unreadable.behind_uses(usage.uses, judge)]
     findings, unresolved = judge.judge(usage.uses)
-    findings += [*misplaced_arguments(usage.uses, judge), *usage.wrapper_findings]
-    broken = BrokenLibraryFinder(judge, branches_count=has_earlier).find(
-        usage.uses if inside else []
-    )
-    for found in (*check_enum_copies(usage, judge.library), *broken):
+    findings += [*unread, *misplaced_arguments(usage.uses, judge), *usage.wrapper_findings]
+    for found in check_enum_copies(usage, judge.library):
         if isinstance(found, Unresolved):
             unresolved.append(found)
         else:
             findings.append(found)
+    findings += [unreadable.in_library(entry, None) for entry in judge.library.unread.take()]
+    if inside:
+        findings += BrokenLibraryFinder(judge, branches_count=has_earlier).find(usage.uses)
     return Judgement(
-        deduplicated(findings), [*usage.unresolved, *unresolved, *judge.library.unreadable]
+        deduplicated(unreadable.one_for_each_file(findings)),
+        [*usage.unresolved, *unresolved, *judge.library.unread.entries],
     )
+
+
+def _count_failures(findings: list[Finding]) -> int:
+    return sum(finding.fails for finding in findings)
 
 
 def _check_platform(
@@ -182,7 +195,12 @@ def _check_platform(
     old_graph = ImportGraph(old.package, platform, memo) if old else None
     findings = list(find_leaks(graph, old_graph))
     memo.save()
-    return Judgement(findings, graph.unresolved)
+    # A leak counts as guarded unless the earlier file shows that it has lost a guard.
+    leaking = {finding.file for finding in findings}
+    unread_before = old_graph.unresolved if old_graph else []
+    for finding in unreadable.in_engine(unread_before, "earlier engine"):
+        findings.append(finding._replace(guarded=finding.file not in leaking))
+    return Judgement([*unreadable.in_engine(graph.unresolved), *findings], graph.unresolved)
 
 
 def _count_uses(uses: list[Use]) -> int:

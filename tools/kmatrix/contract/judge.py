@@ -1,6 +1,7 @@
 """Judge each use against one version of a library: does the name exist, and does the call bind?"""
 
 from collections import defaultdict
+from contextlib import suppress
 from typing import NamedTuple
 
 from kmatrix.contract.conditions import Condition, both, facts, may_hold
@@ -68,6 +69,13 @@ class Judge:
 
         The list is empty if the path is missing, a module or `None`.
         """
+        try:
+            return self._signatures(path)
+        except RecursionError:
+            self.library.too_deep(path)
+            return None
+
+    def _signatures(self, path: str) -> list[tuple[Signature, Place]] | None:
         objects = self.library.resolve(path)
         if isinstance(objects, Missing):
             return []
@@ -164,6 +172,10 @@ class Judge:
             message = f"`{owner}` has no `{missing.name}`"
         # `find_spec` returns None for an absent module, but raises if its parent is absent too.
         returns_none = use.kind == "spec" and f"{owner}.{missing.name}" == module
+        became = ""
+        # This is only a suggestion, so what it cannot read or follow does not matter.
+        with self.library.unread.ignoring(), suppress(RecursionError):
+            became = self._successors.of(use.path, missing)
         return Finding(
             kind=kind,
             symbol=name,
@@ -172,7 +184,7 @@ class Judge:
             guarded=returns_none or self.is_guarded(use, fault),
             message=message,
             library=place_of(missing.objects),
-            became=self._successors.of(use.path, missing),
+            became=became,
         )
 
     def _call(

@@ -1,14 +1,15 @@
 """Find a package in a checkout, an sdist, an unpacked wheel or site-packages, and read it."""
 
+import codecs
 import mmap
-import os
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from kmatrix.contract.folders import FolderListing, list_folder, why_broken
 from kmatrix.errors import InputError
 
 SOURCE_FOLDERS = ("", "python", "src")
@@ -16,6 +17,8 @@ _NOT_PRODUCT = re.compile(
     r"(\w+_)?(tests?|bench(marks?)?|docs?|examples?|scripts|tools|build|csrc)"
 )
 _SETUP_NAME = re.compile(r"""(?mi)(?:setup\(\s*|^(?:package_|project_)?)name *= *["']([\w.-]+)""")
+# The path of a module, or of a folder that could be a package.
+_MAY_BE_PYTHON = re.compile(r"(^|/)(\w+|[^./][^/]*\.pyi?)$")
 _METADATA = ("PKG-INFO", "pyproject.toml", "python/pyproject.toml", "*.dist-info/METADATA")
 
 
@@ -24,22 +27,42 @@ class Package:
     """A Python package on disk.
 
     `name` is importable from the folder `parent`. `root` is the whole tree, which may hold C++ too.
+    It is listed once and each Python file is read once, so a hash of the files covers the very
+    bytes that get parsed, even if someone edits them meanwhile.
     """
 
     name: str
     parent: Path
     root: Path
+    _contents: dict[str, bytes] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    @cached_property
+    def _listing(self) -> FolderListing:
+        listing = list_folder(self.parent, self.name)
+        for beside in self.parent.glob(f"{self.name}.*"):
+            if beside.is_file():
+                listing.files.append(beside.name)
+            elif not beside.is_dir():
+                listing.broken[beside.name] = why_broken(beside)
+        return listing
 
     @cached_property
     def files(self) -> list[str]:
         """Every file of the package, as a path that starts at its folder."""
-        beside = [file.name for file in self.parent.glob(f"{self.name}.*") if file.is_file()]
-        return sorted([*beside, *walk(self.parent, self.name)])
+        return sorted(self._listing.files)
+
+    @cached_property
+    def broken(self) -> dict[str, str]:
+        """For each dangling link or the like that may stand for Python code, what is wrong."""
+        broken = sorted(self._listing.broken.items())
+        return {path: why for path, why in broken if _MAY_BE_PYTHON.search(path)}
 
     @cached_property
     def sources(self) -> dict[str, str]:
         """The Python file of each module. A package wins over a file of its name."""
-        return {module_name(file): file for file in self.files if file.endswith(".py")}
+        # A hidden file cannot be imported. Editors and macOS leave such files, with other contents.
+        files = (file for file in self.files if file.endswith(".py") and "/." not in file)
+        return {module_name(file): file for file in files}
 
     @cached_property
     def texts(self) -> dict[str, bytes]:
@@ -56,12 +79,17 @@ class Package:
         return True
 
     def read(self, file: str) -> bytes:
-        """Return the contents of one of `files`."""
+        """Return the contents of a Python file or a stub among `files`."""
+        if file not in self._contents:
+            self._contents[file] = plain_source(self._load(file))
+        return self._contents[file]
+
+    def _load(self, file: str) -> bytes:
         return read(self.parent, file)
 
-    def below(self, folder: str, skip: Collection[str] = ()) -> Iterator[str]:
-        """Yield the files below a folder of `root`, except in folders named in `skip`."""
-        return walk(self.root, folder, skip)
+    def below(self, folder: str, skip: Collection[str] = ()) -> FolderListing:
+        """List a folder of `root`, except for the folders named in `skip`."""
+        return list_folder(self.root, folder, skip)
 
     def read_below_root(self, files: Collection[str]) -> dict[str, bytes]:
         """Return the contents of files whose paths are relative to `root`."""
@@ -87,30 +115,16 @@ def read(folder: Path, file: str) -> bytes:
         raise InputError(f"{folder / file}: cannot be read: {error.strerror}") from error
 
 
-def walk(parent: Path, folder: str, skip: Collection[str] = ()) -> Iterator[str]:
-    """Yield the regular files below a folder, without following links to folders."""
-    try:
-        entries = list(os.scandir(f"{parent}/{folder}"))
-    except (FileNotFoundError, NotADirectoryError):
-        return
-    except OSError as error:
-        raise InputError(f"{parent / folder}: cannot be read: {error.strerror}") from error
-    for entry in entries:
-        if entry.is_dir(follow_symlinks=False):
-            if is_walked(entry.name, skip):
-                yield from walk(parent, f"{folder}/{entry.name}", skip)
-        elif entry.is_file():
-            yield f"{folder}/{entry.name}"
-
-
-def is_walked(folder: str, skip: Collection[str]) -> bool:
-    """Return whether `walk` enters a folder of this name."""
-    return folder[:1] != "." and folder != "__pycache__" and folder not in skip
+def plain_source(data: bytes) -> bytes:
+    """Return Python source without a BOM and with plain line endings, which searches rely on."""
+    if b"\r" in data:
+        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return data.removeprefix(codecs.BOM_UTF8)
 
 
 def module_name(file: str) -> str:
-    """Return the dotted name of the module in a file."""
-    return file.rpartition(".")[0].removesuffix("/__init__").replace("/", ".")
+    """Return the dotted name of the module in a file, or of the package in a folder."""
+    return (file.rpartition(".")[0] or file).removesuffix("/__init__").replace("/", ".")
 
 
 def package_of(file: str) -> str:

@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from kmatrix.contract.cache import Memo, content_key
 from kmatrix.contract.engine.index import product_sources
 from kmatrix.contract.layout import Package, package_of
-from kmatrix.contract.model import Finding, Unresolved
-from kmatrix.contract.outline import TOO_DEEP, Unit, UnreadableError
+from kmatrix.contract.model import TOO_DEEP, Finding, UnreadableError, Unresolved
+from kmatrix.contract.outline import Unit
 from kmatrix.contract.platforms import Import, ImportReader, MentionReader, Platform
 
 _MENTIONS = re.compile(rb"(?:from [\w.]+ )?import(?: \([^)]*| .*(?:\\\r?\n.*)*|_module\(\s*\S+)")
@@ -157,7 +157,11 @@ class ImportGraph:
         try:
             unit = Unit.of_module(module, self._engine.read(self.files[module]))
             found = MentionReader(self.platform, name).read(unit)
-        except (UnreadableError, RecursionError):
+        except UnreadableError as error:
+            self.unresolved.append(Unresolved(self.files[module], error.line, "", error.reason))
+            return []
+        except RecursionError:
+            self.unresolved.append(Unresolved(self.files[module], 1, "", TOO_DEEP))
             return []
         return [mention.scope for mention in found if mention.lazy and not mention.guarded]
 

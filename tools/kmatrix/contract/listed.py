@@ -8,7 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Protocol
 
-from kmatrix.contract.layout import SOURCE_FOLDERS, Package, find_package, is_walked
+from kmatrix.contract.folders import FolderListing, is_walked
+from kmatrix.contract.layout import SOURCE_FOLDERS, Package, find_package, plain_source
 from kmatrix.errors import InputError
 
 _BUILD_FILES = ("pyproject.toml", "python/pyproject.toml", "setup.py", "PKG-INFO")
@@ -40,40 +41,44 @@ class ListedPackage(Package):
         return "".join(f"{part}/" for part in self.parent.parts)
 
     @cached_property
-    def files(self) -> list[str]:
+    def _listing(self) -> FolderListing:
         start = f"{self._prefix}{self.name}"
         beside = [
             name
             for name in self.listing.names
             if name.startswith(f"{start}.") and "/" not in name[len(start) :]
         ]
-        found = [*beside, *self.below(start)]
-        return sorted(name.removeprefix(self._prefix) for name in found)
+        found = [*beside, *self.below(start).files]
+        return FolderListing([name.removeprefix(self._prefix) for name in found], {})
 
     @cached_property
     def texts(self) -> dict[str, bytes]:
         read = self.read_below_root([self._prefix + file for file in self.sources.values()])
-        return {name.removeprefix(self._prefix): data for name, data in read.items()}
+        return {name.removeprefix(self._prefix): plain_source(data) for name, data in read.items()}
 
     @cached_property
     def top_files(self) -> list[str]:
         return [name for name in self.listing.names if "/" not in name]
 
-    def read(self, file: str) -> bytes:
+    def _load(self, file: str) -> bytes:
         return self.listing.read([self._prefix + file])[self._prefix + file]
 
-    def below(self, folder: str, skip: Collection[str] = ()) -> Iterator[str]:
+    def below(self, folder: str, skip: Collection[str] = ()) -> FolderListing:
         start = f"{folder}/"
-        for name in [name for name in self.listing.names if name.startswith(start)]:
-            if all(is_walked(part, skip) for part in name[len(start) :].split("/")[:-1]):
-                yield name
+        files = [
+            name
+            for name in self.listing.names
+            if name.startswith(start)
+            and all(is_walked(part, skip) for part in name[len(start) :].split("/")[:-1])
+        ]
+        return FolderListing(files, {})
 
     def read_below_root(self, files: Collection[str]) -> dict[str, bytes]:
         return self.listing.read(files)
 
     @contextmanager
     def mapped(self, file: str) -> Iterator[bytes]:
-        yield self.read(file)
+        yield self._load(file)
 
 
 def find_listed(listing: FileListing, name: str | None, *, other: str = "") -> Package:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+UNREADABLE = "unreadable"
 KINDS = (
     "missing-module",
     "missing-name",
@@ -15,7 +16,21 @@ KINDS = (
     "changed-default",
     "platform-leak",
     "broken-library",
+    UNREADABLE,
 )
+# The reason that is given for code whose syntax tree exceeds the recursion limit.
+TOO_DEEP = "is nested too deeply to follow"
+# The reason for a file in which no name can be found by searching its bytes.
+HAS_NULL_BYTES = "has null bytes, so it is binary or in an encoding such as UTF-16"
+
+
+class UnreadableError(Exception):
+    """A source file, or one definition in it, cannot be read. `reason` follows the file's name."""
+
+    def __init__(self, line: int, reason: str) -> None:
+        super().__init__(reason)
+        self.line = line
+        self.reason = reason
 
 
 class Place(NamedTuple):
@@ -26,7 +41,10 @@ class Place(NamedTuple):
 
 
 class Unresolved(NamedTuple):
-    """Something that could not be followed or parsed, and so was not checked."""
+    """Something that could not be followed, and so was not checked.
+
+    One with no `symbol` is source that could not be read, and becomes an `unreadable` finding.
+    """
 
     file: str
     line: int

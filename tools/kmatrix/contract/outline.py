@@ -12,6 +12,9 @@ from functools import cache, cached_property
 from importlib.util import decode_source
 from itertools import pairwise
 
+from kmatrix.contract.model import HAS_NULL_BYTES, UnreadableError
+from kmatrix.contract.syntax import parse
+
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 Node = ast.Module | Definition
 
@@ -24,17 +27,6 @@ _DOUBLE_TRIPLE = re.compile('"""')  # several times quicker to search for
 _TOKEN = re.compile(r"""#.*|\"\"\"|'''|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'""")
 # A file this small costs little to parse whole, which also finds any syntax error in it.
 _SMALL = 2000
-# The reason that is given for code whose syntax tree exceeds the recursion limit.
-TOO_DEEP = "is nested too deeply to follow"
-
-
-class UnreadableError(Exception):
-    """A file, or one definition in it, is not Python that this interpreter can parse."""
-
-    def __init__(self, line: int, reason: str) -> None:
-        super().__init__(reason)
-        self.line = line
-        self.reason = f"cannot be parsed: {reason}"
 
 
 class Unit:
@@ -59,11 +51,12 @@ class Unit:
     @classmethod
     def of_module(cls, name: str, data: bytes) -> "Unit":
         """Decode a module's source, or raise UnreadableError."""
+        if b"\0" in data:
+            raise UnreadableError(1, HAS_NULL_BYTES)
         try:
-            # `decode_source` handles coding lines and line endings. Plain ASCII skips it for speed.
-            text = decode_source(data) if b"\r" in data or not data.isascii() else data.decode()
+            text = decode_source(data)
         except (SyntaxError, ValueError, LookupError) as error:
-            raise UnreadableError(1, str(error)) from error
+            raise UnreadableError(1, f"cannot be decoded: {error}") from error
         return cls("module", name, text, 1, None)
 
     @property
@@ -123,7 +116,7 @@ class Unit:
 
     @cached_property
     def _whole(self) -> ast.Module:
-        return _parse(self.text)
+        return parse(self.text)
 
     def _find_in_whole(self) -> Node:
         """Find this unit's node in the tree of the whole file."""
@@ -133,7 +126,7 @@ class Unit:
         for node in ast.walk(whole):
             if isinstance(node, Definition) and first_line(node) == self.line:
                 return node
-        raise UnreadableError(self.line, f"{self.name} is not a definition")
+        raise UnreadableError(self.line, f"has no definition of {self.name} here")
 
     def _parse_piece(self) -> Node:
         """Parse this unit alone, with stubs for its children."""
@@ -142,13 +135,13 @@ class Unit:
         if self.kind != "def":
             self.own_text = self._skeleton()
         if self.parent is None:
-            return _parse(self.own_text)
+            return parse(self.own_text)
         # `if 1:` makes indented code legal, and the blank lines keep the line numbers right.
         opener = "if 1:" if self.text[0] in " \t" else ""
         lead = opener + "\n" * (self.line - 1)
-        found = next(_definitions(_parse(lead + self.own_text).body), None)
+        found = next(_definitions(parse(lead + self.own_text).body), None)
         if found is None:
-            raise UnreadableError(self.line, f"{self.name} is not a definition")
+            raise UnreadableError(self.line, f"has no definition of {self.name} here")
         # If the first member is under an `if`, the cuts may have gone through the other members.
         if self._children.keys() - {member.lineno for member in _definitions(found.body)}:
             raise UnreadableError(self.line, f"{self.name} cannot be parsed in pieces")
@@ -189,10 +182,11 @@ def has_word(text: str, word: str) -> bool:
 
 def dotted(node: ast.expr) -> str:
     """Return `a.b.c` for a chain of attributes on a name, and "" for any other expression."""
-    if isinstance(node, ast.Attribute):
-        owner = dotted(node.value)
-        return f"{owner}.{node.attr}" if owner else ""
-    return node.id if isinstance(node, ast.Name) else ""
+    attributes = ""
+    while isinstance(node, ast.Attribute):
+        attributes = f".{node.attr}{attributes}"
+        node = node.value
+    return node.id + attributes if isinstance(node, ast.Name) else ""
 
 
 def imported_module(node: ast.ImportFrom, package: str) -> str:
@@ -212,23 +206,16 @@ def blocks(node: ast.stmt) -> list[list[ast.stmt]]:
     return [getattr(part, field, []) for part in parts for field in ("body", "orelse", "finalbody")]
 
 
-def _parse(text: str) -> ast.Module:
-    try:
-        return ast.parse(text)
-    except SyntaxError as error:
-        raise UnreadableError(error.lineno or 1, error.msg) from error
-    except (ValueError, RecursionError, MemoryError) as error:
-        raise UnreadableError(1, str(error) or "nested too deeply") from error
-
-
 def _definitions(body: list[ast.stmt]) -> Iterator[Definition]:
     """Yield the definitions in a body, including those under `if`, `try` and the like."""
-    for node in body:
+    pending = body[::-1]  # a stack, since a long chain of `elif` is too deep for recursion
+    while pending:
+        node = pending.pop()
         if isinstance(node, Definition):
             yield node
         else:
-            for block in blocks(node):
-                yield from _definitions(block)
+            for block in reversed(blocks(node)):
+                pending += reversed(block)
 
 
 def _cut(text: str, *, in_class: bool) -> Iterator[tuple[int, int, str, str, str]]:

@@ -4,9 +4,10 @@ Each version is compared with the same earlier one.
 """
 
 from collections.abc import Iterator
-from functools import reduce
+from functools import cached_property, reduce
 from pathlib import Path
 
+from kmatrix.contract.broken import BrokenLibraryFinder
 from kmatrix.contract.cache import Memo, code_version
 from kmatrix.contract.changes import only_new, silent_changes
 from kmatrix.contract.entry import EnginePackage, Folder, run_checks
@@ -15,7 +16,7 @@ from kmatrix.contract.layout import Package, find_package
 from kmatrix.contract.library.objects import Enum, LibraryObject, Missing, Unknown, known, place_of
 from kmatrix.contract.library.surface import ApiSurface
 from kmatrix.contract.listed import FileListing, find_listed
-from kmatrix.contract.model import Finding
+from kmatrix.contract.model import UNREADABLE, Finding
 from kmatrix.contract.quiet import quietly
 from kmatrix.contract.uses import Usage, step, symbol
 from kmatrix.errors import InputError
@@ -28,13 +29,15 @@ class VersionCheck:
     """The result of checking one version of the library.
 
     `everything` holds all of its findings, and `failures` those that fail and that the earlier
-    version did not have.
+    version did not have. The failures for source that could not be read are in `unread` instead.
     """
 
     def __init__(
         self, usage: Usage, judge: Judge, earlier: "VersionCheck | None", *, inside: bool = True
     ) -> None:
         self._judge = judge
+        self._uses = usage.uses
+        self._inside = inside
         self._paths = {symbol(use.path): use.path for use in usage.uses}
         with quietly():
             self.everything = run_checks(usage, judge, has_earlier=True, inside=inside).findings
@@ -42,14 +45,24 @@ class VersionCheck:
             if earlier:
                 new = only_new(self.everything, earlier.everything, same_engine=True)
                 new += silent_changes(usage.uses, earlier._judge, judge)
-        self.failures = [finding for finding in deduplicated(new) if finding.fails]
+        self.failures = [f for f in deduplicated(new) if f.fails and f.kind != UNREADABLE]
+
+    @cached_property
+    def unread(self) -> list[Finding]:
+        """The failures for source that could not be read, including the library's own imports."""
+        findings = self.everything
+        if not self._inside:
+            finder = BrokenLibraryFinder(self._judge, branches_count=True)
+            with quietly():
+                findings = [*findings, *finder.find(self._uses)]
+        return [finding for finding in findings if finding.fails and finding.kind == UNREADABLE]
 
     @property
     def unparsed(self) -> dict[str, str]:
         """The files that the check needed and could not parse, each with a message."""
         return {
             entry.file: f"{entry.file}:{entry.line} {entry.reason}"
-            for entry in self._judge.library.unreadable
+            for entry in self._judge.library.unread.entries
         }
 
     def doubt(self, finding: Finding) -> str:
@@ -118,7 +131,7 @@ class Series:
     """Checks versions of a library against one engine and one earlier version.
 
     The engine and the earlier version are read once, on demand, so their folders must not change
-    while the series is in use. `key` identifies the engine and the check's code.
+    while the series is in use. `key` identifies the engine, the check's code and the Python.
     """
 
     def __init__(

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import TextIO
 
 from kmatrix.contract import Finding, Result
+from kmatrix.contract.model import UNREADABLE
 
 # Control characters, and those that break or reorder a line.
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
@@ -92,11 +93,8 @@ def _notes(finding: Finding) -> Iterator[str]:
 
 
 def _warnings(result: Result) -> Iterator[str]:
-    if not result.uses:
+    if not result.uses and not any(finding.kind == UNREADABLE for finding in result.findings):
         yield f"{result.engine} does not use {result.library}, so nothing was checked against it"
-    for entry in result.unresolved:
-        if not entry.symbol:  # it is about a whole file, and not about one use
-            yield f"{entry.file}:{entry.line} {entry.reason}"
     for unused in result.unused_acceptances:
         yield f"the acceptance of `{unused.symbol}` matches no finding and can be removed"
 

@@ -13,7 +13,8 @@ from kmatrix.contract.conditions import Condition, both, either
 from kmatrix.contract.engine.index import EngineIndex
 from kmatrix.contract.engine.program import Program, units_mentioning
 from kmatrix.contract.engine.results import FAULTS, Catch
-from kmatrix.contract.outline import Definition, Unit, UnreadableError, has_word
+from kmatrix.contract.model import UnreadableError
+from kmatrix.contract.outline import Definition, Unit, has_word
 
 _IMPORT_WITHOUT_AS = re.compile(r"import (\((?:\s*\w+,)*\s*\w*\s*\)|\w+(, \w+)*\n)")
 # How many levels of callers are followed.

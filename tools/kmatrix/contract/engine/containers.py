@@ -8,6 +8,7 @@ import ast
 from kmatrix.contract.engine import values as v
 from kmatrix.contract.engine.expressions import (
     ExpressionWalker,
+    concatenated,
     container,
     includes,
     item_at,
@@ -99,6 +100,10 @@ def call_string_method(owner: Value, name: str, arguments: Arguments, node: ast.
     strings = [(atom, cond) for atom, cond in owner.items() if type(atom) is String]
     if name in _PLAIN_STRING_METHODS and not arguments.positional:
         return {atom._replace(text=getattr(atom.text, name)()): cond for atom, cond in strings}
+    if name == "join" and owner == {String(""): True}:  # a lowered f-string has this form
+        items = v.only_items(arguments.get(0))
+        if items and items.kind == "list" and not items.incomplete:
+            return concatenated(items.values())
     if name in ("rsplit", "rpartition") and len(strings) == 1:
         string, _ = strings[0]
         separator = v.only_text(arguments.get(0))

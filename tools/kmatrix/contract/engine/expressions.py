@@ -184,14 +184,21 @@ class ExpressionWalker(Frame):
         return v.boolean(false, true) if is_negated else v.boolean(true, false)
 
     def on_BinOp(self, node: ast.BinOp) -> Value:
-        left, right = self.evaluate(node.left), self.evaluate(node.right)
-        if left is not UNKNOWN and isinstance(node.op, ast.Add) and String in map(type, left):
-            return _concatenated([left, right])
-        return UNKNOWN
+        # `a + b + c` nests to the left. A loop follows a sum of any length, as recursion cannot.
+        chain = [node]
+        while isinstance(chain[-1].left, ast.BinOp):
+            chain.append(chain[-1].left)
+        left = self.evaluate(chain[-1].left)
+        for operation in reversed(chain):
+            right = self.evaluate(operation.right)
+            is_text = left is not UNKNOWN and String in map(type, left)
+            is_joined = is_text and isinstance(operation.op, ast.Add)
+            left = concatenated([left, right]) if is_joined else UNKNOWN
+        return left
 
     def on_JoinedStr(self, node: ast.JoinedStr) -> Value:
         parts = (part.value if type(part) is ast.FormattedValue else part for part in node.values)
-        return _concatenated([self.evaluate(part) for part in parts])
+        return concatenated([self.evaluate(part) for part in parts])
 
     def on_Tuple(self, node: ast.Tuple | ast.List | ast.Set) -> Value:
         if len(node.elts) == 1 and type(node.elts[0]) is ast.Starred:
@@ -342,7 +349,7 @@ def _true_alternatives(value: Value) -> Value:
     }
 
 
-def _concatenated(parts: list[Value]) -> Value:
+def concatenated(parts: list[Value]) -> Value:
     """Return every string that joining one alternative of each part can give."""
     result: Value = {String(""): True}
     for part in parts:

@@ -7,8 +7,10 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache, cached_property
+from itertools import accumulate
 
 from kmatrix.contract.layout import Package, package_of
+from kmatrix.contract.model import HAS_NULL_BYTES, Unresolved
 
 _LEFT_OUT = re.compile(r"/(?:tests?|benchmarks?)/")
 # What follows `import`: a list in brackets, or a line with its continuations.
@@ -36,13 +38,21 @@ class EngineIndex:
         # The modules that may define a copy of one of the library's enums.
         self.with_int_enums: list[str] = []
         self._imported_names: dict[str, list[bytes]] = {}
-        self._texts: dict[str, bytes] = {}
+        # What cannot be searched may use the library, for all that a search can tell.
+        self.unsearchable = [
+            Unresolved(path, 1, "", reason)
+            for path, reason in package.broken.items()
+            if not _LEFT_OUT.search(f"{path}/") and not path.endswith(".pyi")
+        ]
         self._names_in_try: dict[str, set[str]] = {}
-        self._imports_from: dict[tuple[str, str], bool] = {}
+        self._sources: dict[str, set[str]] = {}
+        self._importers_by_source: dict[str, dict[str, list[str]]] = {}
         self._class_users: dict[tuple[str, str, bool], list[str]] = {}
         library_name = library.encode()
         for module, file in self.files.items():
             data = package.read(file)
+            if b"\0" in data:
+                self.unsearchable.append(Unresolved(file, 1, "", HAS_NULL_BYTES))
             if library_name in data:
                 self.relevant[module] = data
             self._imported_names[module] = _IMPORTED_NAMES.findall(data)
@@ -53,9 +63,7 @@ class EngineIndex:
 
     def read(self, module: str) -> bytes:
         """Return a module's source."""
-        if module not in self._texts:
-            self._texts[module] = self.relevant.get(module) or self.package.read(self.files[module])
-        return self._texts[module]
+        return self.package.read(self.files[module])
 
     def names_in_try(self, module: str) -> set[str]:
         """Return the names that a module calls, and the modules that it imports, inside a `try`."""
@@ -80,7 +88,7 @@ class EngineIndex:
         parent, _, last = module.rpartition(".")
         return any(
             last.encode() in self.read(sibling) and module in self.names_in_try(sibling)
-            for sibling in self._modules_by_package[parent]
+            for sibling in self._others_by_package[parent]
         )
 
     def importing_word(self, word: str) -> list[str]:
@@ -104,14 +112,13 @@ class EngineIndex:
 
     def global_users(self, module: str, name: str, *, relevant_only: bool) -> Iterator[str]:
         """Yield every other module that may use the global `name` of `module`."""
-        import_name = {*self.importing_word(name), *self.importing_word("*")}
+        import_name = {*self._importing_from(module, name), *self._importing_from(module, "*")}
         import_module = set(self.importing_word(module.rpartition(".")[2]))
         attribute = f".{name}".encode()
         for other in sorted((import_name | import_module) - {module}):
             if relevant_only and other not in self.relevant:
                 continue
-            takes_name = other in import_name and self._may_import_from(other, module)
-            if takes_name or (other in import_module and attribute in self.read(other)):
+            if other in import_name or attribute in self.read(other):
                 yield other
 
     def member_users(self, module: str, cls: str, member: str, *, as_base: bool) -> list[str]:
@@ -125,7 +132,7 @@ class EngineIndex:
                 *self.importing_word(cls),
                 *self.global_users(module, cls, relevant_only=False),
             }
-            subclass = rb"class \w+\([^)]*\b%s\b" % cls.encode()
+            subclass = rb"class \w+(?:\[[^()]*)?\([^)]*\b%s\b" % cls.encode()
             self._class_users[key] = [
                 other
                 for other in sorted(users - {module})
@@ -134,13 +141,29 @@ class EngineIndex:
         attribute = f".{member}".encode()
         return [other for other in self._class_users[key] if attribute in self.read(other)]
 
-    def _may_import_from(self, other: str, module: str) -> bool:
-        """Return whether `other` may have a `from module import`, absolute or relative."""
-        if (other, module) not in self._imports_from:
-            is_inside = f"{package_of(self.files[other])}.".startswith(f"{module}.")
-            statement = f"{module.rpartition('.')[2]} import".encode()
-            self._imports_from[other, module] = is_inside or statement in self.read(other)
-        return self._imports_from[other, module]
+    def _importing_from(self, module: str, name: str) -> list[str]:
+        """Return the modules that may have a `from module import name`, absolute or relative."""
+        # Thousands of modules may import one name, so they are grouped once by where from.
+        if name not in self._importers_by_source:
+            grouped = self._importers_by_source[name] = defaultdict(list)
+            for other in self.importing_word(name):
+                for source in self._import_sources(other):
+                    grouped[source].append(other)
+        by_source = self._importers_by_source[name]
+        return by_source.get(module.rpartition(".")[2], []) + by_source.get(f"{module}.", [])
+
+    def _import_sources(self, module: str) -> set[str]:
+        """Return the last word before each `import` of a module, and the packages around it.
+
+        The packages, which `from . import` may mean, end in a dot.
+        """
+        if module not in self._sources:
+            pieces = self.read(module).split(b" import")[:-1]
+            lines = (piece[piece.rfind(b"\n") + 1 :] for piece in pieces)
+            words = (line.rpartition(b" ")[2].rpartition(b".")[2] for line in lines)
+            packages = accumulate(f"{part}." for part in package_of(self.files[module]).split("."))
+            self._sources[module] = {*(word.decode(errors="replace") for word in words), *packages}
+        return self._sources[module]
 
     @cached_property
     def _modules_by_imported_word(self) -> dict[bytes, list[str]]:
@@ -151,10 +174,12 @@ class EngineIndex:
         return modules
 
     @cached_property
-    def _modules_by_package(self) -> dict[str, list[str]]:
+    def _others_by_package(self) -> dict[str, list[str]]:
+        """The modules of each package that are not `relevant`."""
         modules = defaultdict(list)
         for module, file in self.files.items():
-            modules[package_of(file)].append(module)
+            if module not in self.relevant:
+                modules[package_of(file)].append(module)
         return modules
 
 

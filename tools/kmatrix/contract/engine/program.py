@@ -6,16 +6,17 @@ queued. Nothing else in the engine is parsed.
 """
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from kmatrix.contract.conditions import Condition
 from kmatrix.contract.engine import values as v
 from kmatrix.contract.engine.index import EngineIndex
 from kmatrix.contract.engine.results import RESULT, Slot, WalkResult
 from kmatrix.contract.engine.values import UNKNOWN, Value
-from kmatrix.contract.model import Unresolved
-from kmatrix.contract.outline import TOO_DEEP, Unit, UnreadableError, has_word
+from kmatrix.contract.model import TOO_DEEP, UnreadableError, Unresolved
+from kmatrix.contract.outline import Unit, has_word
 
 # How much of the library a value carries. The higher the level, the further it is followed.
 NOTHING = 0
@@ -61,16 +62,26 @@ class Program:
         self._values: dict[Slot, Value] = {}  # the union of each slot's writes
         self._slot_levels: dict[Slot, int] = {}  # only for slots that carry something
         self._unit_levels: dict[Unit, int] = {}  # what a function's result or an instance carries
+        self._sought: deque[tuple[Slot, int]] = deque()  # slots, with levels, that await a search
+        self._is_seeking = False
 
     def open(self, name: str) -> Unit | None:
         """Return a module with its top level walked, or None if it is absent or unreadable."""
         if name not in self.modules and self.index and name in self.files:
             self.modules[name] = None
-            try:
+            with self.noting_errors(name):
                 self.add(Unit.of_module(name, self.index.read(name)), self.files[name])
-            except UnreadableError as error:
-                self.unresolved.append(Unresolved(self.files[name], error.line, "", error.reason))
         return self.modules.get(name)
+
+    @contextmanager
+    def noting_errors(self, module: str) -> Iterator[None]:
+        """Record that a module is unreadable if the block fails to read it, and carry on."""
+        try:
+            yield
+        except UnreadableError as error:
+            self.unresolved.append(Unresolved(self.files[module], error.line, "", error.reason))
+        except RecursionError:
+            self.unresolved.append(Unresolved(self.files[module], 1, "", TOO_DEEP))
 
     def add(self, module: Unit, file: str) -> None:
         """Add a module and walk its top level. Raises UnreadableError if it does not parse."""
@@ -193,7 +204,22 @@ class Program:
             self._enqueue_readers(slot, level)
 
     def _enqueue_readers(self, slot: Slot, level: int) -> None:
-        """Queue every definition that, going by its text, may read a slot."""
+        """Queue every definition that, going by its text, may read a slot.
+
+        That opens modules, whose own slots have readers in turn. Those wait for the outermost
+        call, so that a long chain of imports does not become a deep recursion.
+        """
+        self._sought.append((slot, level))
+        if self._is_seeking:
+            return
+        self._is_seeking = True
+        try:
+            while self._sought:
+                self._seek_readers(*self._sought.popleft())
+        finally:
+            self._is_seeking = False
+
+    def _seek_readers(self, slot: Slot, level: int) -> None:
         owner, name = slot
         if owner.kind == "def":
             self._mark_carrier(owner, level)

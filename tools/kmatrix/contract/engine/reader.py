@@ -13,7 +13,7 @@ from kmatrix.contract.engine.walker import walk
 from kmatrix.contract.engine.wrappers import WrapperChecker
 from kmatrix.contract.layout import Package
 from kmatrix.contract.model import Unresolved
-from kmatrix.contract.outline import Unit, UnreadableError, dotted
+from kmatrix.contract.outline import Unit, dotted
 from kmatrix.contract.uses import EnumCopy, Usage, Use, symbol
 
 _DYNAMIC_IMPORT = re.compile(r"import_module|find_spec|__import__")
@@ -33,19 +33,14 @@ def read_engine(engine: Package, library: str) -> Usage:
     _enqueue_direct_users(program, index)
     program.run_queue()
     uses, unresolved = _collect_uses(program, _caller_guards(program, index))
-    unresolved += program.unresolved
+    enums = [copy for name in index.with_int_enums for copy in _enum_copies(program, index, name)]
+    wrapper_findings = list(WrapperChecker(program, index).findings())
+    unresolved += [*index.unsearchable, *program.unresolved]
     for unit, result in program.walked.items():
         unresolved += result.unresolved
         if unit not in program.inlined:
             unresolved += result.left_to_callers
-    return Usage(
-        uses=uses,
-        unresolved=sorted(set(unresolved)),
-        enum_copies=[
-            copy for module in index.with_int_enums for copy in _enum_copies(program, index, module)
-        ],
-        wrapper_findings=list(WrapperChecker(program, index).findings()),
-    )
+    return Usage(uses, sorted(set(unresolved)), enums, wrapper_findings)
 
 
 class LibraryFileReader:
@@ -77,15 +72,24 @@ def _enqueue_direct_users(program: Program, index: EngineIndex) -> None:
         rf"{word}(?:(?<=import {word})|(?<=from {word})|(?<=ops\.{word})|(?<=, {word})(?=[\s,.])"
         rf"|(?<=[\"']{word})(?=\.))\b"
     )
+    # This matches an import with any other spacing, which no formatter leaves.
+    unusual = re.compile(rf"{word}(?:(?<=[\t,]{word})|(?<=\s\s{word})|(?<=\\\n{word}))\b")
+    statement_start = re.compile(r"\b(?:from|import)\b(?:[\w.,\t ]|\\\n)*\Z")
     quoted = re.compile(rf"{word}(?<=[\"']{word})[\"']")
 
     def is_loaded_by_name(text: str) -> bool:
         starts = (match.start() for match in quoted.finditer(text))
         return any(_OPEN_LOADER_CALL.search(text, at - _LOADER_DISTANCE, at) for at in starts)
 
+    def has_unusual_import(text: str) -> bool:
+        starts = (match.start() for match in unusual.finditer(text))
+        return any(statement_start.search(text, at - _LOADER_DISTANCE, at) for at in starts)
+
     for name, data in index.relevant.items():
         text = data.decode(errors="replace")
         tests: list[Callable[[str], object]] = [direct.search]
+        if has_unusual_import(text):
+            tests.append(has_unusual_import)
         if quoted.search(text):
             tests += [_DYNAMIC_IMPORT.search, is_loaded_by_name]
         module = program.open(name) if any(test(text) for test in tests) else None
@@ -156,15 +160,13 @@ def _enum_copies(program: Program, index: EngineIndex, name: str) -> Iterator[En
     data = index.read(name)
     if not _ENUM_CLASS.search(data.decode(errors="replace")):
         return
-    try:
+    with program.noting_errors(name):
         module = program.modules.get(name) or Unit.of_module(name, data)
         for unit in units_matching(module, _ENUM_CLASS.search):
             members = _integer_members(unit.node) if isinstance(unit.node, ast.ClassDef) else ()
             if members:
                 words = sorted(set(re.findall(r"[A-Za-z_]\w+", unit.text)))
                 yield EnumCopy(unit.name, index.files[name], members, tuple(words))
-    except UnreadableError:
-        return  # it has been reported, if the file names the library
 
 
 def _integer_members(node: ast.ClassDef) -> tuple[tuple[str, int, int], ...]:

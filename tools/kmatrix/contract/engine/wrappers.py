@@ -9,14 +9,14 @@ files are parsed.
 import ast
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 from kmatrix.contract.engine.index import EngineIndex
 from kmatrix.contract.engine.program import Program
 from kmatrix.contract.layout import package_of
 from kmatrix.contract.model import Finding
-from kmatrix.contract.outline import imported_module
+from kmatrix.contract.outline import Unit, imported_module
+from kmatrix.contract.syntax import parse
 
 _FROM_IMPORT = re.compile(r"from (\.*)([\w.]*) import (\([^)]*|.*)")
 _NAME_AND_ALIAS = re.compile(r"(\w+)(?: as (\w+))?")
@@ -36,6 +36,7 @@ class WrapperChecker:
     """Checks the modules that mention the library against the engine's wrappers."""
 
     def __init__(self, program: Program, index: EngineIndex) -> None:
+        self._program = program
         self._index = index
         self._library = program.library
         self._wrappers = {
@@ -50,9 +51,9 @@ class WrapperChecker:
         if not self._wrappers:
             return
         for module in self._index.relevant:
-            suspects = set(self._suspects(module))
-            if suspects:
-                with suppress(SyntaxError, ValueError, RecursionError):
+            with self._program.noting_errors(module):
+                suspects = set(self._suspects(module))
+                if suspects:
                     yield from self._confirmed(module, suspects)
 
     def _suspects(self, module: str) -> Iterator[_Suspect]:
@@ -97,7 +98,7 @@ class WrapperChecker:
     def _confirmed(self, module: str, suspects: set[_Suspect]) -> Iterator[Finding]:
         """Parse a module, and yield a finding for each place where a suspect really is code."""
         file = self._index.files[module]
-        nodes = list(ast.walk(ast.parse(self._index.read(module))))
+        nodes = list(ast.walk(parse(Unit.of_module(module, self._index.read(module)).text)))
         tries = [node for node in nodes if isinstance(node, ast.Try) and node.handlers]
         inside_try = {inner for node in tries for part in node.body for inner in ast.walk(part)}
         # A name that is also in a string is probably tested with `hasattr`.

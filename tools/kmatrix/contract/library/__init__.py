@@ -11,4 +11,5 @@ returns the `objects` that it may be, reading only the files that the answer nee
 - `operators` finds what is registered under `torch.ops`.
 - `signature` decides whether a call's arguments bind.
 - `successors` suggests what a missing name has become.
+- `unread` logs the files that could not be read, and `deep` follows a chain of any length.
 """

@@ -40,7 +40,7 @@ class Definitions:
         if any(base.endswith(("Enum", "Flag")) for base in details["bases"]):
             complete = not details["makes_attributes"]
             return Enum(file.at(line), _enum_members(bindings), complete)
-        cls = _PythonClass(self, self._resolve, file, details, bindings)
+        cls = _PythonClass(self, self._resolve, file, line, details, bindings)
         return Class(file.at(line), cls.member, cls.names, cache(cls.signature))
 
     def _signature(self, file: LibraryFile, line: int, bound: bool) -> Signature | None:
@@ -88,12 +88,14 @@ class _PythonClass:
         definitions: Definitions,
         resolve: NameResolver,
         file: LibraryFile,
+        line: int,
         details: ClassDetails,
         bindings: list[Binding],
     ) -> None:
         self._definitions = definitions
         self._resolve = resolve
         self._file = file
+        self._place = file.at(line)
         self._details = details
         self._bindings = {binding.name: binding for binding in bindings}
         self._base_names = [
@@ -111,7 +113,8 @@ class _PythonClass:
         if name in self._details["attributes"]:
             return [Opaque()]
         for base in self._bases():
-            if not isinstance(base, Class):
+            # In `class A(A)`, the base is an earlier `A`, which is not known here.
+            if not isinstance(base, Class) or base.place == self._place:
                 return [Unknown("its class derives from one outside the library")]
             found = base.member(name, on_instance)
             if found:

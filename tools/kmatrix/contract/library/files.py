@@ -14,8 +14,10 @@ from kmatrix.contract.library.details import (
     describe_function,
 )
 from kmatrix.contract.library.summary import Binding, ModuleSummary, summarize
-from kmatrix.contract.model import Place, Unresolved
-from kmatrix.contract.outline import TOO_DEEP, Unit, UnreadableError
+from kmatrix.contract.library.unread import UnreadLog
+from kmatrix.contract.model import TOO_DEEP, Place, UnreadableError
+from kmatrix.contract.outline import Unit
+from kmatrix.contract.syntax import validate
 from kmatrix.contract.uses import Usage
 
 if TYPE_CHECKING:
@@ -28,16 +30,16 @@ _T = TypeVar("_T")
 
 
 class LibraryFile:
-    """A Python file or stub. A part that does not parse gives None, and is added to `errors`."""
+    """A Python file or stub. A part that does not parse gives None, and is added to `unread`."""
 
-    def __init__(self, package: Package, path: str, memo: Memo, errors: list[Unresolved]) -> None:
+    def __init__(self, package: Package, path: str, memo: Memo, unread: UnreadLog) -> None:
         self.path = path
         self.module = module_name(path)
         self._library = package.name
         self._data = package.read(path)
         self._key = content_key(path.encode() + self._data)
         self._memo = memo
-        self._errors = errors
+        self._unread = unread
 
     def at(self, line: int) -> Place:
         """Return the place of a line in this file."""
@@ -62,6 +64,10 @@ class LibraryFile:
             by_name[binding.name].append((order, binding))
         return dict(by_name)
 
+    def validate(self) -> None:
+        """Log a syntax error anywhere in the file. The other questions parse only a part of it."""
+        self._cached("syntax", lambda: validate(self._unit.text))
+
     def defines(self, line: int) -> bool:
         """Return whether a top-level function or class starts on a line."""
         return line in self._definition_lines
@@ -79,8 +85,10 @@ class LibraryFile:
         found = self._cached(f"uses {line}", lambda: self._reader.read(self._definition(line)))
         if found is None:
             return Usage([], [], [], []), []
-        usage, mentioned = found
-        return Usage.from_json(usage), mentioned
+        usage, mentioned = Usage.from_json(found[0]), found[1]
+        for entry in usage.unresolved:
+            self._unread.add(entry.file, entry.line, entry.reason)
+        return usage, mentioned
 
     def _cached(self, question: str, compute: Callable[[], _T]) -> _T | None:
         """Return a result from the cache, where its tuples are lists. An error is cached too."""
@@ -89,14 +97,14 @@ class LibraryFile:
             try:
                 return compute(), None
             except UnreadableError as error:
-                return None, (error.line, "", error.reason)
+                return None, (error.line, error.reason)
             except RecursionError:
-                return None, (1, "", TOO_DEEP)
+                return None, (1, TOO_DEEP)
 
         entry: tuple[_T | None, Any] = self._memo.get(f"{self._key} {question}", attempt)
         value, error = entry
         if error:
-            self._errors.append(Unresolved(self.path, *error))
+            self._unread.add(self.path, *error)
         return value
 
     @cached_property

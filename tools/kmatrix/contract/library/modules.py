@@ -8,14 +8,16 @@ from kmatrix.contract.library.binaries import Binary
 from kmatrix.contract.library.files import LibraryFile
 from kmatrix.contract.library.native import NativeCode
 from kmatrix.contract.library.objects import Module
-from kmatrix.contract.model import Loaded, Place, Unresolved
+from kmatrix.contract.library.unread import UnreadLog
+from kmatrix.contract.model import Loaded, Place
 
 
 class ModuleTable:
     """Finds a library's modules and their files, without looking inside any Python file."""
 
-    def __init__(self, package: Package, native: NativeCode, memo: Memo, loaded: Loaded) -> None:
-        self.unreadable: list[Unresolved] = []  # parse errors, which the files add as they are met
+    def __init__(
+        self, package: Package, native: NativeCode, memo: Memo, loaded: Loaded, unread: UnreadLog
+    ) -> None:
         # An extension's file has tags after its name, as in `_C.cpython-312-x86_64-linux-gnu.so`.
         self.binaries = {
             file.partition(".")[0].replace("/", "."): Binary(package, file)
@@ -29,12 +31,18 @@ class ModuleTable:
         self._native = native
         self._memo = memo
         self._loaded = loaded
+        self._unread = unread
+        # Dangling links, by the module or package that each would be.
+        self._broken = {module_name(path): path for path in package.broken}
         self._stubs = {module_name(file): file for file in package.files if file.endswith(".pyi")}
         self._files: dict[str, LibraryFile] = {}
         self._modules: dict[str, Module | None] = {}
 
     def find(self, name: str) -> Module | None:
         """Return a module that the library ships, builds or was seen to load, or else None."""
+        if name in self._broken:
+            path = self._broken[name]
+            self._unread.add(path, 1, self._package.broken[path])
         if name not in self._modules:
             place = self._place_of(name)
             exists = place or name in self._loaded.names
@@ -44,7 +52,7 @@ class ModuleTable:
     def file_at(self, path: str) -> LibraryFile:
         """Return the Python file or stub at a path."""
         if path not in self._files:
-            self._files[path] = LibraryFile(self._package, path, self._memo, self.unreadable)
+            self._files[path] = LibraryFile(self._package, path, self._memo, self._unread)
         return self._files[path]
 
     def file_of(self, module: str) -> LibraryFile | None:

@@ -7,10 +7,12 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kmatrix.contract.cache import Memo, content_key
+from kmatrix.contract.folders import FolderListing
 from kmatrix.contract.layout import Package
 from kmatrix.contract.library.objects import Class, Enum, Function, LibraryObject, Opaque
 from kmatrix.contract.library.signature import Signature, from_schema
-from kmatrix.contract.model import Place
+from kmatrix.contract.library.unread import UnreadLog
+from kmatrix.contract.model import HAS_NULL_BYTES, TOO_DEEP, Place
 
 if TYPE_CHECKING:
     from kmatrix.contract.library.cpp import CppSummary
@@ -51,10 +53,11 @@ class NativeCode:
     does not say which module it ends up in.
     """
 
-    def __init__(self, package: Package, memo: Memo) -> None:
+    def __init__(self, package: Package, memo: Memo, unread: UnreadLog) -> None:
         self.unbound: set[str] = set()  # names that were looked up and not found
         self._package = package
         self._memo = memo
+        self._unread = unread
         self._enums: dict[str, Enum | None] = {}
 
     def generates(self, module: str) -> bool:
@@ -78,6 +81,7 @@ class NativeCode:
                     is_by_macro and (is_in_build or definition in data)
                 ):
                     return Place(file, data.count(b"\n", 0, match.start()) + 1)
+        self._note_miss()
         return None
 
     def names(self, scope: str = "") -> list[str]:
@@ -88,6 +92,7 @@ class NativeCode:
     def lookup(self, path: str, depth: int = 0) -> list[LibraryObject]:
         """Return what is bound as `name`, `submodule.name` or `Class.name`."""
         if path not in self._bindings:
+            self._note_miss()
             name = path.rpartition(".")[2]
             if self._is_quoted(name):
                 return [Opaque()]
@@ -112,11 +117,14 @@ class NativeCode:
         word = f"{name}(".encode()
         sources = self._sources.items()
         files = (file for file, data in sources if word in data and b"TORCH_LIBRARY" in data)
-        return [
+        found: list[LibraryObject] = [
             Function(place, partial(_signature, from_schema(details)))
             for kind, place, details in self._bindings_in(files).get(name, [])
             if kind == "op"
         ]
+        if not found:
+            self._note_miss()
+        return found
 
     def enum(self, name: str) -> Enum | None:
         """Return the enum that is bound under this name, if there is one."""
@@ -124,6 +132,8 @@ class NativeCode:
             bindings = self._enum_bindings.get(name, [])
             binding = next((each for each in bindings if each.kind == "enum"), None)
             self._enums[name] = self._read_enum(name, binding) if binding else None
+        if self._enums[name] is None:
+            self._note_miss()
         return self._enums[name]
 
     def _read_enum(self, name: str, binding: CppBinding) -> Enum:
@@ -146,7 +156,13 @@ class NativeCode:
             if cpp_name in enums:
                 line, numbers = enums[cpp_name]
                 return Place(file, line), numbers
+        self._note_miss()
         return None
+
+    def _note_miss(self) -> None:
+        """Log the files that cannot be searched, since they may hold what was just not found."""
+        for file, reason in self._unsearchable.items():
+            self._unread.add(file, 1, reason)
 
     def _class(self, path: str, place: Place) -> Class:
         constructors = self._bindings.get(f"{path}.__init__", [])
@@ -191,24 +207,46 @@ class NativeCode:
     def _summary(self, file: str) -> "CppSummary":
         data = self._sources[file]
 
-        def parse() -> "CppSummary":
+        def parse() -> "CppSummary | None":
             # Imported late, so that a check which the cache answers does not load tree-sitter.
             from kmatrix.contract.library.cpp import read_cpp
 
-            return read_cpp(data)
+            try:
+                return read_cpp(data)
+            except (RecursionError, MemoryError):
+                return None
 
-        summary: CppSummary = self._memo.get(f"c++ {content_key(data)}", parse)
-        return summary
+        summary: CppSummary | None = self._memo.get(f"c++ {content_key(data)}", parse)
+        if summary is None:
+            self._unread.add(file, 1, TOO_DEEP)
+        return summary or {"bindings": [], "enums": {}}
 
     @cached_property
-    def _sources(self) -> dict[str, bytes]:
-        """The library's own C++ files. Only usual folders count, as the tree may hold others'."""
+    def _folders(self) -> list[FolderListing]:
+        """The usual folders for a library's C++. The rest of the tree may hold others' code."""
         package, name = self._package, self._package.name
         own_folder = (package.parent / name).relative_to(package.root).as_posix()
         folders = {"csrc", "src", "cpp", "include", f"{name}_meta", own_folder}
-        files = {file for folder in folders for file in package.below(folder, _SKIPPED_FOLDERS)}
-        files.update(package.top_files)
-        return package.read_below_root(sorted(f for f in files if f.endswith(_CPP_SUFFIXES)))
+        return [package.below(folder, _SKIPPED_FOLDERS) for folder in sorted(folders)]
+
+    @cached_property
+    def _sources(self) -> dict[str, bytes]:
+        """The library's own C++ files."""
+        files = {file for folder in self._folders for file in folder.files}
+        files.update(self._package.top_files)
+        return self._package.read_below_root(sorted(f for f in files if f.endswith(_CPP_SUFFIXES)))
+
+    @cached_property
+    def _unsearchable(self) -> dict[str, str]:
+        """The C++ files whose text is not at hand, each with the reason."""
+        broken = {
+            file: reason
+            for folder in self._folders
+            for file, reason in folder.broken.items()
+            if "/." not in file and _may_be_own_cpp(file, reason)
+        }
+        encoded = [f for f, data in self._sources.items() if b"\0" in data and "/." not in f]
+        return broken | dict.fromkeys(encoded, HAS_NULL_BYTES)
 
     @cached_property
     def _vendored_bindings(self) -> list[bytes]:
@@ -216,7 +254,7 @@ class NativeCode:
         files = [
             file
             for folder in _VENDORED_FOLDERS
-            for file in self._package.below(folder, (*_SKIPPED_FOLDERS, "examples"))
+            for file in self._package.below(folder, (*_SKIPPED_FOLDERS, "examples")).files
             if file.endswith(_CPP_SUFFIXES) and _BINDING_FILE_NAME.search(file)
         ]
         return list(self._package.read_below_root(files).values())
@@ -226,6 +264,14 @@ class NativeCode:
         """The text of all the build files."""
         files = [file for file in _BUILD_FILES if file in self._package.top_files]
         return b"\n".join(self._package.read_below_root(files).values()).decode(errors="replace")
+
+
+def _may_be_own_cpp(path: str, reason: str) -> bool:
+    """Return whether a dangling link stands for C++, or for a folder, that would be searched."""
+    name = path.rpartition("/")[2]
+    # The reason names the link's target, which is often a submodule that was not checked out.
+    is_vendored = name in _SKIPPED_FOLDERS or any(word in reason for word in _VENDORED_FOLDERS)
+    return not is_vendored and (name.endswith(_CPP_SUFFIXES) or "." not in name)
 
 
 def _signature(parameters: Any) -> Signature | None:

@@ -75,7 +75,7 @@ class Operators:
         self, file: LibraryFile, text: str, name: str
     ) -> Iterator[LibraryObject]:
         """Yield each function of this name that has a decorator which may register it."""
-        if f"def {name}(" not in text:
+        if f"def {name}(" not in text and f"def {name}[" not in text:
             return
         for line in _function_lines(file, name):
             details = file.function_at(line)

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from kmatrix.contract.cache import Memo
 from kmatrix.contract.layout import Package, package_of
+from kmatrix.contract.library.deep import DeepMemo, Postponed
 from kmatrix.contract.library.definitions import Definitions
 from kmatrix.contract.library.files import LibraryFile
 from kmatrix.contract.library.modules import ModuleTable, parent_packages
@@ -22,7 +23,8 @@ from kmatrix.contract.library.objects import (
 )
 from kmatrix.contract.library.operators import Operators
 from kmatrix.contract.library.summary import Binding
-from kmatrix.contract.model import Loaded, Place
+from kmatrix.contract.library.unread import UnreadLog
+from kmatrix.contract.model import TOO_DEEP, Loaded, Place
 from kmatrix.contract.uses import INSTANCE, TORCH_OPS, split, symbol
 
 # A position after the last binding of any file.
@@ -42,22 +44,36 @@ class ApiSurface:
     def __init__(self, package: Package, memo: Memo, loaded: Loaded | None = None) -> None:
         self.package = package
         self.name = package.name
-        self.native = NativeCode(package, memo)
+        self.unread = UnreadLog()
+        self.native = NativeCode(package, memo, self.unread)
         self._loaded = loaded or Loaded()
-        self._modules = ModuleTable(package, self.native, memo, self._loaded)
-        self.unreadable = self._modules.unreadable  # the parse errors met so far
+        self._modules = ModuleTable(package, self.native, memo, self._loaded, self.unread)
         self._definitions = Definitions(self._resolve_in_file, self.file_at)
         self._operators = Operators(package, self.native, self.file_at, self._definitions)
         self._paths: dict[str, list[LibraryObject] | Missing] = {}
-        self._globals: dict[tuple[str, str, int], list[LibraryObject]] = {}
+        nothing: list[LibraryObject] = []
+        self._globals = DeepMemo(self._find_global, meanwhile=nothing)
 
     def resolve(self, path: str) -> list[LibraryObject] | Missing:
         """Return each object that a path may be, or the point at which it stops existing."""
         if path not in self._paths:
             # This is the answer meanwhile, for a path that leads back to itself.
             self._paths[path] = [Unknown("it is defined in terms of itself")]
-            self._paths[path] = self._resolve(path)
+            try:
+                self._paths[path] = self._resolve(path)
+            except RecursionError:
+                self._paths[path] = [self.too_deep(path)]
+            except Postponed:
+                del self._paths[path]  # it will be asked for again
+                raise
         return self._paths[path]
+
+    def too_deep(self, path: str) -> Unknown:
+        """Log that a path leads through too many definitions to be followed to its end."""
+        module = split(path)[0]
+        file = self.package.sources.get(module, module)
+        self.unread.add(file, 1, f"has `{symbol(path)}`, whose definition {TOO_DEEP}")
+        return Unknown(f"its definition {TOO_DEEP}")
 
     def module(self, name: str) -> Module | None:
         """Return a module that the library ships, builds or was seen to load, or else None."""
@@ -272,24 +288,25 @@ class ApiSurface:
     ) -> list[LibraryObject]:
         """Return what a file's statements bind to a name, ahead of the binding `before`.
 
-        The bindings are read backwards, as far as the first one that is certain to take effect.
+        As in Python, a cycle of imports finds nothing there yet.
         """
-        key = file.path, name, before
-        if key not in self._globals:
-            self._globals[key] = []  # as in Python, a cycle of imports finds nothing there yet
-            found: list[LibraryObject] = []
-            bindings = file.bindings.get(name, []) + file.bindings.get("*", [])
-            for order, binding in sorted(bindings, reverse=True):
-                if order >= before:
-                    continue
-                objects = self._bound_by(file, binding, name, order)
-                found += objects
-                if binding.sure and (known(objects) or binding.kind == "del"):
-                    break
-            if file.summary and name in file.summary["globals"] and found:
-                found.append(Opaque())  # a function may assign it again
-            self._globals[key] = known(found) or found[:1]
-        return self._globals[key]
+        return self._globals.get((file, name, before))
+
+    def _find_global(self, question: tuple[LibraryFile, str, int]) -> list[LibraryObject]:
+        """Read the bindings backwards, as far as the first one that is certain to take effect."""
+        file, name, before = question
+        found: list[LibraryObject] = []
+        bindings = file.bindings.get(name, []) + file.bindings.get("*", [])
+        for order, binding in sorted(bindings, reverse=True):
+            if order >= before:
+                continue
+            objects = self._bound_by(file, binding, name, order)
+            found += objects
+            if binding.sure and (known(objects) or binding.kind == "del"):
+                break
+        if file.summary and name in file.summary["globals"] and found:
+            found.append(Opaque())  # a function may assign it again
+        return known(found) or found[:1]
 
     def _bound_by(
         self, file: LibraryFile, binding: Binding, name: str, order: int
