@@ -8,11 +8,12 @@ import zipfile
 
 import pytest
 
+from kmatrix import resources
 from kmatrix.errors import BuildError, InputError, UnreachableError
 from kmatrix.files import MAX_JSON_BYTES, MAX_YAML_BYTES
 from kmatrix.matrix import cells, document
-from kmatrix.matrix.source import Source
-from kmatrix.sources import Fetcher, archive, checkout, git, patches
+from kmatrix.matrix.source import Patch, Source
+from kmatrix.sources import Fetcher, archive, checkout, git, local_sources, patches
 from tests.support.git import Repo
 from tests.support.workspace import ROOT
 
@@ -87,7 +88,8 @@ def test_members_with_no_bytes_of_their_own_count_too(tmp_path, monkeypatch, lim
 def patched(store, tmp_path, text):
     (tmp_path / "src").mkdir(exist_ok=True)
     (tmp_path / "p").write_text(text)
-    return Fetcher(store).open(Source("path", "src", tmp_path, "here", patches=(tmp_path / "p",)))
+    patches = (Patch(tmp_path / "p", "here"),)
+    return Fetcher(store).open(Source("path", "src", tmp_path, "here", patches=patches))
 
 
 def new_link(target):
@@ -116,7 +118,7 @@ def test_a_binary_patch_is_measured_before_it_is_unpacked(store, tmp_path, monke
     repo.git("reset", "--hard")
     assert f"GIT binary patch\n{kind} " in text
     with monkeypatch.context() as lowered:
-        lowered.setattr(patches, "MAX_BYTES", len(block) * 49)
+        lowered.setattr(patches, "MAX_PATCH_BYTES", len(block) * 49)
         with pytest.raises(InputError, match="the patch p unpacks to more than"):
             patched(store, tmp_path, text)
     assert (patched(store, tmp_path, text).path / "a").read_text() == block * 50
@@ -169,7 +171,11 @@ def test_the_manual_states_the_limits_that_the_code_has():
             f"{archive.MAX_FILES:,} files",
             f"{archive.ANY_RATIO_BYTES >> 30} GiB, {archive.MAX_RATIO} times",
         ],
-        "a patch": [f"{patches.MAX_BYTES >> 30} GiB"],
+        "a recipe's folder": [f"{resources.MAX_BYTES >> 30} GiB"],
+        "what a source's links bring in from outside its folder": [
+            f"{local_sources.MAX_LINKED_BYTES >> 30} GiB"
+        ],
+        "a patch": [f"{patches.MAX_PATCH_BYTES >> 30} GiB"],
         "submodules": [f"{checkout.MAX_DEPTH} deep"],
         "a YAML file": [
             f"{MAX_YAML_BYTES >> 20} MiB",

@@ -14,7 +14,7 @@ from kmatrix.images.resolved import ResolvedCell, ResolvedLibrary
 from kmatrix.images.roots import tag_of
 from kmatrix.matrix.cells import Matrix
 from kmatrix.sources import Fetcher
-from kmatrix.sources.fetcher import resolve_local
+from kmatrix.store import Store
 from tests.support.workspace import write_files
 
 BASE = {"platform": "rocm", "image": "example.invalid/base:1", "archs": "gfx942"}
@@ -27,7 +27,8 @@ def resolve(workspace, base, **pin):
     write_files(workspace.folder, {"docker/libraries/tiny/recipe.yaml": f"+{CACHES}"})
     workspace.matrix({"a": workspace.source("a") | pin}, {"b": BASE | base})
     (cell,) = Matrix.read(workspace.folder / "matrix.yaml").cells
-    libraries = [ResolvedLibrary(each, resolve_local(each.source), ()) for each in cell.libraries]
+    fetcher = Fetcher(Store(workspace.folder / "store"))
+    libraries = [ResolvedLibrary(each, fetcher.resolve(each.source), ()) for each in cell.libraries]
     return ResolvedCell(cell, ROOT, (), tuple(libraries))
 
 

@@ -6,6 +6,7 @@ from kmatrix.errors import InputError
 from kmatrix.images.origin import debian_suite, repository
 from kmatrix.images.user_dockerfile import UserDockerfile
 from kmatrix.matrix.schema import Base
+from kmatrix.store import Store
 from tests.support.workspace import write_files
 
 DOCKERFILE = """\
@@ -40,7 +41,8 @@ def test_an_images_name(image, name, suite):
 
 def stage(folder, **spec):
     base = {"platform": "rocm", "archs": "gfx942", "dockerfile": {"path": "Dockerfile", **spec}}
-    return UserDockerfile.read(Base.model_validate(base), folder, "matrix.yaml:3")
+    store = Store(folder / "store")
+    return UserDockerfile.read(Base.model_validate(base), folder, "matrix.yaml:3", store)
 
 
 @pytest.mark.parametrize(

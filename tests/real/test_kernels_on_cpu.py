@@ -101,12 +101,9 @@ def subject(tmp_path):
 def ask(site, subject, log):
     def ask(name, only=(), warm=(), files=None, **more):
         chosen = replace(subject(name), only=shapes(*only), warm=shapes(*warm))
-        for path, text in (files or {}).items():
-            file = chosen.library.folder / path
-            file.parent.mkdir(exist_ok=True)
-            file.write_text(text)
+        changed = {path: text.encode() for path, text in (files or {}).items()}
         job = plan_checks(chosen, [])["kernels-gpu"].job | more
-        return protocol.ask(site, job, chosen.library.folder, log, NO_GPU)
+        return protocol.ask(site, job, chosen.library.files | changed, log, NO_GPU)
 
     return ask
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from kmatrix.errors import BuildError, InputError, MachineError, UnreachableError
-from kmatrix.matrix.source import Source
+from kmatrix.matrix.source import Patch, Source
 from kmatrix.sources import Fetcher, folder, source_key
 from kmatrix.sources.checkout import relative_url
 from kmatrix.sources.history import GitHistory
@@ -30,7 +30,12 @@ def repo(git_host):
 @pytest.fixture
 def pin(git_host, tmp_path):
     """Return a function that makes a source for `repo`, as its server offers it."""
-    return lambda **spec: Source("git", f"{git_host[1]}/lib", tmp_path, "matrix.yaml:7", **spec)
+
+    def make(patches=(), **spec):
+        read = tuple(Patch(path, "matrix.yaml:7") for path in patches)
+        return Source("git", f"{git_host[1]}/lib", tmp_path, "matrix.yaml:7", patches=read, **spec)
+
+    return make
 
 
 def contents(tree):
@@ -228,10 +233,10 @@ def test_a_tags_own_sha_gives_its_commit_and_a_tag_with_no_number_is_no_version(
     assert (entry["commit"], entry["describe"]) == (commit, f"0.0-2-g{commit[:9]}")
 
 
-def test_a_folder_inside_a_checkout_leaves_out_what_git_ignores_and_our_lock(tmp_path):
+def test_a_folder_inside_a_checkout_leaves_out_what_git_ignores(tmp_path):
     checkout = Repo(tmp_path / "checkout")
     checkout.commit({".gitignore": "build/\n", "lib/a": "", "lib/m.yaml": "", "lib/uv.lock": ""})
-    write_files(checkout.path, {"lib/build/stale": "", "lib/m.lock": "", "build/src/b": ""})
+    write_files(checkout.path, {"lib/build/stale": "", "build/src/b": ""})
     assert folder.files(checkout.path / "lib") == ["a", "m.yaml", "uv.lock"]
     assert folder.files(checkout.path / "build" / "src") == ["b"]
 

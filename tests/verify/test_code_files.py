@@ -1,7 +1,7 @@
 """A check's key covers every file that the check runs, and few others.
 
-A key that misses a file would keep a stale pass. So these tests work out what each check runs by
-following imports, and compare that with the table of checks.
+The probe gets only the files in the key, so a missing one would break the check. These
+tests work out what each check runs by following imports, and compare that with the table.
 """
 
 import ast
@@ -15,7 +15,7 @@ import pytest
 from kmatrix.matrix import known_libraries
 from kmatrix.matrix.library import cases_file
 from kmatrix.records import CHECKS
-from kmatrix.resources import DOCKER, hash_files
+from kmatrix.resources import DOCKER, read_files
 from kmatrix.verify import code_files
 from kmatrix.verify.requests import check_keys, plan_checks
 from kmatrix.verify.target import CheckTarget
@@ -50,7 +50,7 @@ def named_modules(module: str, path: Path) -> set[str]:
 def files_run(entries, recipe) -> set[Path]:
     """Return the files of the probe and of a recipe that importing these modules may run."""
     modules = {}
-    for package, folder in (("probe", PROBE), ("recipe", recipe.folder)):
+    for package, folder in (("probe", PROBE), ("recipe", DOCKER / "libraries" / recipe.name)):
         for path in folder.rglob("*.py"):
             parts = path.relative_to(folder).with_suffix("").parts
             modules[".".join([package, *parts]).removesuffix(".__init__")] = path
@@ -89,8 +89,9 @@ def names_below(folder: Path, paths) -> set[str]:
 def test_a_key_covers_every_file_that_the_check_runs(check, recipe):
     run = files_run(entry_modules(check.name), recipe)
     assert {"runner.py", "causes.py"} <= names_below(PROBE, run)
-    assert names_below(PROBE, run) <= set(code_files.probe_files(check, hash_files(PROBE)))
-    assert names_below(recipe.folder, run) <= set(code_files.recipe_files(check, recipe.files))
+    given = code_files.code_of(check, recipe)
+    assert names_below(PROBE, run) <= set(given.probe)
+    assert names_below(DOCKER / "libraries" / recipe.name, run) <= set(given.recipe)
 
 
 @pytest.mark.parametrize("check", CHECKS.values(), ids=CHECKS)
@@ -113,17 +114,21 @@ def checks_changed_by(tmp_path, monkeypatch):
         if edited:
             with (copy / edited).open("a") as file:
                 file.write("# edited\n")
-        monkeypatch.setattr(code_files, "_PROBE", copy / "probe")
-        monkeypatch.setattr(code_files, "_PACKAGE", copy)
-        code_files.code_digest.cache_clear()
+        monkeypatch.setattr(code_files, "shipped", lambda folder: read_files(copy / folder))
+        monkeypatch.setattr(code_files, "PACKAGE", copy)
+        forget_keys()
         return check_keys(plan_checks(target, []))
 
     def changed_by(edited):
         before, after = keys_with("before", None), keys_with("after", edited)
         return {name for name in CHECKS if before[name] != after[name]}
 
+    def forget_keys():
+        code_files.code_of.cache_clear()
+        code_files._host_hashes.cache_clear()
+
     yield changed_by
-    code_files.code_digest.cache_clear()
+    forget_keys()
 
 
 @pytest.mark.parametrize(
@@ -161,6 +166,49 @@ def test_an_edit_of_a_recipes_cases_changes_only_their_check(edited, expected):
     recipe = RECIPES["aiter"]
     before, after = (
         check_keys(plan_checks(CheckTarget(each, ("gfx942",)), []))
-        for each in (recipe, replace(recipe, files=recipe.files | {edited: "another hash"}))
+        for each in (recipe, replace(recipe, files=recipe.files | {edited: b"# edited"}))
     )
     assert {name for name in CHECKS if before[name] != after[name]} == expected
+
+
+def given_to_kernels_cpu(files):
+    recipe = replace(
+        RECIPES["deepgemm"], files={name: text.encode() for name, text in files.items()}
+    )
+    return code_files.code_of(CHECKS["kernels-cpu"], recipe)
+
+
+@pytest.mark.parametrize(
+    ("code", "needed"),
+    [
+        ("from .compile import helper", "checks/compile.py"),
+        ("\ufefffrom . import (\r\n    other,\r\n    compile,\r\n)", "checks/compile.py"),
+        ("from . import other, \\\n    compile", "checks/compile.py"),
+        ("def f():\n    if x: import recipe.checks.compile as c", "checks/compile.py"),
+        ("importlib.import_module('.compile', __package__)", "checks/compile.py"),
+        ("Path(__file__).with_name('compile.py').read_text()", "checks/compile.py"),
+        ("from .gpu.problems import sizes", "checks/gpu/problems.py"),
+        ("from .kernels_gpu import sizes", "checks/gpu/problems.py"),
+        ("(RECIPE / 'recipe.yaml').read_text()", "recipe.yaml"),
+    ],
+)
+def test_another_checks_file_is_given_and_hashed_once_a_check_names_it(code, needed):
+    files = {
+        "recipe.yaml": "",
+        "checks/compile.py": "",
+        "checks/kernels_gpu.py": "from .gpu import problems",
+        "checks/gpu/problems.py": "",
+    }
+    unrelated = {"checks/kernels_cpu.py": "import re\nre.compile('a gpu')"}
+    assert set(given_to_kernels_cpu(files | unrelated).recipe) == set(unrelated)
+    files["checks/kernels_cpu.py"] = code
+    before, after = given_to_kernels_cpu(files), given_to_kernels_cpu(files | {needed: "x = 1"})
+    assert after.recipe[needed] == b"x = 1"
+    assert before.digest != after.digest
+
+
+def test_a_recipe_that_imports_another_checks_part_of_the_probe_gets_all_of_it():
+    usual = given_to_kernels_cpu({"checks/kernels_cpu.py": "from probe import elf"})
+    reaching = given_to_kernels_cpu({"checks/kernels_cpu.py": "from probe.checks import linkage"})
+    assert "checks/linkage.py" not in usual.probe
+    assert set(reaching.probe) == set(read_files(PROBE))

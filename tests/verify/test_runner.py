@@ -32,7 +32,7 @@ class FakeContainer:
     def gpus(self):
         return self.at_hand
 
-    def ask(self, job, recipe, log, gpu):
+    def ask(self, job, recipe, log, gpu, probe):
         self.jobs.append(f"{job['check']} on {gpu.name}" if gpu else job["check"])
         status = "failed" if job["check"] in self.failing else "passed"
         return {"cases": [{"name": "it", "status": status}]}

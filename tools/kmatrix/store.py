@@ -19,6 +19,7 @@ from kmatrix.files import replacing
 
 _MARKERS = ".kmatrix"  # holds an empty file for each top-level folder that we created
 _SCRATCH_LOCK = ".kmatrix-held"  # suffix of a file that a scratch folder's owner keeps locked
+_SIZES = "sizes"  # holds the number and the size of the files in each folder that `ensure` made
 _MAX_FSYNCS = 200  # above this many files, one call that flushes the whole disk is quicker
 
 
@@ -46,7 +47,7 @@ def write_atomic(path: Path, text: str | bytes, *, keep_identity: bool = True) -
         file.write(content)
 
 
-def _try_lock(file: int, kind: int = fcntl.LOCK_EX) -> bool:
+def try_lock(file: int, kind: int = fcntl.LOCK_EX) -> bool:
     """Take a file lock if it is free, and return whether it was."""
     try:
         fcntl.flock(file, kind | fcntl.LOCK_NB)
@@ -55,10 +56,10 @@ def _try_lock(file: int, kind: int = fcntl.LOCK_EX) -> bool:
     return True
 
 
-def _wait_for_lock(file: int, kind: int = fcntl.LOCK_EX) -> None:
+def wait_for_lock(file: int, kind: int = fcntl.LOCK_EX) -> None:
     """Take a file lock by polling, because Ctrl-C cannot wake a thread that is inside flock()."""
     pause = 0.001
-    while not _try_lock(file, kind):
+    while not try_lock(file, kind):
         pause = min(pause * 2, 0.05)
         interrupted.wait(pause)
         check_interrupt()
@@ -91,6 +92,19 @@ def _sync(folder: Path) -> None:
         if not path.is_symlink():
             with _opened(path, os.O_RDONLY) as file:
                 os.fsync(file)
+
+
+def _measure(folder: Path | str) -> tuple[int, int]:
+    """Return the number of files below a folder and their size, less what Python caches there."""
+    count = size = 0
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if not entry.is_dir(follow_symlinks=False):
+                count, size = count + 1, size + entry.stat(follow_symlinks=False).st_size
+            elif entry.name != "__pycache__":
+                inner_count, inner_size = _measure(entry.path)
+                count, size = count + inner_count, size + inner_size
+    return count, size
 
 
 def remove_folder(folder: Path) -> None:
@@ -174,12 +188,12 @@ class Store:
         # Clean up first, because the leftovers may have filled the disk.
         for lock_file in self.path("tmp").glob(f"*{_SCRATCH_LOCK}"):
             with suppress(OSError), _opened(lock_file, os.O_RDWR) as file:
-                if _try_lock(file):
+                if try_lock(file):
                     _drop_scratch(lock_file)
         with suppress(OSError):  # a read-only store cannot be locked, but can still be read
             file = os.open(self._lock_path("store"), os.O_RDWR | os.O_CREAT, 0o666)
             weakref.finalize(self, os.close, file)
-            _wait_for_lock(file, fcntl.LOCK_SH)
+            wait_for_lock(file, fcntl.LOCK_SH)
 
     def _join(self) -> None:
         """Start to use the store, unless this object has done so already."""
@@ -194,7 +208,7 @@ class Store:
         except OSError:  # the disk is too full for a lock file, so no run can be holding one
             path = self.root
         with _opened(path, os.O_RDONLY if path.is_dir() else os.O_RDWR) as file:
-            if not _try_lock(file):
+            if not try_lock(file):
                 message = f"another kmatrix is using the store {self.root}"
                 raise MachineError(message, hint="run this again when it has ended")
             yield
@@ -204,7 +218,7 @@ class Store:
         """Hold a named lock against other threads and processes. It is freed if its holder dies."""
         self._join()
         with _opened(self._lock_path(*name)) as file:
-            _wait_for_lock(file)
+            wait_for_lock(file)
             yield
 
     @contextmanager
@@ -218,7 +232,7 @@ class Store:
             folder = self.folder("tmp") / f"tmp{os.urandom(6).hex()}"
             lock_file = folder.with_suffix(_SCRATCH_LOCK)
             with _opened(lock_file) as file:
-                if not (_try_lock(file) and lock_file.exists()):
+                if not (try_lock(file) and lock_file.exists()):
                     continue  # another run swept it in the moment before it was locked
                 try:
                     folder.mkdir(0o700)
@@ -228,22 +242,43 @@ class Store:
                     _drop_scratch(lock_file)
                 return
 
-    def ensure(self, kind: str, key: str, fill: Callable[[Path], None]) -> Path:
-        """Return the folder `kind/key`, and call `fill` to create its contents if it is absent.
+    def find(self, kind: str, key: str, *, grows: bool = False) -> Path | None:
+        """Return a folder that `ensure` made, or None if it is absent or has lost files since.
+
+        Cache cleaners and CI caches remove single files, and leave their folders. That cannot be
+        told of a folder that `grows` after it was made.
+        """
+        self._join()
+        folder = self.path(kind, key)
+        if not folder.is_dir():
+            return None
+        if grows:
+            return folder
+        noted, (count, size) = self.read_json(_SIZES, kind, key), _measure(folder)
+        # Earlier releases noted nothing, and a wheel's folder with no wheel is the usual damage.
+        is_whole = [count, size] == noted if noted else count > 0
+        return folder if is_whole else None
+
+    def ensure(
+        self, kind: str, key: str, fill: Callable[[Path], None], *, grows: bool = False
+    ) -> Path:
+        """Return the folder `kind/key`, and call `fill` to create it unless `find` finds it.
 
         `fill` writes into a scratch folder, which is moved into place only when it is complete.
         """
-        self._join()
         final = self.path(kind, key)
-        if final.is_dir():
+        if self.find(kind, key, grows=grows):
             return final
         with self.lock(kind, key):
-            if not final.is_dir():
+            if not self.find(kind, key, grows=grows):
                 with self.scratch() as scratch:
                     staged = scratch / "staged"
                     staged.mkdir()
                     fill(staged)
                     _sync(staged)
+                    if final.exists():
+                        final.rename(scratch / "damaged")
+                    self.write_json(_SIZES, kind, key, value=_measure(staged))
                     self.folder(kind)
                     staged.rename(final)
         return final

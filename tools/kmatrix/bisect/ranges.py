@@ -91,7 +91,7 @@ class VersionRange(ABC):
     @property
     def modifications(self) -> list[str]:
         """Return the reverts and the hashes of the patches that the pin applies to every point."""
-        return [*self.source.reverts, *patches.hashes(self.source.patches, self.source.where)]
+        return [*self.source.reverts, *(patch.sha256 for patch in self.source.patches)]
 
     def version(self, point: str) -> LibraryVersion:
         """Return the version at a point, resolving it on first use."""

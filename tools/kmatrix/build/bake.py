@@ -15,7 +15,7 @@ from kmatrix.errors import MachineError, UnreachableError
 from kmatrix.host.log import Activity, ProgressReporter
 from kmatrix.images import network, origin, roots
 from kmatrix.images.bake_context import BakeContext, StartImage
-from kmatrix.images.bases import finished_tags
+from kmatrix.images.bases import find_finished
 from kmatrix.images.origin import Root
 from kmatrix.images.resolved import ResolvedCell
 from kmatrix.matrix.cells import Cell
@@ -153,9 +153,9 @@ def _start_image(resolver: Resolver, resolved: ResolvedCell, activity: Activity)
         return StartImage(f"{name}@{root.identity}", user)
     # Only this daemon can build the cell, so the base that it has may as well be used.
     daemon = resolver.stages.daemon
-    for tag in finished_tags(base, root, resolved.base_packages):
-        if image := daemon.image(tag):
-            return StartImage(tag, image.user, is_finished=True)
+    if found := find_finished(daemon, base, root, resolved.base_packages):
+        tag, image = found
+        return StartImage(tag, image.user, is_finished=True)
     tag = roots.provide(resolver.stages, base, root, resolver.user_dockerfile(cell), activity)
     return StartImage(tag, daemon.require(tag).user)
 

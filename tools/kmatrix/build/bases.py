@@ -8,7 +8,7 @@ from kmatrix.build.resolver import Resolver
 from kmatrix.catalog import tags
 from kmatrix.errors import BuildError, KmatrixError, UnreachableError
 from kmatrix.images import probe
-from kmatrix.images.bases import finished_tags
+from kmatrix.images.bases import find_finished
 from kmatrix.matrix import keys
 from kmatrix.matrix.cells import Cell
 from kmatrix.records.results import combined_exit_status
@@ -75,7 +75,7 @@ def _build(resolver: Resolver, cell: Cell, result: BaseResult, *, pull: bool) ->
     if pull or not published:
         stages = resolver.stages
         builder = resolver.base_builder(cell, root)
-        existed = any(stages.daemon.image(tag) for tag in finished_tags(cell.base, root, packages))
+        existed = find_finished(stages.daemon, cell.base, root, packages)
         local_tag = builder.finished(packages)
         # Make sure now that its Python runs, because a published base is never replaced.
         probe.inventory(stages, local_tag, builder.activity)

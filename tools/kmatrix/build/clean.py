@@ -1,11 +1,11 @@
 """`kmatrix clean`: remove the images and files that were made through a store."""
 
 import os
-from contextlib import nullcontext, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kmatrix.daemon import Daemon, Image, build_cache, container
+from kmatrix.daemon import Daemon, Image, build_cache, container, sharing
 from kmatrix.images.labels import FINGERPRINT
 from kmatrix.matrix.cells import REPOSITORY
 from kmatrix.store import Store, remove_folder
@@ -23,6 +23,8 @@ _KEPT_FOLDERS = (
     "roots",
     "tags",
 )
+# Tags that last for one call to the daemon, unless the run is killed during it.
+_PASSING_TAGS = ("kmatrix-fetch:*", "kmatrix-lookup:*")
 
 
 @dataclass
@@ -40,7 +42,11 @@ def clean(
 ) -> CleanResult:
     """Clean the store and, if there is a daemon, our containers, images and build cache."""
     result = CleanResult()
-    with nullcontext() if dry_run else store.alone():
+    with ExitStack() as held:
+        if not dry_run:
+            held.enter_context(store.alone())
+            if daemon:
+                held.enter_context(sharing.alone(daemon))
         # Files first: a daemon on the same full disk needs room even to remove an image.
         for folder in _disposable_folders(store):
             result.store_bytes += _size(folder)
@@ -49,6 +55,8 @@ def clean(
         if daemon:
             if not dry_run:
                 container.sweep(daemon)
+                for tag in (tag for pattern in _PASSING_TAGS for tag in daemon.tags(pattern)):
+                    daemon.untag(tag)
             _remove_images(store, daemon, result, keep_verified=keep_verified, dry_run=dry_run)
             result.build_cache_bytes = build_cache.prune(daemon, dry_run=dry_run)
     return result

@@ -178,6 +178,8 @@ class _Forecast:
         with suppress(KmatrixError):
             if self.daemon.image(tag_of(cell.base, self.resolver.root(cell))):
                 return True
+        if self.resolver.project.matrix.cell_tagged(cell.base.image or ""):
+            return True  # that cell is built first
         if not cell.base.image or self.resolver.locked_digest(cell):
             return False
         image = self.daemon.image(cell.base.image)

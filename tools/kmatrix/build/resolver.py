@@ -8,11 +8,12 @@ from typing import Literal
 
 from kmatrix.build import reuse
 from kmatrix.catalog.published import PublishedRepository
-from kmatrix.daemon import Daemon
+from kmatrix.daemon import Daemon, Image
 from kmatrix.errors import DeniedError, DownError, InputError, KmatrixError, UnreachableError
 from kmatrix.host.log import Activity, ProgressReporter
 from kmatrix.images import origin, roots
 from kmatrix.images.bases import BaseBuilder
+from kmatrix.images.lookup import find_image
 from kmatrix.images.origin import Root
 from kmatrix.images.stages import StageRunner
 from kmatrix.matrix.cells import Cell, PinnedLibrary
@@ -47,6 +48,8 @@ class Resolver(OfflineResolver):
         repository: The name of the repository to reuse, if there is one.
         registry_fault: Why that repository could not be read. Using `remote` sets it.
     """
+
+    _keeps_local_files = True
 
     def __init__(
         self,
@@ -110,9 +113,32 @@ class Resolver(OfflineResolver):
 
     def root(self, cell: Cell) -> Root:
         """Return the identity of the image that the cell's base starts from."""
-        if cell.base.dockerfile:
-            return super().root(cell)
-        return self.once(("root", cell.base_name), partial(self._identify_root, cell))
+        is_made_here = cell.base.dockerfile or self.cells_below(cell)
+        identify = self._identify_made_root if is_made_here else self._identify_root
+        return self.once(("root", cell.base_name), partial(identify, cell))
+
+    def notice_rebuilt_root(self, cell: Cell) -> bool:
+        """Return whether a local image that the base starts from has changed since the last build.
+
+        If so, the store learns of it, and offline commands no longer count the cell's old image.
+        """
+
+        def look() -> bool:
+            known = super(Resolver, self).root(cell)
+            if self.cells_below(cell):
+                return False  # such a base follows the fingerprints of those cells
+            if known.kind == "dockerfile":
+                return self.root(cell) != known
+            image = (
+                self.stages.daemon.image(str(cell.base.image)) if known.kind == "local" else None
+            )
+            if not image or image.id == known.identity:
+                return False
+            root = Root("local", image.id)
+            origin.remember(self._store, cell.base, self.locked_digest(cell), root)
+            return True
+
+        return self.once(("rebuilt", cell.base_name), look)
 
     def pin_packages(
         self, cell: Cell, library: PinnedLibrary, root: Root, base: tuple[str, ...]
@@ -192,6 +218,25 @@ class Resolver(OfflineResolver):
             locked_digest = entry["digest"]
         origin.remember(self._store, base, locked_digest, root)
         return root
+
+    def _identify_made_root(self, cell: Cell) -> Root:
+        """Identify a root that comes from a Dockerfile or from another cell, and note it."""
+        images = [self._verified_image(lower) for lower in self.cells_below(cell)]
+        dockerfile = self.user_dockerfile(cell)
+        if dockerfile:
+            root = roots.identify_built(self.stages, dockerfile)
+        else:
+            root = Root("local", images[0].id)
+        origin.remember(self._store, cell.base, self._made_from(cell), root)
+        return root
+
+    def _verified_image(self, cell: Cell) -> Image:
+        """Return the image under a cell's moving tag, which must be the cell's current one."""
+        current = find_image(self.stages, self.plan(cell))
+        if not current or cell.tag() not in current.tags:
+            message = f"its base is the cell {cell.id}, which has no verified image here"
+            raise UnreachableError(message, hint=f"run `kmatrix build --pull {cell.id}`")
+        return current
 
     def _packages(self, key: LockKey, resolve: Callable[[], list[str]]) -> tuple[str, ...]:
         """Return an entry's pip packages. The lock gets committed, so it holds no passwords."""

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from kmatrix.build import reuse
@@ -10,7 +12,14 @@ from kmatrix.build.resolver import Resolver
 from kmatrix.catalog import tags
 from kmatrix.catalog.published import PublishedRepository
 from kmatrix.daemon import Image
-from kmatrix.errors import BuildError, KmatrixError, MachineError, UnreachableError, check_interrupt
+from kmatrix.errors import (
+    BuildError,
+    InputError,
+    KmatrixError,
+    MachineError,
+    UnreachableError,
+    check_interrupt,
+)
 from kmatrix.host import gpus, process
 from kmatrix.host.log import Activity
 from kmatrix.images.cell import CellBuilder
@@ -18,6 +27,7 @@ from kmatrix.images.labels import FINGERPRINT
 from kmatrix.images.lookup import find_image
 from kmatrix.images.resolved import ResolvedCell
 from kmatrix.matrix.cells import Cell
+from kmatrix.once import Once
 from kmatrix.project import status, summaries
 from kmatrix.project.project import NotLocked, OfflineResolver
 from kmatrix.records import CellResult, NoImageReason, Verdict
@@ -25,6 +35,10 @@ from kmatrix.records.summary import CellSummary
 from kmatrix.verify.images import runner_for
 from kmatrix.verify.result_store import Built, ResultStore
 from kmatrix.verify.target import CheckTarget
+
+
+class _BaseChanged(NotLocked):
+    """The cell has an image, but of a local base image that has since been replaced."""
 
 
 class BuildRun:
@@ -57,6 +71,8 @@ class BuildRun:
         self._needs_wheels = needs_wheels
         self._pull = pull
         self._upto = upto
+        self._offline = OfflineResolver(self._project)
+        self._once = Once()
         # `build_all` sets these, to tell when a cell has the cores to itself.
         self._jobs = 0
         self._unfinished: set[str] = set()
@@ -74,11 +90,15 @@ class BuildRun:
 
     def build_cell(self, cell: Cell) -> CellResult:
         """Build and verify one cell. An error that stops it is returned in its result."""
+        if cell.trial:
+            return self._build_cell(cell)
+        return self._once(cell.id, partial(self._build_cell, cell))  # others may be built on it
+
+    def _build_cell(self, cell: Cell) -> CellResult:
         check_interrupt()
         fingerprint = None
         try:
-            resolver = OfflineResolver(self._project) if self._verify_only else self._resolver
-            resolved = resolver.plan(cell)
+            resolved = self._plan_as_built(cell) if self._verify_only else self._plan(cell)
             fingerprint = resolved.fingerprint
             if not cell.trial:
                 summaries.record_first_seen(self._store, cell.id, fingerprint)
@@ -94,6 +114,28 @@ class BuildRun:
         self._progress.done(cell.id, result.verdict.status)
         self._unfinished.discard(cell.id)
         return result
+
+    def _plan(self, cell: Cell) -> ResolvedCell:
+        """Resolve a cell, after building any other cells that its base starts from."""
+        for lower in self._resolver.cells_below(cell):
+            self._progress.step(cell.id, f"waiting for {lower.id}")
+            run = BuildRun(self._resolver) if self._upto else self  # a base needs every check
+            status.require_verified_base(run.build_cell(lower))
+        return self._resolver.plan(cell)
+
+    def _plan_as_built(self, cell: Cell) -> ResolvedCell:
+        """Resolve a cell without adding to the lock, unless its image is of an earlier base."""
+        if self._resolver.notice_rebuilt_root(cell):
+            raise _BaseChanged(f"the image that its base {cell.base_name} starts from has changed")
+        return self._offline.plan(cell)
+
+    def _is_built_on(self, cell: Cell) -> bool:
+        """Return whether another cell's base starts from this one, which must then be pulled."""
+        for other in {each.base_name: each for each in self._project.matrix.cells}.values():
+            with suppress(InputError):  # that cell's own build reports it
+                if any(lower.id == cell.id for lower in self._resolver.cells_below(other)):
+                    return True
+        return False
 
     def _build_and_verify(self, resolved: ResolvedCell) -> CellResult:
         cell, fingerprint = resolved.cell, resolved.fingerprint
@@ -144,7 +186,8 @@ class BuildRun:
             return None
         summary = summary.with_records(self._results.records(published.id))
         usable_gpus = gpus.detect() if self._daemon.data_folder else []  # none for a remote daemon
-        if self._verify_only or self._pull or reuse.pending_checks(summary, usable_gpus):
+        is_needed = self._verify_only or self._pull or self._is_built_on(cell)
+        if is_needed or reuse.pending_checks(summary, usable_gpus):
             tag = cell.tag(fingerprint)
             reuse.pull(
                 remote, self._stages, activity, published, tag, "pulling the published image"
@@ -176,7 +219,7 @@ class BuildRun:
             (wheel_key,) = resolved.wheel_keys  # a stored build names one wheel
             # Fetch the source first, since that is quick and building a base is not. But a wheel
             # that may have come from the repository should not need its source at all.
-            if not (self._resolver.remote and self._store.path("wheels", wheel_key).is_dir()):
+            if not (self._resolver.remote and self._store.find("wheels", wheel_key)):
                 notes = builder.source_notes()
             (path,) = builder.wheels()
             wheel = self._store_path(path)
@@ -235,7 +278,9 @@ class BuildRun:
         self, cell: Cell, fingerprint: str | None, error: KmatrixError
     ) -> CellResult:
         """Return the result of a cell that has no image. A failure or a skip is also stored."""
-        if isinstance(error, NotLocked):
+        if isinstance(error, _BaseChanged):
+            reason = NoImageReason("unbuilt", f"{error}; `kmatrix build` makes its image anew")
+        elif isinstance(error, NotLocked):
             reason = NoImageReason("unbuilt", "`kmatrix build` has not made its image", fingerprint)
         elif isinstance(error, BuildError):
             log = self._store_path(error.log) if error.log else None

@@ -125,7 +125,7 @@ def _input_paths(project: Project, cell: Cell) -> Iterator[Path]:
     if served:
         yield PACKAGE / "contract"
     for source in [*(library.source for library in cell.libraries), *served]:
-        yield from source.patches
+        yield from (patch.path for patch in source.patches)
         if source.is_local_file:
             yield Path(source.address)
     if stage := cell.base.dockerfile:

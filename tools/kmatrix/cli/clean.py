@@ -14,7 +14,8 @@ of kmatrix's steps and of build contexts. Check results are kept, and so is a fo
 that you replaced with a link.
 """
 EPILOG = """
-If Docker cannot be reached, only the store is cleaned and the exit status is 3.
+If Docker cannot be reached, only the store is cleaned and the exit status is 3. While another
+kmatrix on this machine uses the store or the daemon, nothing is removed and the exit status is 3.
 """
 
 

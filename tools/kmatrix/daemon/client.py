@@ -96,7 +96,7 @@ def _containerd_root() -> Path:
     return Path("/var/lib/containerd")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Daemon:
     """A connection to a Docker daemon, with its `docker info`."""
 
@@ -186,6 +186,11 @@ class Daemon:
                 hint=f"`docker rmi {names}` and run again: kmatrix's own pull fetches those too",
             )
         return image
+
+    def history(self, image: Image) -> list[str]:
+        """Return the instructions that made an image, the newest first."""
+        with docker_errors(f"read the history of {image.id}"):
+            return [step["CreatedBy"] for step in self.api.history(image.id) or ()]
 
     def tags(self, pattern: str) -> list[str]:
         """Return the local tags that match a glob such as `kmatrix:*`."""

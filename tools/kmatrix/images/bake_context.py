@@ -22,7 +22,7 @@ from kmatrix.images.library_layers import KernelCacheLayer, LibraryLayer
 from kmatrix.images.resolved import ResolvedCell
 from kmatrix.images.wheel_builder import fetch_tree
 from kmatrix.matrix import dockerfile
-from kmatrix.resources import DOCKER, list_files
+from kmatrix.resources import PACKAGE, read_files, shipped
 from kmatrix.sources import Fetcher
 from kmatrix.sources.wheels import Wheel
 
@@ -174,10 +174,9 @@ def _stage_text(stage: Stage, original: str, name: str, parent: str, mount: str)
 
 def _lend_modules(context: BuildContext) -> None:
     """Add the modules that gather.py imports, so that it decides as the host would."""
-    context.add_scripts("lent/probe", list_files(DOCKER / "probe"))
-    context.add_scripts("lent/packaging", list_files(Path(packaging.__file__).parent))
-    package = Path(__file__).parents[1]
-    context.add_scripts("lent/kmatrix", {name: package / name for name in _LENT})
+    context.add_scripts("lent/probe", shipped("probe"))
+    context.add_scripts("lent/packaging", read_files(Path(packaging.__file__).parent))
+    context.add_scripts("lent/kmatrix", {name: (PACKAGE / name).read_bytes() for name in _LENT})
     # The real `__init__.py` files would import the rest of kmatrix.
     for folder in ("kmatrix", "kmatrix/images", "kmatrix/sources"):
         context.write(f"lent/{folder}/__init__.py", "")

@@ -5,12 +5,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from kmatrix.daemon import Daemon, Image
 from kmatrix.host.log import Activity
 from kmatrix.images import probe
 from kmatrix.images.inventory import Inventory
+from kmatrix.images.labels import BASE_LAYER
 from kmatrix.images.layers import ImageLayer, Stage, base_layers, base_tag, pip_job, system_layers
+from kmatrix.images.lookup import find_layer
 from kmatrix.images.origin import Root
-from kmatrix.images.roots import tag_of
+from kmatrix.images.roots import find_root, tag_of
 from kmatrix.images.stages import StageRunner
 from kmatrix.matrix import keys
 from kmatrix.matrix.schema import Base
@@ -28,6 +31,20 @@ def finished_tags(base: Base, root: Root, packages: Sequence[str]) -> list[str]:
     layers = base_layers(base, root.identity, packages)
     built = layers[-1].tag if layers else tag_of(base, root)
     return [pulled] if built == pulled else [pulled, built]
+
+
+def find_finished(
+    daemon: Daemon, base: Base, root: Root, packages: Sequence[str]
+) -> tuple[str, Image] | None:
+    """Return the daemon's image of a finished base, with the tag that it is under."""
+    layers = base_layers(base, root.identity, packages)
+    for tag in finished_tags(base, root, packages):
+        image = (
+            find_layer(daemon, layers[-1], tag) if layers else find_root(daemon, base, root, tag)
+        )
+        if image:
+            return tag, image
+    return None
 
 
 @dataclass(frozen=True)
@@ -67,10 +84,13 @@ class BaseBuilder:
 
         def build_if_missing() -> str:
             with self.stages.store.lock("image", top.tag):
-                if not self.stages.daemon.image(top.tag):
+                if not find_layer(self.stages.daemon, top):
                     parent = self._provide(below)
+                    labels = {BASE_LAYER: top.key}
                     with self.stages.context() as context:
-                        self.stages.run(top.stage, parent, context, self.activity, tag=top.tag)
+                        self.stages.run(
+                            top.stage, parent, context, self.activity, tag=top.tag, labels=labels
+                        )
             return top.tag
 
         if self.once.is_running(top.tag):

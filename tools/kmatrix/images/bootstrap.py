@@ -19,7 +19,9 @@ def obstacle() -> str:
     return ""
 
 
-def bootstrap(stages: StageRunner, suite: str, cpu: str, tag: str, activity: Activity) -> None:
+def bootstrap(
+    stages: StageRunner, suite: str, cpu: str, tag: str, labels: dict[str, str], activity: Activity
+) -> None:
     """Make the image `tag` of a Debian suite.
 
     The host only unpacks the packages, which needs no root. They are set up inside the build.
@@ -42,7 +44,7 @@ def bootstrap(stages: StageRunner, suite: str, cpu: str, tag: str, activity: Act
                 str(apt.debian_mirror()),
             ]
             apt.run(command, doing, log.write)
-        build = Build(context.path, cpu, "bootstrap", tag=tag)
+        build = Build(context.path, cpu, "bootstrap", labels=labels, tag=tag)
         stages.build(build, f"setting up Debian {suite}", f"bootstrap-{suite}", activity)
 
 

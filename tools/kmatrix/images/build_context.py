@@ -1,9 +1,8 @@
 """The folder that a stage of our Dockerfile is built from. The stage mounts it at /kmatrix."""
 
 import shlex
-import shutil
 import zipfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import distribution
 from pathlib import Path
@@ -12,7 +11,7 @@ from packaging.utils import parse_wheel_filename
 
 from kmatrix.images.layers import Stage
 from kmatrix.matrix.recipe import Recipe
-from kmatrix.resources import DOCKER, list_files
+from kmatrix.resources import Files, list_files, shipped
 from kmatrix.sources import folder
 from kmatrix.store import Store
 
@@ -29,7 +28,7 @@ class BuildContext:
     def create(cls, path: Path, store: Store) -> "BuildContext":
         """Start a context at `path` with what every stage needs: our scripts, and a pip."""
         context = cls(path)
-        context.add_scripts("steps", list_files(DOCKER / "steps"))
+        context.add_scripts("steps", shipped("steps"))
         context.add_files(".", [_pip_zipapp(store)])
         return context
 
@@ -43,12 +42,12 @@ class BuildContext:
         """Write a text file with one item on each line."""
         self.write(name, "".join(f"{line}\n" for line in lines))
 
-    def add_scripts(self, name: str, files: Mapping[str, Path]) -> None:
-        """Copy files into a folder as executables, whatever an installer did to their modes."""
-        for relative, source in files.items():
+    def add_scripts(self, name: str, files: Files) -> None:
+        """Write files into a folder as executables, whatever an installer did to their modes."""
+        for relative, content in files.items():
             target = self.path / name / relative
             target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source, target)
+            target.write_bytes(content)
             target.chmod(0o755)
 
     def add_files(self, name: str, files: Iterable[Path]) -> None:
@@ -58,7 +57,7 @@ class BuildContext:
 
     def add_recipe(self, recipe: Recipe) -> None:
         """Add the files of a recipe that a build may use, which leaves out its checks."""
-        self.add_scripts("recipe", {name: recipe.folder / name for name in recipe.build_files})
+        self.add_scripts("recipe", recipe.build_files)
 
     def add_wheels(self, wheels: Sequence[Path]) -> None:
         """Add the wheels that an offline stage installs, and the list of them that pip is given."""

@@ -9,6 +9,7 @@ from kmatrix.images.kernel_cache import KernelCacheBuilder
 from kmatrix.images.labels import library_labels
 from kmatrix.images.layers import ImageLayer
 from kmatrix.images.library_layers import KernelCacheLayer, LibraryLayer
+from kmatrix.images.lookup import find_layer
 from kmatrix.images.resolved import ResolvedCell
 from kmatrix.images.wheel_builder import WheelBuilder
 from kmatrix.sources import Fetcher
@@ -65,7 +66,7 @@ class CellBuilder:
             return self._base.tag
         tag = layers[-1].tag
         with self._stages.store.lock("cold", tag):
-            if not self._stages.daemon.image(tag):
+            if not find_layer(self._stages.daemon, layers[-1]):
                 self._build(layers, wheels, tag)
         return tag
 
@@ -91,5 +92,5 @@ class CellBuilder:
         parent_config = self._stages.config_digest(self._stages.daemon.require(parent))
         wheels = sorted(map(file_digest, added))
         recipe = layer.pinned.recipe
-        inputs = [parent_config, layer.stage.env, wheels, layer.base.archs, recipe.build_files]
+        inputs = [parent_config, layer.stage.env, wheels, layer.base.archs, recipe.build_hashes]
         return digest(inputs)[:24]

@@ -1,7 +1,6 @@
 """Build the layer of kernels that a pin's `warm` asks for."""
 
 import json
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +12,7 @@ from kmatrix.images.labels import kernel_cache_labels
 from kmatrix.images.library_layers import KernelCacheLayer
 from kmatrix.images.probe import Container, local_gpus
 from kmatrix.images.stages import StageRunner
-from kmatrix.matrix.warm import shapes, supplied
+from kmatrix.matrix.warm import shapes
 from kmatrix.probe_client import precompile
 
 
@@ -30,7 +29,7 @@ class KernelCacheBuilder:
 
         Raise UnreachableError if a GPU is needed and this host has none that suits.
         """
-        if supplied(layer.pinned):
+        if layer.supplied.files:
             return []
         try:
             return gpus.suited(local_gpus(self.stages.daemon), self.archs)
@@ -56,10 +55,7 @@ class KernelCacheBuilder:
         job = {"module": recipe.spec.module, "places": layer.places, "facts": facts}
         with self.stages.context() as context:
             caches = context.path / "caches"
-            caches.mkdir()
-            for name, path in supplied(layer.pinned).items():
-                (caches / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(path, caches / name)
+            layer.supplied.copy_to(caches)
             for gpu in used:
                 self._precompile(layer, parent, gpu, caches)
             context.write("job/warm.json", json.dumps(job))

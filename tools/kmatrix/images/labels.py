@@ -5,9 +5,9 @@ from kmatrix.images.library_layers import KernelCacheLayer, LibraryLayer
 from kmatrix.images.origin import Root
 from kmatrix.matrix.source import without_credentials
 from kmatrix.sources.wheels import Wheel
-from kmatrix.store import file_digest
 
 FINGERPRINT = "kmatrix.fingerprint"
+BASE_LAYER = "kmatrix.base.layer"  # the key of the newest layer that we put into a base or a root
 
 
 def library_labels(
@@ -33,7 +33,7 @@ def library_labels(
         "fingerprint": layer.key,
         "library": pinned.recipe.name,
         "pin": f"git+{location}@{commit}" if source.kind == "git" else location,
-        "patches": ",".join(map(file_digest, source.patches)),
+        "patches": ",".join(patch.sha256 for patch in source.patches),
         "reverts": ",".join(layer.entry.get("reverts", ())),
         "prebuild": str(bool(pinned.pin.prebuild)).lower(),
         "vendored": source.vendored,

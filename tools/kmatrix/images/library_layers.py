@@ -3,7 +3,7 @@
 import json
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,6 +15,7 @@ from kmatrix.matrix.schema import Base
 from kmatrix.matrix.source import Entry
 from kmatrix.sources import source_key
 from kmatrix.sources.fetcher import is_prebuilt
+from kmatrix.sources.local_files import LocalSnapshot
 
 if TYPE_CHECKING:  # `list` imports this module, and reads no wheel
     from kmatrix.sources.wheels import Wheel
@@ -29,6 +30,7 @@ class ResolvedLibrary:
     pinned: PinnedLibrary
     entry: Entry
     packages: tuple[str, ...]
+    kernels: LocalSnapshot = field(default_factory=LocalSnapshot)  # of the pin's `warm.cache`
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,21 +123,30 @@ class KernelCacheLayer(ImageLayer):
 
     pinned: PinnedLibrary
     parent_key: str
+    supplied: LocalSnapshot  # kernels that the user has compiled, if any
     places: Mapping[str, str]  # each cache's folder: absolute, or relative to the package
 
     @classmethod
-    def of(cls, pinned: PinnedLibrary, parent_key: str) -> "KernelCacheLayer":
+    def of(cls, library: ResolvedLibrary, parent_key: str) -> "KernelCacheLayer":
         """Describe the layer of a pin's kernels, on top of the layer with `parent_key`."""
+        pinned, supplied = library.pinned, library.kernels
+        hashes = {name: file.sha256 for name, file in supplied.files.items()}
         caches = pinned.recipe.spec.caches
         places = {name: cache.folder or f"{_CACHES}/{name}" for name, cache in caches.items()}
         stage = Stage(
             target="warm",
-            key=keys.warm_fingerprint(pinned, parent_key),
+            key=keys.warm_fingerprint(pinned, parent_key, hashes),
             doing="adding the compiled kernels",
             env={cache.variable: places[name] for name, cache in caches.items() if cache.variable},
         )
-        tag = f"{BASES}:warm-{stage.key}"
-        return cls(stage=stage, tag=tag, pinned=pinned, parent_key=parent_key, places=places)
+        return cls(
+            stage=stage,
+            tag=f"{BASES}:warm-{stage.key}",
+            pinned=pinned,
+            parent_key=parent_key,
+            supplied=supplied,
+            places=places,
+        )
 
 
 def _script_variables(library: ResolvedLibrary, base: Base) -> dict[str, str]:

@@ -1,7 +1,13 @@
-"""Find a cell's image in the daemon."""
+"""Find the images that we built in the daemon.
 
-from kmatrix.daemon import Image
-from kmatrix.images.labels import FINGERPRINT
+Anyone may put any image under one of our tags, so a tag only says where to look. An image counts if
+its label has the expected key and, since labels are inherited, our step is the last in its history.
+"""
+
+from kmatrix.daemon import Daemon, Image
+from kmatrix.images.labels import BASE_LAYER, FINGERPRINT
+from kmatrix.images.layers import ImageLayer
+from kmatrix.images.library_layers import KernelCacheLayer, LibraryLayer
 from kmatrix.images.resolved import ResolvedCell
 from kmatrix.images.stages import StageRunner
 from kmatrix.matrix.cells import REPOSITORY
@@ -9,11 +15,24 @@ from kmatrix.matrix.cells import REPOSITORY
 
 def find_image(stages: StageRunner, resolved: ResolvedCell) -> Image | None:
     """Return the image with a cell's fingerprint, even if it was built under another name."""
-    daemon, fingerprint = stages.daemon, resolved.fingerprint
-    if own := daemon.image(resolved.cell.tag(fingerprint)):
+    daemon, top = stages.daemon, resolved.layers[-1]
+    if own := find_layer(daemon, top, resolved.cell.tag(top.key)):
         return own
-    for tag in daemon.tags(f"{REPOSITORY}:*-{fingerprint}"):
-        image = daemon.image(tag)
-        if image and image.labels.get(FINGERPRINT) == fingerprint:
-            return image
-    return None
+    others = (find_layer(daemon, top, tag) for tag in daemon.tags(f"{REPOSITORY}:*-{top.key}"))
+    return next((image for image in others if image and image.is_complete), None)
+
+
+def find_layer(daemon: Daemon, layer: ImageLayer, tag: str | None = None) -> Image | None:
+    """Return the image under a tag, by default the layer's own, if it has this layer on top."""
+    image = daemon.image(tag or layer.tag)
+    if not image or not image.is_complete:  # `Daemon.require` explains that to whoever uses it
+        return image
+    label = FINGERPRINT if isinstance(layer, LibraryLayer | KernelCacheLayer) else BASE_LAYER
+    if image.labels.get(label) != layer.key:
+        return None
+    newest, before = [*daemon.history(image), "", ""][:2]
+    last_step = before if newest.startswith("USER") else newest  # a stage restores the user
+    is_ours = last_step.startswith("RUN") and all(
+        script in last_step for script in layer.stage.command.split()
+    )
+    return image if is_ours else None

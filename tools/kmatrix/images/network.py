@@ -8,8 +8,8 @@ import io
 import os
 import shlex
 import tarfile
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from kmatrix.host import apt
@@ -31,8 +31,31 @@ _FILE_VARIABLES = {
 }
 
 
+@contextmanager
+def in_memory(index: str | None) -> Iterator[Path]:
+    """Yield a path at which Docker can read the secret. pip will also search `index`.
+
+    The file exists only in this process's memory, so not even a killed run leaves it behind.
+    """
+    with os.fdopen(os.memfd_create("kmatrix-network"), "wb") as file:
+        os.fchmod(file.fileno(), 0o600)
+        file.write(_archive(index))
+        file.flush()
+        # Through the link, since a process in a container may know itself by another number.
+        yield Path("/proc/self").resolve() / "fd" / str(file.fileno())
+
+
 def write(folder: Path, index: str | None) -> Path:
-    """Write the secret into a folder, and return its path. pip will also search `index`."""
+    """Write the secret into a folder for a later `buildx bake`, and return its path."""
+    path = folder / "network.tar.gz"
+    path.touch()
+    path.chmod(0o600)
+    path.write_bytes(_archive(index))
+    return path
+
+
+def _archive(index: str | None) -> bytes:
+    """Return the secret, which is a tar.gz."""
     files = _host_files()
     variables = {name: os.environ[name] for name in _PROXIES if name in os.environ}
     variables |= _pip_variables(index)
@@ -49,9 +72,13 @@ def write(folder: Path, index: str | None) -> Path:
     exports = (f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
     files["env.sh"] = "".join(exports).encode()
 
-    path = folder / "network.tar.gz"
-    _write_private_archive(path, files)
-    return path
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as tar:
+        for name, content in files.items():
+            info = tarfile.TarInfo(name)
+            info.size = len(content)
+            tar.addfile(info, io.BytesIO(content))
+    return packed.getvalue()
 
 
 def _host_files() -> dict[str, bytes]:
@@ -91,14 +118,3 @@ def _pip_variables(index: str | None) -> dict[str, str]:
         "PIP_NO_INDEX": ["1"] if settings.no_index and not index else [],
     }
     return {name: " ".join(words) for name, words in values.items() if words}
-
-
-def _write_private_archive(path: Path, files: Mapping[str, bytes]) -> None:
-    """Write a tar.gz that only its owner can read, as bake's stays in the working folder."""
-    path.touch()
-    path.chmod(0o600)
-    with tarfile.open(path, "w:gz") as tar:
-        for name, content in files.items():
-            info = tarfile.TarInfo(name)
-            info.size = len(content)
-            tar.addfile(info, io.BytesIO(content))

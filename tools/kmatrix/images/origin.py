@@ -34,23 +34,40 @@ def debian_suite(image: str) -> str | None:
     return _RELEASES.get(release, release)
 
 
-def remember(store: Store, base: Base, locked: str | None, root: Root) -> None:
-    """Note in the store what a base's `image` turned out to be.
+def remember(store: Store, base: Base, given: str | None, root: Root) -> None:
+    """Note in the store what a base's root turned out to be.
 
-    A local or bootstrapped root is a fact about this machine, so it stays out of the lock.
+    A local or bootstrapped root is a fact about this machine, so it stays out of the lock. The note
+    holds only while `given` is the same: the locked digest, or a hash of what it is made from.
     """
-    name = _note_name(base, locked)
+    name = _note_name(base, given)
     if store.read_json("roots", name) != asdict(root):
         store.write_json("roots", name, value=asdict(root))
 
 
 def recall(store: Store, base: Base, locked: str | None) -> Root | None:
     """Return a base's root as far as the store and the locked digest tell, or else None."""
-    noted = store.read_json("roots", _note_name(base, locked))
-    if noted and noted["kind"] != "registry":  # for a registry's image only the lock counts
-        return Root(**noted)
+    root = noted(store, base, locked)
+    if root and root.kind != "registry":  # for a registry's image only the lock counts
+        return root
     return Root("registry", locked) if locked else None
 
 
-def _note_name(base: Base, locked: str | None) -> str:
-    return f"{digest([base.image, base.cpu, base.epoch, locked])[:24]}.json"
+def noted(store: Store, base: Base, given: str | None) -> Root | None:
+    """Return what `remember` noted, if anything."""
+    fields = store.read_json("roots", _note_name(base, given))
+    return Root(**fields) if fields else None
+
+
+def note_as_pulled(store: Store, image_id: str) -> None:
+    """Note that an image came from a registry, which Docker's containerd store does not say."""
+    store.write_json("roots", f"pulled-{digest(image_id)[:24]}.json", value=True)
+
+
+def is_noted_as_pulled(store: Store, image_id: str) -> bool:
+    """Return whether `note_as_pulled` was called for an image."""
+    return bool(store.read_json("roots", f"pulled-{digest(image_id)[:24]}.json"))
+
+
+def _note_name(base: Base, given: str | None) -> str:
+    return f"{digest([base.image, base.cpu, base.epoch, given])[:24]}.json"

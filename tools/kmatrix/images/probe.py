@@ -13,7 +13,7 @@ from kmatrix.host.log import Activity, Log
 from kmatrix.images.inventory import Inventory
 from kmatrix.images.stages import StageRunner
 from kmatrix.probe_client import protocol
-from kmatrix.resources import DOCKER, hash_files
+from kmatrix.resources import hashes, shipped
 from kmatrix.store import digest
 
 HANDSHAKE_SECONDS = 60  # see docker/probe/handshake.py
@@ -69,7 +69,7 @@ class Container:
 def inventory(stages: StageRunner, tag: str, activity: Activity) -> Inventory:
     """Return what an image's Python has installed. The store keeps the answer for next time."""
     image, store = stages.daemon.require(tag), stages.store
-    name = digest([image.id, hash_files(DOCKER / "probe")])[:24]
+    name = digest([image.id, hashes(shipped("probe"))])[:24]
     with store.lock("inventory", name):
         facts = store.read_json("inventories", f"{name}.json")
         if not facts:
@@ -83,7 +83,7 @@ def inventory(stages: StageRunner, tag: str, activity: Activity) -> Inventory:
 def _ask_for_inventory(environment: Container, log: Log) -> dict[str, Any]:
     """Run the probe's inventory. Raise BuildError if the image's Python cannot complete it."""
     job = {"check": "inventory", "archs": [], "owns": [], "timeout": 300}
-    answer = protocol.ask(environment, job, None, log)
+    answer = protocol.ask(environment, job, {}, log)
     if not answer["data"]:
         cause = answer["cases"][0]["reason"]
         raise BuildError(f"the base's Python does not work: {cause}", log=log.path)

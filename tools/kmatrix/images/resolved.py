@@ -31,8 +31,8 @@ class ResolvedCell:
         """Return the layers of the cell's image, from the root image upwards."""
         layers = base_layers(self.cell.base, self.root.identity, self.base_packages)
         layers.append(self._single_library_layer())
-        for library in self.cell.libraries:
-            if library.pin.warm:
+        for library in self.libraries:
+            if library.pinned.pin.warm:
                 layers.append(KernelCacheLayer.of(library, layers[-1].key))
         return tuple(layers)
 

@@ -6,16 +6,18 @@ is built from a stage of the user's own Dockerfile.
 
 from contextlib import suppress
 
-from kmatrix.daemon import Build, Image
+from kmatrix.daemon import Build, Daemon, Image
 from kmatrix.daemon.build import pull
 from kmatrix.errors import InputError, UnreachableError
 from kmatrix.host.log import Activity
-from kmatrix.images import bootstrap
+from kmatrix.images import bootstrap, origin
+from kmatrix.images.labels import BASE_LAYER
 from kmatrix.images.layers import BASES
 from kmatrix.images.origin import Root, debian_suite, repository
 from kmatrix.images.stages import StageRunner
 from kmatrix.images.user_dockerfile import UserDockerfile
 from kmatrix.matrix import keys
+from kmatrix.matrix.cells import REPOSITORY
 from kmatrix.matrix.schema import Base
 from kmatrix.registry import Reference
 from kmatrix.store import digest
@@ -24,6 +26,40 @@ from kmatrix.store import digest
 def tag_of(base: Base, root: Root) -> str:
     """Return the local tag that a root image is kept under."""
     return f"{BASES}:root-{digest([root.identity, base.cpu])[:12]}"
+
+
+def find_root(daemon: Daemon, base: Base, root: Root, tag: str | None = None) -> Image | None:
+    """Return the image under a root's local tag, if it really is that root."""
+    image = daemon.image(tag or tag_of(base, root))
+    if not image or not image.is_complete:  # `Daemon.require` explains that to whoever uses it
+        return image
+    digests = [name.partition("@")[2] for name in image.digests]
+    return image if root.identity in (image.id, image.labels.get(BASE_LAYER), *digests) else None
+
+
+def identify_built(stages: StageRunner, dockerfile: UserDockerfile) -> Root:
+    """Return the root that a Dockerfile makes now. That depends on the local images in its FROM."""
+    local = {}
+    for name in dockerfile.images:
+        image = None if "$" in name or "@" in name else stages.daemon.image(name)
+        if image and not _was_pulled(stages, name, image):
+            local[name] = image.id
+    return Root("dockerfile", digest([dockerfile.key, local])[:12] if local else dockerfile.key)
+
+
+def _was_pulled(stages: StageRunner, name: str, image: Image) -> bool:
+    """Return whether a local image is known to have come from the registry in its name."""
+    digests = [each for each in image.digests if _in_full(each) == _in_full(name)]
+    if not digests or _in_full(name) == _in_full(REPOSITORY):
+        return False
+    if image.is_config or origin.is_noted_as_pulled(stages.store, image.id):
+        return True
+    # The containerd store also gives digests to images that no registry has ever seen.
+    with suppress(UnreachableError, InputError):
+        _registry_digest(stages, digests[0])
+        origin.note_as_pulled(stages.store, image.id)
+        return True
+    return False
 
 
 def identify(stages: StageRunner, base: Base, locked: str | None) -> Root:
@@ -42,7 +78,7 @@ def identify(stages: StageRunner, base: Base, locked: str | None) -> Root:
         if not suite:
             raise
         root = Root("bootstrapped", keys.bootstrap_key(suite, base.cpu, base.epoch))
-        obstacle = "" if stages.daemon.image(tag_of(base, root)) else bootstrap.obstacle()
+        obstacle = "" if find_root(stages.daemon, base, root) else bootstrap.obstacle()
         if obstacle:
             message = f"{error.message}; nor can it be bootstrapped: {obstacle}"
             raise UnreachableError(message) from error
@@ -64,11 +100,8 @@ def _unlocked_root(stages: StageRunner, name: str) -> Root:
     local = stages.daemon.image(name)
     if not local:
         return Root("registry", _registry_digest(stages, name))
-    # The containerd store also gives digests to images that no registry has ever seen, so only
-    # the registry can say whether this one came from there.
     with suppress(UnreachableError, InputError):
-        digests = [each for each in local.digests if _in_full(each) == _in_full(name)]
-        if digests and _registry_digest(stages, digests[0]):
+        if _was_pulled(stages, name, local):
             return Root("registry", _registry_digest(stages, name))
     return Root("local", local.id)
 
@@ -91,14 +124,14 @@ def provide(
     """
     tag = tag_of(base, root)
     with stages.store.lock("image", tag):
-        if stages.daemon.image(tag):
+        if find_root(stages.daemon, base, root):
             return tag
         if dockerfile:
-            _build_user_stage(stages, base, dockerfile, tag, activity)
+            _build_user_stage(stages, base, root, dockerfile, activity)
         elif root.kind == "bootstrapped":
             suite = debian_suite(str(base.image))
             assert suite
-            bootstrap.bootstrap(stages, suite, base.cpu, tag, activity)
+            bootstrap.bootstrap(stages, suite, base.cpu, tag, {BASE_LAYER: root.identity}, activity)
         else:
             image = _existing_image(stages, base, root, activity)
             stages.track_tag(tag)
@@ -122,7 +155,7 @@ def _existing_image(stages: StageRunner, base: Base, root: Root, activity: Activ
 
 
 def _build_user_stage(
-    stages: StageRunner, base: Base, dockerfile: UserDockerfile, tag: str, activity: Activity
+    stages: StageRunner, base: Base, root: Root, dockerfile: UserDockerfile, activity: Activity
 ) -> None:
     spec = base.dockerfile
     assert spec
@@ -130,17 +163,25 @@ def _build_user_stage(
     for name in dockerfile.images:
         if "$" not in name and not stages.daemon.image(name):
             _pull(stages, name, base.cpu, activity)
-    build = Build(
-        context=dockerfile.context,
-        cpu=base.cpu,
-        target=spec.target,
-        dockerfile=dockerfile.path,
-        arguments=spec.args,
-        online=True,
-        fresh=base.epoch > 0,
-        tag=tag,
-    )
-    stages.build(build, f"building {spec.path}", f"root-{dockerfile.key}", activity)
+            origin.note_as_pulled(stages.store, stages.daemon.require(name).id)
+    with stages.store.scratch() as scratch:
+        # BuildKit trusts sizes and times in a folder whose name it has seen, so each is new.
+        context = scratch / f"kmatrix-{scratch.name}"
+        dockerfile.context.copy_to(context)
+        (scratch / "Dockerfile").write_bytes(dockerfile.content)
+        (scratch / "Dockerfile.dockerignore").write_text("# The copy has no ignored file.\n")
+        build = Build(
+            context=context,
+            cpu=base.cpu,
+            target=spec.target,
+            dockerfile=scratch / "Dockerfile",
+            arguments=spec.args,
+            labels={BASE_LAYER: root.identity},
+            online=True,
+            fresh=base.epoch > 0,
+            tag=tag_of(base, root),
+        )
+        stages.build(build, f"building {spec.path}", f"root-{root.identity}", activity)
 
 
 def _registry_digest(stages: StageRunner, name: str) -> str:

@@ -3,11 +3,11 @@
 import shlex
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kmatrix.daemon import Build, Daemon, Image
+from kmatrix.daemon import Build, Daemon, Image, sharing
 from kmatrix.errors import BuildError
 from kmatrix.host.log import Activity
 from kmatrix.images import network
@@ -27,6 +27,9 @@ class StageRunner:
     packages_only: bool
     threads: int = 1  # of one build
     builder: BuildxBuilder | None = None  # compiles the wheels in place of the daemon
+
+    def __post_init__(self) -> None:
+        sharing.join(self.daemon)
 
     def log_path(self, name: str) -> Path:
         """Return the path of a log in the store."""
@@ -76,13 +79,14 @@ class StageRunner:
             arguments={"PARENT": start, "PARENT_USER": image.user},
             labels=labels or {},
             online=stage.online,
-            secret=network.write(context.path.parent, stage.index) if stage.online else None,
             tag=tag,
             output=output,
             builder=builder.name if builder else None,
         )
         try:
-            self.build(build, doing, f"{stage.target}-{stage.key}", activity)
+            with network.in_memory(stage.index) if stage.online else nullcontext() as secret:
+                log_name = f"{stage.target}-{stage.key}"
+                self.build(replace(build, secret=secret), doing, log_name, activity)
         except BuildError as error:
             error.shell = self._keep_for_debugging(stage, parent, context)
             raise

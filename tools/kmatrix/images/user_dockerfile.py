@@ -5,14 +5,15 @@ import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 
 from kmatrix.errors import InputError, suggest
+from kmatrix.images.user_context import IgnoreFile, UserContext
 from kmatrix.matrix.dockerfile_syntax import Instruction, instructions
 from kmatrix.matrix.schema import Base
-from kmatrix.sources import folder
-from kmatrix.store import digest
+from kmatrix.sources.local_sources import is_written_by_kmatrix
+from kmatrix.store import Store, digest
 
 _VARIABLE = re.compile(r"\$(?:(?P<bare>\w+)|\{(?P<braced>\w+)(?::?-(?P<default>[^}]*))?\})")
 
@@ -29,15 +30,15 @@ class _UserStage:
 
 @dataclass(frozen=True)
 class UserDockerfile:
-    """The stage that a base's `dockerfile` names."""
+    """The stage that a base's `dockerfile` names, with the files that it copies."""
 
-    path: Path
-    context: Path
+    content: bytes
+    context: UserContext
     images: tuple[str, ...]  # those that its build pulls
     key: str
 
     @classmethod
-    def read(cls, base: Base, start: Path, where: str) -> "UserDockerfile":
+    def read(cls, base: Base, start: Path, where: str, store: Store) -> "UserDockerfile":
         """Read a base's Dockerfile, whose paths are relative to `start`. Errors name `where`.
 
         The key covers only the stages that the target needs and the files that those copy, so an
@@ -47,10 +48,8 @@ class UserDockerfile:
         assert spec
         path = start / spec.path
         context = start / spec.context if spec.context else path.parent
-        try:
-            text = path.read_text(encoding="utf-8-sig", errors="replace")
-        except OSError as error:
-            raise InputError(f"{where}: cannot read {path}: {error.strerror}") from error
+        content = _read(path, where)
+        text = content.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
         if not context.is_dir():
             raise InputError(f"{where}: the context {context} is not a folder")
 
@@ -64,11 +63,12 @@ class UserDockerfile:
         used = [stage for stage in stages if stage in needed]
 
         patterns = [pattern for stage in used for pattern in stage.copies]
-        names = folder.files(context) if patterns else []
-        copied = [name for name in names if _is_copied(name, patterns)]
+        is_ours = partial(is_written_by_kmatrix, matrix_folder=start, store=store)
+        ignored = _ignore_file(path, context, where)
+        copied = UserContext.take(context.resolve(), patterns, ignored, skip=is_ours)
         lines = [header, *(stage.lines for stage in used)]
-        key = digest([lines, spec.args, folder.content_hash(context, copied), base.cpu, base.epoch])
-        return cls(path, context, tuple(sorted(images - {"scratch"})), key[:12])
+        key = digest([lines, spec.args, copied.key, base.cpu, base.epoch])
+        return cls(content, copied, tuple(sorted(images - {"scratch"})), key[:12])
 
 
 def _by_name_and_number(stages: list[_UserStage]) -> dict[str, _UserStage]:
@@ -96,15 +96,22 @@ def _dependencies(
     return needed, images
 
 
-def _is_copied(name: str, patterns: list[str]) -> bool:
-    """Return whether a file of the context may match one of COPY's source patterns."""
-    for written in patterns:
-        pattern = re.sub(r"^(\.?/)+|/+\.?$", "", written)
-        if pattern in ("", ".") or "$" in pattern:  # a variable could stand for any file
-            return True
-        if fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}/*"):
-            return True
-    return False
+def _read(path: Path, where: str) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{where}: cannot read {path}: {error.strerror}") from error
+
+
+def _ignore_file(dockerfile: Path, context: Path, where: str) -> IgnoreFile:
+    """Return the rules that Docker would apply. A Dockerfile's own replace the context's."""
+    for path in (
+        dockerfile.with_name(f"{dockerfile.name}.dockerignore"),
+        context / ".dockerignore",
+    ):
+        if path.is_file():
+            return IgnoreFile(_read(path, where).decode("utf-8-sig", errors="replace"))
+    return IgnoreFile("")
 
 
 def _parse(text: str, given: Mapping[str, str], cpu: str) -> tuple[list[str], list[_UserStage]]:

@@ -46,8 +46,7 @@ class WheelBuilder:
         """Return the wheel's path in the store, after building or fetching it if necessary."""
         layer, store = self.layer, self.stages.store
         key = layer.wheel_stage.key
-        stored = store.path("wheels", key)
-        if stored.is_dir():
+        if stored := store.find("wheels", key):
             return _wheel_in(stored)
         if not self.tree:
             return self.fetcher.file(layer.pinned.source, layer.entry, self._choose_prebuilt())

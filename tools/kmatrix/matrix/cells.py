@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from kmatrix.errors import InputError, suggest
 from kmatrix.matrix.document import Document, Place
 from kmatrix.matrix.recipe import Recipe, recipe_folders
 from kmatrix.matrix.schema import Base, MatrixFile, Origin, Pin
-from kmatrix.matrix.source import Source
+from kmatrix.matrix.source import Patch, Source
 
 REPOSITORY = "kmatrix"  # the local repository of every cell's image
 MAX_CELLS = 100_000
@@ -117,6 +118,15 @@ class Matrix:
         left_out = tuple(cell for cell in cells if cell.id in excluded)
         return cls(document, file, kept, excluded, engines, left_out)
 
+    def cell_tagged(self, image: str) -> Cell | None:
+        """Return the cell whose moving tag an image's name is, if it is one."""
+        name = image.removeprefix("docker.io/").removeprefix("library/")
+        return self._by_tag.get(name) if name.startswith(f"{REPOSITORY}:") else None
+
+    @cached_property
+    def _by_tag(self) -> dict[str, Cell]:
+        return {cell.tag(): cell for cell in self.cells}
+
     @property
     def path(self) -> Path:
         """Return the file's path as it was given."""
@@ -196,7 +206,7 @@ def _excluded(document: Document, file: MatrixFile, cells: Sequence[Cell]) -> di
 def _source(document: Document, place: Place, origin: Origin, default_git: str | None) -> Source:
     """Return the source that a pin or an engine declares at `place`."""
     folder, where = document.path.parent.resolve(), document.where(*place)
-    patches = tuple(folder / name for name in origin.patches)
+    patches = tuple(Patch(folder / name, where) for name in origin.patches)
     vendored = (origin.vendored or "") if isinstance(origin, Pin) else ""
     if origin.pypi:
         # Only an sdist can be patched, and a vendored package is taken out of a wheel.
@@ -214,7 +224,8 @@ def _source(document: Document, place: Place, origin: Origin, default_git: str |
         sha256 = origin.sha256 or ""
         return Source("wheel", origin.wheel, folder, where, sha256=sha256, vendored=vendored)
     if origin.path:
-        return Source("path", origin.path, folder, where, patches=patches)
+        is_engine = not isinstance(origin, Pin)
+        return Source("path", origin.path, folder, where, patches=patches, is_engine=is_engine)
     url = origin.git or default_git
     if not url:
         raise document.error(place, f"{place[-1]!r} names no repository", "add `git: URL`")

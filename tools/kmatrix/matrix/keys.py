@@ -7,7 +7,7 @@ Keys are public: they are in tags, labels and published repositories. Any change
 here, or to its order, makes every user rebuild.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -15,9 +15,9 @@ from kmatrix.matrix.cells import PinnedLibrary
 from kmatrix.matrix.dockerfile import stage_text
 from kmatrix.matrix.schema import Base
 from kmatrix.matrix.source import without_credentials
-from kmatrix.matrix.warm import shapes, supplied
-from kmatrix.resources import DOCKER
-from kmatrix.store import digest, file_digest
+from kmatrix.matrix.warm import shapes
+from kmatrix.resources import hashes, shipped
+from kmatrix.store import digest
 
 SCHEME = 1
 
@@ -49,8 +49,8 @@ _BUILD_CODE = {
 def _build_code(step: str) -> list[str]:
     """Return the text of a step's stages, and the hashes of its scripts."""
     code = _BUILD_CODE[step]
-    hashes = [file_digest(DOCKER / "steps" / name) for name in code.scripts]
-    return [*map(stage_text, code.stages), *hashes]
+    scripts = hashes({name: shipped("steps")[name] for name in code.scripts})
+    return [*map(stage_text, code.stages), *scripts.values()]
 
 
 def _key(step: str, *inputs: Any) -> str:
@@ -93,20 +93,22 @@ def wheel_key(
     declared = recipe.spec.model_dump(include=_WHEEL_KEYS, exclude_defaults=True)
     options = [pin.env, pin.pip, packages, pin.prebuild_modules or pin.prebuild, archs]
     # warm.sh runs only after the wheel is installed, so it goes into the fingerprint instead.
-    files = {name: sha for name, sha in recipe.build_files.items() if name != "warm.sh"}
+    files = {name: sha for name, sha in recipe.build_hashes.items() if name != "warm.sh"}
     return _key("wheel", base, source, declared, files, options)
 
 
 def fingerprint(library: PinnedLibrary, base: Base, wheel: str) -> str:
     """Return the key of the image that has a library's wheel, whose key is `wheel`, installed."""
     spec = library.recipe.spec
-    post_install = library.recipe.build_files.get("warm.sh")
+    post_install = library.recipe.build_hashes.get("warm.sh")
     return _key(
         "image", wheel, post_install, spec.requires, spec.env, base.platform, base.toolchain
     )
 
 
-def warm_fingerprint(library: PinnedLibrary, below: str) -> str:
-    """Return the key of the image with a pin's `warm` kernels, on the image with key `below`."""
-    files = {name: file_digest(path) for name, path in supplied(library).items()}
+def warm_fingerprint(library: PinnedLibrary, below: str, files: Mapping[str, str]) -> str:
+    """Return the key of the image with a pin's `warm` kernels, on the image with key `below`.
+
+    `files` has the hash of each file in the pin's `warm.cache`.
+    """
     return _key("warm", below, shapes(library), files, library.recipe.portable.spec["caches"])

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from kmatrix.matrix.library import PortableRecipe
-from kmatrix.resources import DOCKER, hash_files
+from kmatrix.resources import DOCKER, read_files
 
 # The one-file probe has no YAML parser, so it carries its recipes in this file, already parsed.
 READ_AHEAD = "recipes.json"
@@ -14,11 +14,10 @@ def known(beside: Path) -> list[PortableRecipe]:
     """Return the shipped recipes, and those in the docker/libraries/ of the folder `beside`."""
     parsed = DOCKER / READ_AHEAD
     if parsed.exists():
-        recipes = []
-        for name, spec in json.loads(parsed.read_text()).items():
-            folder = DOCKER / "libraries" / name
-            recipes.append(PortableRecipe(name, folder, hash_files(folder), spec))
-        return recipes
+        return [
+            PortableRecipe(name, read_files(DOCKER / "libraries" / name), spec)
+            for name, spec in json.loads(parsed.read_text()).items()
+        ]
     # Imported here since it needs pydantic and PyYAML, which the one-file probe lacks.
     from kmatrix.matrix.recipe import Recipe, recipe_folders
 

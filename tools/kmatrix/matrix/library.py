@@ -7,11 +7,11 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 from kmatrix.errors import InputError
 from kmatrix.records import CHECKS
+from kmatrix.resources import Files
 
 Shape = tuple[str, dict[str, int]]  # a kernel's name, and some of its sizes
 
@@ -20,13 +20,12 @@ _ARCH_PATTERNS = {"rocm": r"gfx[0-9a-f]{3,4}", "cuda": r"sm_\d{2,3}[af]?"}
 _SIZES = r"\w+=[1-9]\d{0,8}(,[1-9]\d{0,8})*"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)  # compared by identity, so that it can be a cache's key
 class PortableRecipe:
     """A library's recipe, with its recipe.yaml as plain JSON values."""
 
     name: str
-    folder: Path
-    files: dict[str, str]  # the hash of each file in `folder` but recipe.yaml
+    files: Files  # of its folder, as they were when it was read
     spec: dict[str, Any]  # recipe.yaml, validated, with every default
 
     @property

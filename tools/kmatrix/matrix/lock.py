@@ -65,7 +65,9 @@ def lock_keys(matrix: Matrix, cell: Cell) -> list[LockKey]:
     sources = {library.source_name: library.source for library in cell.libraries}
     sources |= {f"engines/{name}": source for name, source in matrix.engines.items()}
     found = [LockKey.source(name, each) for name, each in sources.items() if not each.is_local_file]
-    if cell.base.image and "@" not in cell.base.image:  # with a digest it is locked already
+    image = cell.base.image
+    # With a digest it is locked already, and another cell's image follows that cell.
+    if image and "@" not in image and not matrix.cell_tagged(image):
         found.append(LockKey.image(cell.base_name, cell.base))
     if cell.base.pip:
         found.append(LockKey.base_pip(cell.base_name, cell.base))

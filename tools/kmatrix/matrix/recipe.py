@@ -10,9 +10,10 @@ from pydantic import Field, PositiveFloat, model_validator
 from kmatrix.errors import InputError
 from kmatrix.matrix import values as v
 from kmatrix.matrix.document import Document
-from kmatrix.matrix.library import PortableRecipe
+from kmatrix.matrix.library import PortableRecipe, cases_file
 from kmatrix.matrix.schema import CheckName, Platform, Version
-from kmatrix.resources import DOCKER, hash_files
+from kmatrix.records import CHECKS
+from kmatrix.resources import DOCKER, Files, hashes, read_files
 
 
 class Memory(v.Model):
@@ -144,29 +145,36 @@ class RecipeFile(v.Model):
 
 @dataclass(frozen=True)
 class Recipe:
-    """A recipe's folder, with its recipe.yaml read and checked."""
+    """A recipe as it was when it was read. Builds and checks never go back to its folder."""
 
     name: str
     folder: Path
     spec: RecipeFile
+    files: Files
 
     @classmethod
     def read(cls, folder: Path) -> "Recipe":
         """Read the recipe in a folder. Raise InputError if it has a mistake."""
         spec = Document.read(folder / "recipe.yaml").validate(RecipeFile)
-        if not (folder / "build.sh").is_file():
+        files = read_files(folder)
+        _refuse_misspelt_names(folder, files)
+        if "build.sh" not in files:
             raise InputError(f"{folder}: the recipe has no build.sh", hint="see docs/libraries.md")
-        return cls(folder.name, folder, spec)
+        return cls(folder.name, folder, spec, files)
 
     @cached_property
-    def files(self) -> dict[str, str]:
-        """Return the hash of each file but recipe.yaml, whose keys are hashed where they matter."""
-        return {name: sha for name, sha in hash_files(self.folder).items() if name != "recipe.yaml"}
+    def build_files(self) -> Files:
+        """Return the files that a build is given. recipe.yaml's keys reach it by other ways."""
+        return {
+            name: content
+            for name, content in self.files.items()
+            if name != "recipe.yaml" and not name.startswith("checks/")
+        }
 
     @cached_property
-    def build_files(self) -> dict[str, str]:
-        """Return those of `files` that a build is given, and that therefore go into its key."""
-        return {name: sha for name, sha in self.files.items() if not name.startswith("checks/")}
+    def build_hashes(self) -> dict[str, str]:
+        """Return the hash of each of `build_files`, for the keys."""
+        return hashes(self.build_files)
 
     @property
     def modules(self) -> list[str]:
@@ -176,7 +184,16 @@ class Recipe:
     @cached_property
     def portable(self) -> PortableRecipe:
         """Return this recipe in the form that the checks take."""
-        return PortableRecipe(self.name, self.folder, self.files, self.spec.model_dump(mode="json"))
+        return PortableRecipe(self.name, self.files, self.spec.model_dump(mode="json"))
+
+
+def _refuse_misspelt_names(folder: Path, files: Files) -> None:
+    """Raise InputError for a file that would be run if its name were spelt as we expect."""
+    run_by_name = ["build.sh", "warm.sh", *map(cases_file, (*CHECKS, "audit", "prepare"))]
+    for name in files:
+        meant = name.lower().replace("-", "_")
+        if meant in run_by_name and meant not in files:
+            raise InputError(f"{folder / name}: this would never run", hint=f"rename it to {meant}")
 
 
 def recipe_folders(beside: Path) -> dict[str, Path]:

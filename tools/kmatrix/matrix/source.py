@@ -1,8 +1,10 @@
 """The source of a library or an engine, as the matrix or the command line declares it."""
 
+import hashlib
 import os
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -10,6 +12,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from kmatrix.errors import InputError
 
 Entry = dict[str, Any]  # what a spec resolved to, as the lock holds it
+MAX_PATCH_BYTES = 1024**3
 
 
 def without_credentials(text: str) -> str:
@@ -34,6 +37,35 @@ def stated_hash(url: str) -> str | None:
 
 
 @dataclass(frozen=True)
+class Patch:
+    """A patch file. It is read once, so what is applied is what was hashed."""
+
+    path: Path
+    where: str  # the place to name in an error
+
+    @cached_property
+    def content(self) -> bytes:
+        """Return the file's bytes."""
+        try:
+            if self.path.stat().st_size > MAX_PATCH_BYTES:
+                raise self.too_large()
+            return self.path.read_bytes()
+        except OSError as error:
+            message = f"{self.where}: cannot read the patch {self.path}: {error.strerror}"
+            hint = "a patch's path starts at the matrix's folder"
+            raise InputError(message, hint=hint) from error
+
+    @cached_property
+    def sha256(self) -> str:
+        """Return the hash of its content."""
+        return hashlib.sha256(self.content).hexdigest()
+
+    def too_large(self) -> InputError:
+        """Return the error for a patch that passes MAX_PATCH_BYTES."""
+        return InputError(f"{self.where}: the patch {self.path.name} unpacks to more than 1 GiB")
+
+
+@dataclass(frozen=True)
 class Source:
     """Where a tree of files or a wheel comes from. Nothing about it has been resolved yet."""
 
@@ -44,10 +76,11 @@ class Source:
     commit: str = ""
     ref: str = ""
     reverts: tuple[str, ...] = ()
-    patches: tuple[Path, ...] = ()
+    patches: tuple[Patch, ...] = ()
     format: str = ""  # of a release: "sdist", "wheel", or empty for either
     sha256: str = ""
     vendored: str = ""  # the import name of the package to take out of the wheel
+    is_engine: bool = False  # it is only read, and never built
 
     @classmethod
     def parse(cls, text: str) -> "Source":

@@ -28,7 +28,7 @@ def fill(
         needs = f"`caches` and {cases_file('kernels-gpu')}"
         raise InputError(f"the recipe {library.name} cannot compile shapes: it needs {needs}")
     job = library.job("kernels-gpu", [gpu.target]) | {"fill": shapes, "vendored": vendored}
-    with protocol.started(environment, job, library.folder, log, gpu) as probe:
+    with protocol.started(environment, job, library.files, log, gpu) as probe:
         answer = probe.answer()
         for case in answer["cases"]:
             if case["status"] == "passed":

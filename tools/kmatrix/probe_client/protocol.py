@@ -14,7 +14,7 @@ from typing import Any, Protocol
 from kmatrix.errors import BuildError, InputError, MachineError
 from kmatrix.host.gpus import Gpu
 from kmatrix.host.log import Log
-from kmatrix.resources import DOCKER, list_files
+from kmatrix.resources import Files, shipped
 
 _RESULT_MARKER = b"KMATRIX-RESULT "
 # Chooses the files to copy. It gets the path that is being copied, and a file's name starting with
@@ -103,34 +103,37 @@ class Probe:
 def ask(
     environment: Environment,
     job: dict[str, Any],
-    recipe: Path | None,
+    recipe: Files,
     log: Log,
     gpu: Gpu | None = None,
+    *,
+    probe: Files | None = None,
 ) -> dict[str, Any]:
     """Run one job, and return the probe's answer."""
-    with started(environment, job, recipe, log, gpu) as probe:
-        return probe.answer()
+    with started(environment, job, recipe, log, gpu, probe=probe) as running:
+        return running.answer()
 
 
 @contextmanager
 def started(
     environment: Environment,
     job: dict[str, Any],
-    recipe: Path | None,
+    recipe: Files,
     log: Log,
     gpu: Gpu | None = None,
     *,
+    probe: Files | None = None,
     rounds: bool = False,
 ) -> Iterator[Probe]:
-    """Run the probe on a job and a recipe's folder, for the length of a `with` block.
+    """Run the probe on a job and a recipe's files, for the length of a `with` block.
+
+    `probe` holds those of the probe's own files that the job may use, by default all of them.
 
     With `rounds` it runs no check. It answers once the kernels are compiled, and then with a round
     of timings for each line that it is sent.
     """
     settings = environment.probe_settings
-    files = _read_folder(DOCKER / "probe", "probe")
-    if recipe:
-        files |= _read_folder(recipe, "recipe")
+    files = _below("probe", probe or shipped("probe")) | _below("recipe", recipe)
     gpu_entry = _describe_gpu(gpu, in_container=settings["disposable"]) if gpu else None
     files["job.json"] = json.dumps(settings | job | {"gpu": gpu_entry}).encode()
     launch = Launch(
@@ -146,8 +149,8 @@ def started(
         yield Probe(channel, log)
 
 
-def _read_folder(folder: Path, prefix: str) -> dict[str, bytes]:
-    return {f"{prefix}/{name}": path.read_bytes() for name, path in list_files(folder).items()}
+def _below(folder: str, files: Files) -> dict[str, bytes]:
+    return {f"{folder}/{name}": content for name, content in files.items()}
 
 
 def _describe_gpu(gpu: Gpu, *, in_container: bool) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Open a SOURCE from the command line, which may be a name from the matrix."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from kmatrix.errors import InputError, suggest
@@ -19,7 +20,7 @@ def open_named(
         if not (matrix and matrix.exists()):
             raise
         return _open_from_matrix(text, matrix, fetcher, store)
-    return fetcher.open(source)
+    return fetcher.open(replace(source, is_engine=True))
 
 
 def _open_from_matrix(text: str, path: Path, fetcher: Fetcher, store: Store) -> Tree:

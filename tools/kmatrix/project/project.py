@@ -11,14 +11,16 @@ from kmatrix.errors import InputError, KmatrixError, UnreachableError
 from kmatrix.images import origin
 from kmatrix.images.origin import Root
 from kmatrix.images.resolved import ResolvedCell, ResolvedLibrary
+from kmatrix.images.supplied_kernels import supplied_kernels
 from kmatrix.matrix.cells import Cell, Matrix, PinnedLibrary
 from kmatrix.matrix.lock import Lock, LockKey
 from kmatrix.matrix.selection import default_globs
 from kmatrix.matrix.source import Entry, Source
 from kmatrix.once import Once
 from kmatrix.sources import Fetcher, Tree, source_key
-from kmatrix.sources.fetcher import resolve_local
-from kmatrix.store import Store
+from kmatrix.sources.local_files import LocalSnapshot
+from kmatrix.sources.local_sources import resolve_local
+from kmatrix.store import Store, digest
 from kmatrix.verify.requests import EngineSource
 
 if TYPE_CHECKING:
@@ -83,7 +85,10 @@ class OfflineResolver:
     """Resolves cells from the lock, the store and local files alone.
 
     It raises NotLocked for what they lack. Its subclass `Resolver` finds that out instead.
+    Each local input is looked at once, so all cells of a run see it in the same state.
     """
+
+    _keeps_local_files = False  # whether local inputs are copied into the store as they are hashed
 
     def __init__(self, project: Project) -> None:
         self.project = project
@@ -93,12 +98,24 @@ class OfflineResolver:
         """Resolve every input of a cell, which gives it a fingerprint."""
         root = self.root(cell)
         entries = [self.source(p.source_name, p.source, trial=p.trial) for p in cell.libraries]
+        kernels = [self._kernels(library) for library in cell.libraries]
         base = self.base_packages(cell, root)
         libraries = []
-        for library, entry in zip(cell.libraries, entries, strict=True):
+        for library, entry, supplied in zip(cell.libraries, entries, kernels, strict=True):
             packages = self.pin_packages(cell, library, root, base) if library.pin.pip else ()
-            libraries.append(ResolvedLibrary(library, entry, packages))
+            libraries.append(ResolvedLibrary(library, entry, packages, supplied))
         return ResolvedCell(cell, root, base, tuple(libraries))
+
+    def _kernels(self, library: PinnedLibrary) -> LocalSnapshot:
+        """Return the compiled kernels that a pin supplies, if any."""
+
+        def take() -> LocalSnapshot:
+            snapshot = supplied_kernels(library)
+            is_kept = self._keeps_local_files and snapshot.files
+            return snapshot.kept(self.project.store) if is_kept else snapshot
+
+        warm = library.pin.warm
+        return self.once((library.recipe.name, warm.cache), take) if warm else LocalSnapshot()
 
     def engines(self, cell: Cell) -> list[EngineSource]:
         """Return the matrix's engines, for the cell's contract check."""
@@ -135,7 +152,8 @@ class OfflineResolver:
         `trial` tells a resolver that writes the lock to leave this source out of it.
         """
         if source.is_local_file:
-            return self.once(source.address + source.sha256, partial(resolve_local, source))
+            look = partial(resolve_local, source, self.project.store, keep=self._keeps_local_files)
+            return self.once((source.address, source.sha256, source.is_engine), look)
         return self.entry(LockKey.source(name, source))
 
     def user_dockerfile(self, cell: Cell) -> "UserDockerfile | None":
@@ -146,7 +164,7 @@ class OfflineResolver:
 
         matrix = self.project.matrix
         where = matrix.document.where("bases", cell.base_name, "dockerfile")
-        read = partial(UserDockerfile.read, cell.base, matrix.folder, where)
+        read = partial(UserDockerfile.read, cell.base, matrix.folder, where, self.project.store)
         return self.once(("dockerfile", cell.base_name), read)
 
     def locked_digest(self, cell: Cell) -> str | None:
@@ -158,12 +176,39 @@ class OfflineResolver:
     def root(self, cell: Cell) -> Root:
         """Return the image that the cell's base is built on."""
         dockerfile = self.user_dockerfile(cell)
-        if dockerfile:
-            return Root("dockerfile", dockerfile.key)
+        lower = self.cells_below(cell)
+        if dockerfile or lower:
+            root = origin.noted(self.project.store, cell.base, self._made_from(cell))
+            if root:
+                return root
+            if dockerfile and not lower:
+                return Root("dockerfile", dockerfile.key)
+            raise NotLocked(f"its base has not been made from the current {lower[0].id}")
         root = origin.recall(self.project.store, cell.base, self.locked_digest(cell))
         if not root:
             raise self._not_locked(LockKey.image(cell.base_name, cell.base))
         return root
+
+    def cells_below(self, cell: Cell, _above: tuple[str, ...] = ()) -> list[Cell]:
+        """Return the cells whose tag `kmatrix:CELL` this cell's base starts from."""
+        dockerfile = self.user_dockerfile(cell)
+        images = dockerfile.images if dockerfile else [str(cell.base.image)]
+        lower = [each for each in map(self.project.matrix.cell_tagged, images) if each]
+        path = (*_above, cell.id)
+        for each in lower:
+            if each.id in path:
+                where = self.project.matrix.document.where("bases", cell.base_name)
+                circle = " is built on ".join([*path[path.index(each.id) :], each.id])
+                hint = "keep the pin off this base, with its `bases`"
+                raise InputError(f"{where}: {circle}", hint=hint)
+            self.cells_below(each, path)
+        return lower
+
+    def _made_from(self, cell: Cell) -> str:
+        """Hash what a root is made from, if that is a Dockerfile or other cells."""
+        dockerfile = self.user_dockerfile(cell)
+        fingerprints = [self.plan(each).fingerprint for each in self.cells_below(cell)]
+        return digest([dockerfile and dockerfile.key, fingerprints])
 
     def base_packages(self, cell: Cell, root: Root) -> tuple[str, ...]:
         """Return the packages that the base's `pip` resolves to, or none if it has no `pip`."""

@@ -4,10 +4,10 @@ import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kmatrix.errors import KmatrixError
+from kmatrix.errors import KmatrixError, UnreachableError
 from kmatrix.images.resolved import ResolvedCell
 from kmatrix.matrix.cells import Cell
-from kmatrix.project.project import NotLocked, OfflineResolver
+from kmatrix.project.project import OfflineResolver
 from kmatrix.records import CellResult, CheckResult, NoImageReason, Record, Verdict
 from kmatrix.records.current import CheckKey, current_results
 from kmatrix.store import Store
@@ -31,18 +31,27 @@ def look_up(resolver: OfflineResolver, cell: Cell) -> StoredImage | NoImageReaso
     results = ResultStore(resolver.project.store)
     fingerprint = None
     try:
+        for lower in resolver.cells_below(cell):
+            require_verified_base(current(resolver, lower))
         resolved = resolver.plan(cell)
         fingerprint = resolved.fingerprint
         built = results.built(fingerprint)
         if built:
             keys = current_keys(resolver, cell)
             return StoredImage(resolved, built, keys, results.current(built.config, keys))
-    except NotLocked:
+    except UnreachableError:
         pass  # an earlier build may have stopped for this very reason, and have noted why
     except KmatrixError as error:
         return NoImageReason("unbuilt", str(error))
     reason = results.no_image_reason(cell, fingerprint) or NoImageReason("unbuilt")
     return replace(reason, fingerprint=fingerprint)
+
+
+def require_verified_base(lower: CellResult) -> None:
+    """Raise UnreachableError unless a cell passed. That skips the cells that are built on it."""
+    if not lower.verdict.verified:
+        state = lower.verdict.status
+        raise UnreachableError(f"its base is the cell {lower.id}, whose status is {state}")
 
 
 def current_keys(resolver: OfflineResolver, cell: Cell) -> dict[str, CheckKey]:

@@ -1,6 +1,7 @@
 """Collect what there is to publish from this machine's store and daemon."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 
 from kmatrix.build.resolver import Resolver
@@ -39,6 +40,9 @@ def of_cells(resolver: Resolver, cells: Sequence[Cell]) -> Iterator[PublishItem]
     """
     offline = OfflineResolver(resolver.project)
     store = resolver.project.store
+    for cell in cells:
+        with suppress(KmatrixError):  # without a daemon, no image can be published anyway
+            resolver.notice_rebuilt_root(cell)
     for cell, card in zip(cells, summaries.local(offline, cells), strict=True):
         first_seen = summaries.first_seen(store, card)
         if not card.image:
@@ -100,8 +104,8 @@ def _load_base_of_image(resolver: Resolver, plan: ResolvedCell, config: str) -> 
 def _load_base(
     resolver: Resolver, cell: Cell, root: Root, packages: Sequence[str]
 ) -> DaemonImage | None:
-    base = next(_local_bases(resolver.stages, cell, root, packages), None)
-    return _source(resolver.stages, base) if base else None
+    found = bases.find_finished(resolver.stages.daemon, cell.base, root, packages)
+    return _source(resolver.stages, found[1]) if found else None
 
 
 def _local_bases(

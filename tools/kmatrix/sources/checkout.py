@@ -92,7 +92,8 @@ def _write_changes(
     if not old_tree:
         return False
     old_folder = repository.store.path(place)
-    if not old_folder.is_dir():
+    kind, key, *_ = Path(place).parts
+    if not repository.store.find(kind, key) or not old_folder.is_dir():
         return False
     before = _entries(repository, old_tree)
     changed = {path for path, _ in before.items() ^ entries.items()}

@@ -3,15 +3,16 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-from kmatrix.errors import InputError, UnreachableError
+from kmatrix.errors import UnreachableError
 from kmatrix.matrix.source import Entry, Source
 from kmatrix.sources import archive, checkout, folder, patches, releases, vendored
-from kmatrix.sources.git import GitRepository, describe, git_in
-from kmatrix.store import Store, digest, file_digest
+from kmatrix.sources.git import GitRepository
+from kmatrix.sources.local_files import changed_meanwhile
+from kmatrix.sources.local_sources import resolve_local
+from kmatrix.store import Store, digest
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ def source_key(source: Source, entry: Entry) -> str:
     facts = {key: entry.get(key) for key in ("commit", "describe", "reverts", "files", "sha256")}
     if source.vendored:
         facts["vendored"] = [source.vendored, vendored.SCHEME]
-    return digest([facts, patches.hashes(source.patches, source.where)])[:24]
+    return digest([facts, [patch.sha256 for patch in source.patches]])[:24]
 
 
 def is_prebuilt(entry: Entry) -> bool:
@@ -63,7 +64,7 @@ class Fetcher:
         if source.kind == "pypi":
             return releases.resolve(source, self.store)
         if source.is_local_file:
-            return resolve_local(source)
+            return resolve_local(source, self.store, keep=True)
         return releases.resolve_url(source, self.store)
 
     def open(self, source: Source, entry: Entry | None = None) -> Tree:
@@ -78,7 +79,7 @@ class Fetcher:
         if source.patches:
             return self._patched(source, self.tree(replace(source, patches=()), entry), key)
         if source.kind == "path" and "files" not in entry:
-            return Tree(Path(source.address), key, source.label, stored=False)
+            return Tree(self._snapshot(source, entry), key, source.label)
 
         def fill(target: Path) -> list[str]:
             if source.kind == "git":
@@ -132,6 +133,13 @@ class Fetcher:
             "until `kmatrix lock --update`"
         )
 
+    def _snapshot(self, source: Source, entry: Entry) -> Path:
+        """Return the store's copy of a local folder, as it was when `entry` was resolved."""
+        key = entry["sha256"]
+        if not self.store.find("snapshots", key) and self.resolve(source)["sha256"] != key:
+            raise changed_meanwhile(source.address)
+        return self.store.path("snapshots", key)
+
     def _stored(self, key: str, fill: Callable[[Path], Any]) -> tuple[Path, Any]:
         """Return a stored tree's folder and what `fill` returned when it first wrote the tree."""
 
@@ -150,7 +158,7 @@ class Fetcher:
             return patches.apply(source.patches, target, source.where, log)
 
         path, applied = self._stored(key, fill)
-        names = [source.patches[position].name for position in applied]
+        names = [source.patches[position].path.name for position in applied]
         notes = [f"the patch {name} is passed over: upstream already holds it" for name in names]
         return Tree(path, key, source.label, (*plain.notes, *notes))
 
@@ -184,26 +192,3 @@ class Fetcher:
         named = zip((wanted, *source.reverts), (commit, *reverts), strict=True)
         peeled = {typed: sha for typed, sha in named if not sha.startswith(typed)}
         return entry | {"peeled": peeled} if peeled else entry
-
-
-def resolve_local(source: Source) -> Entry:
-    """Return the lock entry of a file or a folder on this machine, as it is now."""
-    path = Path(source.address)
-    if path.is_file():
-        if source.kind == "wheel" or path.suffix == ".whl":
-            releases.wheel_name(path.name, source)
-        sha256 = file_digest(path)
-        if source.sha256 not in ("", sha256):
-            message = f"{source.where}: {path} has the SHA-256 {sha256}, not {source.sha256}"
-            raise InputError(message)
-        return {"files": [{"name": path.name, "sha256": sha256}]}
-    if not path.is_dir() or source.kind == "wheel":
-        hint = f"a relative path starts at {source.folder}"
-        raise InputError(f"{source.where}: there is nothing to build at {path}", hint=hint)
-    entry = {"sha256": folder.content_hash(path, folder.files(path))}
-    if (path / ".git").exists():
-        head = git_in(path, "rev-parse", "--verify", "HEAD")
-        if head.ok:
-            entry["commit"] = head.text
-            entry["describe"] = describe(partial(git_in, path), head.text)
-    return entry

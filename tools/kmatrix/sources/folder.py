@@ -1,37 +1,37 @@
-"""List, hash and copy the files of a folder that is used as a source."""
+"""List and copy the files of a folder that is used as a source."""
 
 import os
 import shutil
-import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from kmatrix.errors import InputError
 from kmatrix.host.process import Finished
 from kmatrix.sources.git import git_in
-from kmatrix.store import digest, file_digest
 
-_IGNORED = {".git", ".kmatrix-bake", "__pycache__", ".nox", ".venv"}
+NEVER_CONTENT = {".git", ".kmatrix-bake", "__pycache__", ".nox", ".venv"}
 
 
 def walk(folder: Path, skip: Iterable[str] = ()) -> Iterator[str]:
     """Yield the relative path of every file and link under `folder`, except names in `skip`."""
-    for parent, folders, names in os.walk(folder):
+    for parent, folders, names in os.walk(folder, onerror=_unreadable):
         links = [name for name in folders if Path(parent, name).is_symlink()]
         folders[:] = [name for name in folders if name not in skip]
         prefix = f"{Path(parent).relative_to(folder).as_posix()}/".removeprefix("./")
         yield from (prefix + name for name in names + links if name not in skip)
 
 
+def _unreadable(error: OSError) -> None:
+    raise InputError(f"{error.filename}: cannot be read: {error.strerror}") from error
+
+
 def files(folder: Path) -> list[str]:
     """Return the sorted relative paths of the files that count as the folder's content.
 
-    In a git checkout these are the files that git does not ignore, including those of submodules. A
-    matrix's lock file is left out, because writing it must not change what it locks.
+    In a git checkout these are the files that git does not ignore, including those of submodules.
     """
-    names = set(_unignored(folder) if _is_in_git(folder) else walk(folder, _IGNORED))
-    locks = {name.removesuffix(".yaml") + ".lock" for name in names if name.endswith(".yaml")}
-    wanted = (name for name in names - locks if "__pycache__" not in name.split("/"))
+    names = set(_unignored(folder) if _is_in_git(folder) else walk(folder, NEVER_CONTENT))
+    wanted = (name for name in names if "__pycache__" not in name.split("/"))
     return sorted(name for name in wanted if _is_content(folder / name))
 
 
@@ -49,7 +49,7 @@ def _is_in_git(folder: Path) -> bool:
 def _unignored(folder: Path) -> Iterator[str]:
     """Yield the files that git tracks or does not ignore, also in nested checkouts."""
     listed = _ls_files(folder, "--cached", "--others", "--exclude-standard")
-    if not listed.ok:
+    if not listed.ok or "could not open directory" in listed.stderr:  # that is only a warning
         raise InputError(f"{folder}: git cannot list this checkout: {listed.stderr}")
     names = {os.fsdecode(row).rstrip("/") for row in listed.stdout.split(b"\0") if row}
     for name in names:
@@ -63,20 +63,6 @@ def _unignored(folder: Path) -> Iterator[str]:
 
 def _is_content(path: Path) -> bool:
     return path.is_symlink() or path.is_file()
-
-
-def content_hash(folder: Path, names: Iterable[str]) -> str:
-    """Hash the named files: their paths, bytes and executable bits, and links' targets."""
-
-    def state(path: Path) -> tuple[str, bool]:
-        if path.is_symlink():
-            return f"-> {path.readlink()}", False
-        return file_digest(path), bool(path.stat().st_mode & stat.S_IXUSR)
-
-    try:
-        return digest({name: state(folder / name) for name in names})
-    except OSError as error:
-        raise InputError(f"{error.filename}: cannot be read: {error.strerror}") from error
 
 
 def copy(folder: Path, names: Iterable[str], target: Path, *, link: bool = True) -> None:

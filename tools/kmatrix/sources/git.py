@@ -155,7 +155,9 @@ class GitRepository:
             if not done.ok:
                 raise MachineError(f"git cannot make a repository in the store: {_cause(done)}")
 
-        return self.store.ensure("git", digest([self.name, self.submodule])[:24], create)
+        return self.store.ensure(
+            "git", digest([self.name, self.submodule])[:24], create, grows=True
+        )
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -11,21 +11,10 @@ from pathlib import Path
 
 from kmatrix.errors import BuildError, InputError
 from kmatrix.host.process import Finished
-from kmatrix.matrix.source import without_credentials
+from kmatrix.matrix.source import MAX_PATCH_BYTES, Patch, without_credentials
 from kmatrix.sources.archive import escaping_links
 from kmatrix.sources.git import git_in
-from kmatrix.store import file_digest, write_atomic
-
-MAX_BYTES = 1024**3
-
-
-def hashes(patches: Sequence[Path], where: str) -> list[str]:
-    """Return the SHA-256 of each patch file."""
-    try:
-        return [file_digest(patch) for patch in patches]
-    except OSError as error:
-        message = f"{where}: cannot read the patch {error.filename}: {error.strerror}"
-        raise InputError(message, hint="a patch's path starts at the matrix's folder") from error
+from kmatrix.store import write_atomic
 
 
 def is_applied(git_apply: Callable[..., Finished]) -> bool:
@@ -63,27 +52,26 @@ def _size_after(delta: bytes) -> int:
     return 0
 
 
-def _read(patch: Path, where: str) -> bytes:
+def _read(patch: Patch) -> bytes:
     """Return a patch's bytes, after checking how large it is when unpacked.
 
     git unpacks a binary patch in memory, to whatever size the patch states.
     """
-    size, text = patch.stat().st_size, b""
-    if size <= MAX_BYTES:
-        text = patch.read_bytes()
-        hunks = re.findall(rb"(?m)^(literal|delta) (\d{1,30})\r?\n((?:\S+\r?\n){0,20})", text)
-        for kind, stated_size, data in hunks:
-            size += int(stated_size)
-            if kind == b"delta":
-                size += _size_after(data)
-    if size > MAX_BYTES:
-        raise InputError(f"{where}: the patch {patch.name} unpacks to more than 1 GiB")
+    text = patch.content
+    size = len(text)
+    hunks = re.findall(rb"(?m)^(literal|delta) (\d{1,30})\r?\n((?:\S+\r?\n){0,20})", text)
+    for kind, stated_size, data in hunks:
+        size += int(stated_size)
+        if kind == b"delta":
+            size += _size_after(data)
+    if size > MAX_PATCH_BYTES:
+        raise patch.too_large()
     return text
 
 
-def apply(patches: Sequence[Path], tree: Path, where: str, log: Path | None = None) -> list[int]:
+def apply(patches: Sequence[Patch], tree: Path, where: str, log: Path | None = None) -> list[int]:
     """Apply the patches in order, and return the positions of those that the tree already had."""
-    texts = [_read(patch, where) for patch in patches]
+    texts = [_read(patch) for patch in patches]
     links_before = escaping_links(tree)
     skipped: list[int] = []
 
@@ -104,7 +92,7 @@ def apply(patches: Sequence[Path], tree: Path, where: str, log: Path | None = No
             hint = "make it again with `git diff` at the root of this source"
             if log:
                 write_log(log, git_apply(position, position + 1, "--check", "--verbose"))
-            message = f"{where}: the patch {patch.name} does not apply: {cause}"
+            message = f"{where}: the patch {patch.path.name} does not apply: {cause}"
             raise BuildError(message, hint=hint, log=log)
     added_links = escaping_links(tree).items() - links_before.items()
     if added_links:

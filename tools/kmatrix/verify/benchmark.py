@@ -33,7 +33,7 @@ def benchmark_interleaved(
             job |= {"only": target.only, "vendored": target.vendored}
             path = store.folder("logs") / f"rounds-{digest(activity.name)[:12]}-{index}.log"
             log = stack.enter_context(activity.logged("compiling the kernels to time", path))
-            probe = protocol.started(environment, job, target.library.folder, log, gpu, rounds=True)
+            probe = protocol.started(environment, job, target.library.files, log, gpu, rounds=True)
             probes.append(stack.enter_context(probe))
         # A probe's first answer says that it has compiled. Both must be idle before any timing.
         for each in probes:

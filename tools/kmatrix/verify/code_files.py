@@ -1,61 +1,114 @@
-"""Choose the files whose content goes into a check's cache key.
+"""Choose the files that a check is given, which are also those that go into its cache key.
 
-A key that misses a file keeps a stale pass. So a file is left out only if it is known to belong
-to other checks, and tests/verify/test_code_files.py follows the imports to prove that.
+The probe gets no other file, so a check cannot read what its key does not cover. The choice only
+decides which edits make a check run again, and whether it finds all that it imports.
 """
 
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
+from pathlib import PurePosixPath
 
-from kmatrix.matrix.library import cases_file
+from kmatrix.matrix.library import PortableRecipe, cases_file
 from kmatrix.records import CHECKS, Check
-from kmatrix.resources import DOCKER, hash_files
+from kmatrix.resources import PACKAGE, Files, hashes, read_files, shipped
 from kmatrix.store import digest, file_digest
 
-_PROBE = DOCKER / "probe"
-_PACKAGE = Path(__file__).parents[1]
 _RUN_BY_NO_CHECK = ("checks/discovery.py",)
 _RECIPE_GPU_FOLDER = "checks/gpu/"
+# An import statement, or a quoted name that may be given to importlib or to open().
+_REFERENCE = re.compile(
+    rb"(?m)(?:^|[:;])[ \t]*"
+    rb"((?:from[ \t]+[\w.]+[ \t]+)?import\b[ \t]*(?:\([^)]*\)|(?:\\\r?\n|.)*))"
+    rb"""|["']([\w./]+)["']"""
+)
+
+
+@dataclass(frozen=True)
+class CheckCode:
+    """The files that one check of one library is given."""
+
+    probe: Files
+    recipe: Files
+    digest: str  # of these files, and of the host's code that decides the check's result
 
 
 @cache
-def code_digest(check: Check) -> str:
-    """Return one hash of all of kmatrix's own code that decides a check's result."""
-    return digest([probe_files(check, _hash_folder(_PROBE)), host_files(check)])
+def code_of(check: Check, library: PortableRecipe) -> CheckCode:
+    """Return the code of a check."""
+    recipe = _recipe_files(check, library.files)
+    probe = _probe_files(check, recipe)
+    return CheckCode(probe, recipe, digest([hashes(probe), hashes(recipe), _host_hashes(check)]))
 
 
-def probe_files(check: Check, hashes: Mapping[str, str]) -> dict[str, str]:
-    """Return those of the probe's files that a check runs, or that produce the data it reads."""
-    own = [entry for each in _with_sources(check) for entry in each.probe_files]
-    listed = [entry for each in CHECKS.values() for entry in each.probe_files]
-    listed += _RUN_BY_NO_CHECK
-    return {
-        name: sha for name, sha in hashes.items() if _is_in(name, own) or not _is_in(name, listed)
-    }
-
-
-def host_files(check: Check) -> dict[str, str]:
-    """Return the hashes of this package's files that work out a check's cases or its data."""
-    hashes: dict[str, str] = {}
-    for entry in (entry for each in _with_sources(check) for entry in each.host_files):
-        if entry.endswith("/"):
-            hashes |= {entry + name: sha for name, sha in _hash_folder(_PACKAGE / entry).items()}
-        else:
-            hashes[entry] = file_digest(_PACKAGE / entry)
-    return hashes
-
-
-def recipe_files(check: Check, hashes: Mapping[str, str]) -> dict[str, str]:
-    """Return a recipe's files without the other checks' cases.
+def _recipe_files(check: Check, files: Files) -> Files:
+    """Return a recipe's files, less those of other checks that this check's files do not name.
 
     A recipe's helpers all count, since nothing says which check uses them. The exception is its
     folder for code that runs on a device.
     """
-    others = [cases_file(name) for name in CHECKS if name != check.name]
+    left_out = ["recipe.yaml", *(cases_file(name) for name in CHECKS if name != check.name)]
     if not check.is_per_device:
-        others.append(_RECIPE_GPU_FOLDER)
-    return {name: sha for name, sha in hashes.items() if not _is_in(name, others)}
+        left_out.append(_RECIPE_GPU_FOLDER)
+    while True:
+        kept = {name: content for name, content in files.items() if not _is_in(name, left_out)}
+        references = [words for words in _references(kept) if words[:1] != ["probe"]]
+        named = [entry for entry in left_out if _is_named(entry, references)]
+        if not named:
+            return kept
+        left_out = [entry for entry in left_out if entry not in named]
+
+
+def _probe_files(check: Check, recipe: Files) -> Files:
+    """Return the probe's files that a check runs, or that produce the data it reads.
+
+    If the recipe reaches for a file of another check, that may need any other, so all count.
+    """
+    own = [entry for each in _with_sources(check) for entry in each.probe_files]
+    listed = [entry for each in CHECKS.values() for entry in each.probe_files]
+    others = [entry for entry in (*listed, *_RUN_BY_NO_CHECK) if entry not in own]
+    references = [words for words in _references(recipe) if words[:1] == ["probe"]]
+    if any(_is_named(entry, references) for entry in others):
+        return shipped("probe")
+    return {
+        name: content
+        for name, content in shipped("probe").items()
+        if _is_in(name, own) or not _is_in(name, others)
+    }
+
+
+@cache
+def _host_hashes(check: Check) -> dict[str, str]:
+    """Return the hashes of this package's files that work out a check's cases or its data."""
+    found: dict[str, str] = {}
+    for entry in (entry for each in _with_sources(check) for entry in each.host_files):
+        if entry.endswith("/"):
+            found[entry] = digest(hashes(read_files(PACKAGE / entry)))
+        else:
+            found[entry] = file_digest(PACKAGE / entry)
+    return found
+
+
+def _references(files: Files) -> list[list[str]]:
+    """Return the words of each import and quoted name in the files under checks/."""
+    code = (content for name, content in files.items() if re.fullmatch(r"checks/.*\.py", name))
+    return [words for content in code for words in _references_in(content)]
+
+
+@cache
+def _references_in(code: bytes) -> list[list[str]]:
+    """Search one file. This is no parser, since `list` waits for it and a false match is safe."""
+    found = _REFERENCE.findall(code.removeprefix(b"\xef\xbb\xbf"))
+    texts = ((statement or name).decode(errors="replace") for statement, name in found)
+    return [re.findall(r"\b(?!(?:from|import)\b)\w+", text) for text in texts]
+
+
+def _is_named(entry: str, references: Iterable[list[str]]) -> bool:
+    """Return whether any reference has the name of this file or folder in it."""
+    path = PurePosixPath(entry)
+    needed = {path.stem} if path.suffix in ("", ".py") else set(path.name.split("."))
+    return any(needed.issubset(words) for words in references)
 
 
 def _with_sources(check: Check) -> list[Check]:
@@ -66,6 +119,3 @@ def _with_sources(check: Check) -> list[Check]:
 def _is_in(name: str, entries: Iterable[str]) -> bool:
     """Return whether a file is one of the entries, or is in a folder among them."""
     return any(name.startswith(each) if each.endswith("/") else name == each for each in entries)
-
-
-_hash_folder = cache(hash_files)

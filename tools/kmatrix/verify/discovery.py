@@ -83,7 +83,7 @@ def discover(
     recipes = options.select(recipes)
     modules = {recipe.module: recipe.spec["vendored"] for recipe in recipes}
     job = {"check": "survey", "archs": [], "owns": [], "modules": modules}
-    answer = protocol.ask(environment, job | {"timeout": _TIMEOUT_SECONDS}, None, log)
+    answer = protocol.ask(environment, job | {"timeout": _TIMEOUT_SECONDS}, {}, log)
     facts = answer["data"]
     if not facts:
         cause = answer["cases"][0]["reason"]

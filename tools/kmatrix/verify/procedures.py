@@ -36,8 +36,8 @@ class CheckRun:
     def probe(self, **changes: Any) -> ProbeOutput:
         """Run the probe once on the request's job, with some of its keys replaced."""
         job = self.request.job | {"engines": contract.ENGINES} | changes
-        recipe = self.target.library.folder
-        answer = protocol.ask(self.environment, job, recipe, self.log, self.device.gpu)
+        code, gpu = self.request.files, self.device.gpu
+        answer = protocol.ask(self.environment, job, code.recipe, self.log, gpu, probe=code.probe)
         return ProbeOutput.from_probe(answer)
 
 

@@ -8,7 +8,7 @@ from kmatrix.matrix.library import cases_file
 from kmatrix.records import CHECKS, Check, Record
 from kmatrix.records.current import CheckKey
 from kmatrix.store import digest
-from kmatrix.verify.code_files import code_digest, recipe_files
+from kmatrix.verify.code_files import CheckCode, code_of
 from kmatrix.verify.target import CheckTarget
 
 # `list` computes keys too, and must not wait for the code that runs checks or fetches sources.
@@ -35,6 +35,7 @@ class CheckRequest:
     code: str  # a hash of the job, and of the files that run it
     environment: dict[str, Any]  # the rest of the key, which the record shows in full
     job: dict[str, Any]  # what the probe is told
+    files: CheckCode  # what the probe is given
 
     @property
     def key(self) -> str:
@@ -86,5 +87,7 @@ def _request(check: Check, target: CheckTarget, engines: Sequence[EngineSource])
     environment = {}
     if check.name == "contract":
         environment["engines"] = {engine.name: [engine.key, engine.served] for engine in engines}
-    code = digest([code_digest(check), job, recipe_files(check, target.library.files)])
-    return CheckRequest(check, code[:16], environment, job)
+    files = code_of(check, target.library)
+    jobs_read = [target.library.job(name, target.archs) for name in check.reads]
+    code = digest([files.digest, job, jobs_read])
+    return CheckRequest(check, code[:16], environment, job, files)

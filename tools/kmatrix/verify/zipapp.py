@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kmatrix.matrix.known_libraries import READ_AHEAD
 from kmatrix.matrix.library import PortableRecipe
-from kmatrix.resources import DOCKER, list_files
+from kmatrix.resources import PACKAGE, list_files, shipped
 from kmatrix.store import write_atomic
 
 # The zip's entry point. It unpacks the zip, because the probe and the recipes are read as files.
@@ -48,22 +48,24 @@ def write(path: Path, recipes: Sequence[PortableRecipe]) -> None:
         # The recipes go in as JSON, already validated, since the zip has no PyYAML or pydantic.
         specs = {recipe.name: recipe.spec for recipe in recipes}
         archive.writestr(f"kmatrix/_docker/{READ_AHEAD}", json.dumps(specs))
-        for name, source in _members(recipes):
-            archive.writestr(name, source.read_bytes())
+        for name, content in _members(recipes):
+            archive.writestr(name, content)
     write_atomic(path, file.getvalue())
     if path.is_file():  # it may be a pipe or a device
         path.chmod(0o755)
 
 
-def _members(recipes: Sequence[PortableRecipe]) -> Iterator[tuple[str, Path]]:
-    """Yield the name and the source of each file: kmatrix, the probe, recipes and `packaging`."""
-    folders = {"kmatrix": Path(__file__).parents[1], "kmatrix/_docker/probe": DOCKER / "probe"}
-    folders |= {f"kmatrix/_docker/libraries/{each.name}": each.folder for each in recipes}
-    for prefix, folder in folders.items():
-        for name, path in list_files(folder).items():
-            # An installed kmatrix holds all of docker/ and a starter matrix, which are not needed.
-            if name != "recipe.yaml" and not name.startswith(("_docker/", "_starter/")):
-                yield f"{prefix}/{name}", path
+def _members(recipes: Sequence[PortableRecipe]) -> Iterator[tuple[str, bytes]]:
+    """Yield the name and content of each file: kmatrix, the probe, recipes and `packaging`."""
+    for name, path in list_files(PACKAGE).items():
+        # An installed kmatrix holds all of docker/ and a starter matrix, which are not needed.
+        if not name.startswith(("_docker/", "_starter/")):
+            yield f"kmatrix/{name}", path.read_bytes()
+    folders = {"probe": shipped("probe")}
+    folders |= {f"libraries/{recipe.name}": recipe.files for recipe in recipes}
+    for folder, files in folders.items():
+        for name, content in files.items():
+            yield f"kmatrix/_docker/{folder}/{name}", content
     for file in distribution("packaging").files or ():  # with its metadata, for its licence
         if file.suffix != ".pyc" and ".." not in file.parts:
-            yield file.as_posix(), Path(str(file.locate()))
+            yield file.as_posix(), Path(str(file.locate())).read_bytes()

@@ -1,0 +1,35 @@
+"""Take a snapshot of the folder of compiled kernels that a pin's `warm.cache` names."""
+
+import os
+
+from kmatrix.errors import InputError
+from kmatrix.matrix.cells import PinnedLibrary
+from kmatrix.sources.local_files import LocalSnapshot
+from kmatrix.sources.local_sources import follow
+
+
+def supplied_kernels(library: PinnedLibrary) -> LocalSnapshot:
+    """Return the files in a pin's `warm.cache`, each under the name CACHE/PATH.
+
+    The folder has a subfolder for each of the recipe's caches that it fills. If it has none of
+    those, it is itself taken for the recipe's first cache.
+    """
+    warm, recipe, source = library.pin.warm, library.recipe, library.source
+    where = f"{source.where}: `warm`"
+    caches = list(recipe.spec.caches)
+    if not caches:
+        raise InputError(f"{where} needs `caches` in the recipe of {recipe.name}")
+    if not warm or not warm.cache:
+        return LocalSnapshot()
+    given = source.folder / os.path.expanduser(warm.cache)
+    folders = {name: given / name for name in caches if (given / name).is_dir()}
+    # Hidden files count too: DeepGEMM marks a finished entry with one.
+    paths = {
+        name: str(path)
+        for cache, folder in (folders or {caches[0]: given}).items()
+        for name, path in follow(folder, cache)
+        if folder.is_dir() and path.is_file()
+    }
+    if not paths:
+        raise InputError(f"{where} names the cache {given}, which is not a folder with files")
+    return LocalSnapshot.take(paths)
