@@ -50,15 +50,34 @@ def module(status, cause="", name="tiny.ops"):
     ("after", "said"),
     [
         ([Case("x", "skipped", "why", "gfx942")], "is now skipped: why"),
-        ([Case("x", "failed", "why", "gfx942")], "now fails (tolerated or excused): why"),
+        ([Case("x", "failed", "why", "gfx942", required=False)], "now fails: why"),
         ([Case("y", "passed", arch="gfx942")], "is gone"),
     ],
 )
 def test_a_case_that_no_longer_passes_is_a_regression(check, after, said):
     old = cell(check, Case("x", "passed", arch="gfx942"))
-    new = cell(check, *after, excuses=[ExcuseRule(check, "x", "known")])
+    new = cell(check, *after)
     assert new["status"] != "failed"
     assert changes(old, new) == ([f"{check}: x on gfx942 passed, and {said}"], [])
+
+
+@pytest.mark.parametrize("required", [True, False])
+@pytest.mark.parametrize("status", ["failed", "skipped"])
+def test_an_excuse_accepts_a_regression_and_it_is_still_listed(status, required):
+    old = cell("compile", Case("x", "passed"))
+    after = Case("x", status, "why", required=required)
+    new = cell("compile", after, excuses=[ExcuseRule("compile", "x", "known")])
+    regressions, (listed,) = changes(old, new)
+    assert not regressions
+    assert listed.startswith("compile: x passed, and ")
+    assert listed.endswith("why (excused)")
+
+
+def test_kernels_that_the_user_left_out_are_not_missed():
+    chosen, other = (Case(name, "passed", arch="gfx942") for name in ("chosen", "other"))
+    old, new = cell("kernels-gpu", chosen, other), cell("kernels-gpu", chosen)
+    assert Comparison(old, new, []).regressions
+    assert not Comparison(old, new, [], all_kernels=False).regressions
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -43,7 +43,8 @@ class Operands:
         # Both names are looked up first, so that a typo is refused before any long work.
         loaders = {name: self._loader(name) for name in (old, new)}
         sides = {name: load() for name, load in loaders.items()}
-        return compare(sides[old], sides[new], store=self.store, progress=self.progress)
+        comparison = compare(sides[old], sides[new], store=self.store, progress=self.progress)
+        return replace(comparison, all_kernels=not self.wanted.only)
 
     def _loader(self, name: str) -> Callable[[], Side]:
         """Decide what kind of side a name is, and return the function that verifies it."""

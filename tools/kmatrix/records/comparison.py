@@ -45,6 +45,7 @@ class Comparison:
     speed: Sequence[Timing]
     silent: Sequence[ApiChange] = ()  # changes that show only when both versions are read together
     notes: Sequence[str] = field(default_factory=list)
+    all_kernels: bool = True  # False if the new side ran only those that the user chose
 
     @property
     def checks(self) -> list[Change]:
@@ -103,7 +104,7 @@ class Comparison:
     @cached_property
     def losses(self) -> list[Loss]:
         """Return what got worse without failing a check."""
-        return find_losses(self.old, self.new)
+        return find_losses(self.old, self.new, all_kernels=self.all_kernels)
 
     @property
     def other_changes(self) -> list[str]:

@@ -51,6 +51,7 @@ def _check_json(check: CheckResult) -> dict[str, Any]:
         "notes": [*check.notes, *tolerated(check)],
         "cases": [case.to_json() for case in cases],
         **({"also_passed": names} if names else {}),
+        **({"excused": list(check.excused)} if check.excused else {}),
         **({"used_modules": used_modules} if used_modules else {}),
         **{key: check.data[key] for key in _SHOWN_DATA if key in check.data},
     }

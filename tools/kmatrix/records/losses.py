@@ -38,8 +38,11 @@ def check_of(result: Result, name: str) -> Mapping[str, Any]:
     return next((check for check in result["checks"] if check["name"] == name), {})
 
 
-def find_losses(old: Result, new: Result) -> list[Loss]:
-    """Return what got worse from `old` to `new`, apart from the failures that fail a check."""
+def find_losses(old: Result, new: Result, *, all_kernels: bool = True) -> list[Loss]:
+    """Return what got worse from `old` to `new`, apart from the failures that fail a check.
+
+    Without `all_kernels`, the user chose which kernels to run, so the others are not missed.
+    """
     if not any(check.get("cases") or check.get("status") != "skipped" for check in new["checks"]):
         return []  # there is no image, which the cell's own status says
     failed = {check["name"] for check in new["checks"] if check["status"] == "failed"}
@@ -56,7 +59,8 @@ def find_losses(old: Result, new: Result) -> list[Loss]:
     for before in old["checks"]:
         name = before["name"]
         if name not in blocked:
-            losses += _CheckPair(name, before, check_of(new, name), dropped, used).losses()
+            pair = _CheckPair(name, before, check_of(new, name), dropped, used)
+            losses += pair.losses(has_all_cases=all_kernels or name != KERNELS_GPU)
     return list(dict.fromkeys(losses))
 
 
@@ -70,7 +74,7 @@ class _CheckPair:
     dropped_archs: list[str]
     used_modules: list[str]  # by a served or installed engine
 
-    def losses(self) -> Iterator[Loss]:
+    def losses(self, *, has_all_cases: bool) -> Iterator[Loss]:
         """Yield what got worse in this check."""
         if self.old["status"] == "passed" and self.new.get("status", "skipped") == "skipped":
             why = self.new.get("reason") or "the new side lacks it"
@@ -79,7 +83,7 @@ class _CheckPair:
         if not self._new_cases:  # it did not run
             return
         for key, before in self._old_cases.items():
-            if key not in self._new_cases:
+            if has_all_cases and key not in self._new_cases:
                 yield from self._vanished(before)
         for key, after in self._new_cases.items():
             if after.status != "passed" and not after.fails_check:
@@ -140,7 +144,7 @@ class _CheckPair:
 
     def _not_passing(self, before: Case | None, after: Case) -> Iterator[Loss]:
         """Yield the loss of a case that is now skipped, or whose failure is let through."""
-        now = "is now skipped" if after.status == "skipped" else "now fails (tolerated or excused)"
+        now = "is now skipped" if after.status == "skipped" else "now fails"
         if self.name == "imports":
             now = "no longer loads"
         if before is None:
@@ -173,7 +177,7 @@ class _CheckPair:
             was = "was not listed as failing" if is_unknown else "is new"
             yield self._loss(after, f"{was}, and does not load: {after.reason}", is_unknown)
         elif after.status == "failed":
-            change = f"newly fails (tolerated or excused): {after.reason}"
+            change = f"newly fails: {after.reason}"
             yield self._loss(after, change, is_regression=had_passed)
         elif self.name == KERNELS_GPU and had_passed:
             yield self._loss(after, f"is now skipped: {after.reason}")
@@ -204,4 +208,6 @@ class _CheckPair:
 
     def _loss(self, case: Case, change: str, is_regression: bool = True) -> Loss:
         subject = f"{case.name} on {case.arch}" if case.arch else case.name
+        if case.name in self.new.get("excused", ()):  # that is how a user accepts a regression
+            return Loss(self.name, subject, f"{change} (excused)", is_regression=False)
         return Loss(self.name, subject, change, is_regression)

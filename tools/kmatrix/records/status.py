@@ -40,6 +40,7 @@ class CheckResult:
     seconds: float = 0.0
     log: str = ""
     data: Mapping[str, Any] = field(default_factory=dict)
+    excused: tuple[str, ...] = ()  # the cases that did not pass, and that an excuse covers
 
     def on(self, arch: str) -> Outcome:
         """Return the check's outcome for one arch."""
@@ -147,16 +148,19 @@ def _judge(record: Record, excuses: Sequence[ExcuseRule]) -> CheckResult:
     """Apply the excuses to a record, and note each one, whether it was needed or not."""
     notes = list(record.notes)
     cases = list(record.cases)
+    covered: list[str] = []
     for excuse in excuses:
         if excuse.check != record.check:
             continue
         excused = [
             index
             for index, case in enumerate(record.cases)
-            if case.fails_check and excuse.covers(record.check, case)
+            if case.status != "passed" and excuse.covers(record.check, case)
         ]
         for index in excused:
-            cases[index] = replace(cases[index], required=False)
+            covered.append(cases[index].name)
+            if cases[index].fails_check:  # a case that was skipped still proves nothing
+                cases[index] = replace(cases[index], required=False)
         state = f"is excused: {excuse.reason}" if excused else "does not fail: remove its excuse"
         notes.append(f"{excuse.case} {state}")
 
@@ -174,6 +178,7 @@ def _judge(record: Record, excuses: Sequence[ExcuseRule]) -> CheckResult:
         seconds=record.seconds,
         log=record.log,
         data=record.data,
+        excused=tuple(dict.fromkeys(covered)),
     )
 
 
