@@ -75,6 +75,16 @@ def test_an_installed_engine_that_cannot_be_read_fails_the_contract(here):
     assert "vllm/more.py:2 cannot be parsed" in failed(ran.cell)["contract"]
 
 
+def test_an_installed_engines_linked_files_are_read(here, workspace):
+    run = here({"tiny/__init__.py": TINY, **ENGINE, "elsewhere/a.py": "from tiny import gone"})
+    (engine,) = workspace.folder.glob("*/vllm")
+    (engine / "linked").symlink_to("../elsewhere")
+    (engine / "lost.py").symlink_to("nowhere.py")
+    reason = failed(run().cell)["contract"]
+    assert "vllm/linked/a.py:1" in reason
+    assert "vllm/lost.py" in reason
+
+
 def test_it_says_which_copy_loads(here, workspace):
     own = {**ENGINE, "vllm/third_party/tiny/__init__.py": f"{TINY}WRONG_ON_DEVICE = True\n"}
     gpus.pretend(workspace, gpus.H100)

@@ -1,8 +1,8 @@
-"""Read a user's file within a limit, and replace one without changing whose it is."""
+"""Find, read and replace a user's files: through links, within a limit, and keeping their owner."""
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -12,6 +12,24 @@ from kmatrix.errors import InputError, writing
 
 MAX_YAML_BYTES = 4 * 1024**2
 MAX_JSON_BYTES = 128 * 1024**2
+
+
+def follow_links(
+    path: Path, name: str, skip: Collection[str] = (), _above: tuple[Path, ...] = ()
+) -> Iterator[tuple[str, Path]]:
+    """Yield the name and the real path of each file at or below `path`, except those in `skip`.
+
+    A link that leads nowhere is yielded as itself. One that leads in a circle adds nothing new.
+    """
+    real = Path(os.path.realpath(path))
+    if real.is_file():
+        yield name, real
+    elif path.is_symlink() and not real.exists():
+        yield name, path
+    elif real.is_dir() and not any(each.is_relative_to(real) for each in _above):
+        for child in sorted(real.iterdir()):
+            if child.name not in skip:
+                yield from follow_links(child, f"{name}/{child.name}", skip, (*_above, real))
 
 
 def read_limited(path: Path, limit: int) -> bytes:

@@ -19,7 +19,7 @@ from docker.types import DeviceRequest
 from docker.utils.socket import STDOUT, frames_iter
 
 from kmatrix.daemon.client import Daemon, docker_errors
-from kmatrix.daemon.tars import read_tar
+from kmatrix.daemon.container_files import ContainerFiles
 from kmatrix.errors import BuildError, MachineError, UnreachableError
 from kmatrix.host import process
 from kmatrix.host.gpus import AMD_DEVICES, Gpu, amd_groups
@@ -79,7 +79,7 @@ class RunningContainer:
 
     def fetch(self, folder: str, target: Path) -> None:
         """Copy the plain files of a folder in the container to `target`."""
-        _copy(self.daemon, self.container, f"{folder}/.", target, lambda *_: True)
+        ContainerFiles(self.daemon, self.container, target, lambda _: True).copy(folder, ".")
 
 
 def _archive(files: Mapping[str, bytes]) -> bytes:
@@ -202,28 +202,11 @@ def copy_out(
     target: Path,
     wanted: Callable[[str, str], bool],
 ) -> None:
-    """Copy the plain files that `wanted(path, name)` accepts out of an image. Nothing runs."""
+    """Copy the files that `wanted(path, name)` accepts out of an image. Nothing runs."""
     with _created(daemon, image, ["true"], {}) as (container, _):
         for path in paths:
-            _copy(daemon, container, path, target, wanted)
-
-
-def _copy(
-    daemon: Daemon, container: str, path: str, target: Path, wanted: Callable[[str, str], bool]
-) -> None:
-    """Copy the wanted plain files below a container's path, never to outside `target`."""
-    chunks, _ = process.abandonable(lambda: daemon.api.get_archive(container, path))
-    with read_tar(chunks) as archive:
-        for member in archive:
-            process.check_interrupt()
-            is_safe = member.isfile() and ".." not in member.name.split("/")
-            if not is_safe or not wanted(path, member.name):
-                continue
-            file = archive.extractfile(member)
-            if file:
-                copy = target / member.name.lstrip("/")
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                copy.write_bytes(file.read())
+            files = ContainerFiles(daemon, container, target, partial(wanted, path))
+            files.copy(path, Path(path).name)
 
 
 @contextlib.contextmanager

@@ -3,9 +3,9 @@
 import os
 
 from kmatrix.errors import InputError
+from kmatrix.files import follow_links
 from kmatrix.matrix.cells import PinnedLibrary
 from kmatrix.sources.local_files import LocalSnapshot
-from kmatrix.sources.local_sources import follow
 
 
 def supplied_kernels(library: PinnedLibrary) -> LocalSnapshot:
@@ -27,7 +27,7 @@ def supplied_kernels(library: PinnedLibrary) -> LocalSnapshot:
     paths = {
         name: str(path)
         for cache, folder in (folders or {caches[0]: given}).items()
-        for name, path in follow(folder, cache)
+        for name, path in follow_links(folder, cache)
         if folder.is_dir() and path.is_file()
     }
     if not paths:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from kmatrix.errors import MachineError
+from kmatrix.files import follow_links
 from kmatrix.host import gpus, process
 from kmatrix.host.log import Log
 from kmatrix.host.machine import cores
@@ -129,12 +130,13 @@ def _write_files(folder: Path, files: Mapping[str, bytes]) -> None:
 
 
 def _copy(source: Path, target: Path, wanted: Wanted) -> None:
-    """Copy a file, or the wanted files below a folder."""
-    for file in source.rglob("*") if source.is_dir() else [source]:
-        name = file.relative_to(source)
-        if file.is_file() and wanted(str(source), str(source.name / name)):
-            (target / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, target / name)
+    """Copy a file, or the wanted files below a folder, through any links."""
+    for name, file in follow_links(source, source.name):
+        if wanted(str(source), name):
+            copy = target / Path(name).relative_to(source.name)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            # A link that leads nowhere stays one, for the reader to report.
+            shutil.copyfile(file, copy, follow_symlinks=False)
 
 
 def _copy_to_log(stream: IO[bytes], log: Log) -> None:

@@ -4,11 +4,11 @@ import json
 import os
 import posixpath
 import re
-from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 from kmatrix.errors import InputError
+from kmatrix.files import follow_links
 from kmatrix.matrix.source import Entry, Source
 from kmatrix.sources import folder, releases
 from kmatrix.sources.git import describe, git_in
@@ -94,7 +94,7 @@ def _paths(source: Source, root: Path, store: Store) -> dict[str, str]:
     linked_bytes = 0
     for link in _outward_links(source, root, paths):
         del paths[link]
-        for name, path in follow(root / link, link):
+        for name, path in follow_links(root / link, link, skip=folder.NEVER_CONTENT):
             if source.is_engine and not name.endswith(".py"):
                 continue  # only its Python is read, and a link may lead to a model's weights
             paths[name] = str(path)
@@ -138,19 +138,3 @@ def _outward_links(source: Source, root: Path, paths: dict[str, str]) -> list[st
         if real.exists() and not is_kept and not root.is_relative_to(real):
             outward.append(name)
     return outward
-
-
-def follow(path: Path, name: str, _above: tuple[Path, ...] = ()) -> Iterator[tuple[str, Path]]:
-    """Yield the name and the real path of each file at or below `path`, through any links.
-
-    A link that leads nowhere is yielded as itself. One that leads in a circle adds nothing new.
-    """
-    real = Path(os.path.realpath(path))
-    if real.is_file():
-        yield name, real
-    elif not real.exists():
-        yield name, path
-    elif real.is_dir() and not any(each.is_relative_to(real) for each in _above):
-        for child in sorted(real.iterdir()):
-            if child.name not in folder.NEVER_CONTENT:
-                yield from follow(child, posixpath.join(name, child.name), (*_above, real))
