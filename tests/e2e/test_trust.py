@@ -60,6 +60,34 @@ def test_another_image_under_a_bases_tags_is_not_built_on(workspace, base):
     assert docker.shell("kmatrix:tiny-a-b", "cat /value; echo $A") == "own\n1"
 
 
+def test_other_images_under_published_tags_are_not_taken(workspace, base, registry):
+    repository = f"{registry}/trust"
+    bases = {name: base | {"env": {"NAME": name, "RUN": uuid.uuid4().hex}} for name in "ab"}
+    pins = {"good": workspace.source("good"), "bad": workspace.source("bad", WRONG)}
+    pins = {"good": pins["good"] | {"bases": "a"}, "bad": pins["bad"] | {"bases": "b"}}
+    workspace.matrix(pins, bases, repository=repository)
+    cells = workspace.build().cells
+    workspace.run("publish")
+    good, bad = (docker.inspect(cells[name]["tags"][-1]) for name in ("tiny-good-a", "tiny-bad-b"))
+    labels = bad["Config"]["Labels"]
+    for tag in (f"image-{labels['kmatrix.fingerprint']}", f"base-{labels['kmatrix.base.key']}"):
+        docker.docker("tag", good["Id"], f"{repository}:{tag}")
+        docker.docker("push", f"{repository}:{tag}")
+        docker.docker("rmi", f"{repository}:{tag}")
+    docker.docker("rmi", *bad["RepoTags"])
+    cell = workspace.build("tiny-bad-b").cell
+    assert list(failed(cell)) == ["kernels-cpu"]
+    assert docker.shell(cell["tags"][-1], "echo $NAME") == "b"
+
+    taken = f"{repository}:image-{cells['tiny-good-a']['fingerprint']}"
+    docker.docker("tag", cell["tags"][-1], taken)
+    docker.docker("push", taken)
+    docker.docker("rmi", taken)
+    refused = workspace.run("publish", "tiny-good-a")
+    assert refused.status == 3
+    assert f"{taken} holds an image with another fingerprint" in refused.out + refused.err
+
+
 @pytest.mark.parametrize("through", ["image", "dockerfile"])
 def test_a_rebuilt_local_base_is_noticed_by_verify_and_followed_by_build(workspace, base, through):
     name = uuid.uuid4().hex

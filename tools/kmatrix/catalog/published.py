@@ -102,8 +102,12 @@ class PublishedRepository:
         return True
 
     def image(self, fingerprint: str) -> PublishedImage | None:
-        """Return the cell image with this fingerprint, if one is published."""
-        return self.image_at(tags.image(fingerprint))
+        """Return the cell image with this fingerprint, if one is published.
+
+        Another image that someone has pushed to that tag does not count.
+        """
+        image = self.image_at(tags.image(fingerprint))
+        return image if image and image.labels.get("kmatrix.fingerprint") == fingerprint else None
 
     def base(self, key: str) -> PublishedImage | None:
         """Return the base image with this key, if one is published."""

@@ -11,7 +11,7 @@ from kmatrix.images import probe
 from kmatrix.images.inventory import Inventory
 from kmatrix.images.labels import BASE_LAYER
 from kmatrix.images.layers import ImageLayer, Stage, base_layers, base_tag, pip_job, system_layers
-from kmatrix.images.lookup import find_layer
+from kmatrix.images.lookup import find_layer, may_be_published_base
 from kmatrix.images.origin import Root
 from kmatrix.images.roots import find_root, tag_of
 from kmatrix.images.stages import StageRunner
@@ -67,14 +67,17 @@ class BaseBuilder:
         """Return the tag of the finished base. A published one is preferred to one built here."""
         key = keys.base_key(self.base, self.root, packages)
         tag = base_tag(self.base, self.root, packages)
+        layers, daemon = base_layers(self.base, self.root, packages), self.stages.daemon
 
         def adopt() -> bool:
             with self.stages.store.lock("image", tag):
-                return self.adopt(key, tag)
+                if not self.adopt(key, tag):
+                    return False
+                return not layers or may_be_published_base(daemon, daemon.require(tag), layers[-1])
 
         if self.once(("adopted", tag), adopt):
             return tag
-        return self._provide(base_layers(self.base, self.root, packages))
+        return self._provide(layers)
 
     def _provide(self, layers: Sequence[ImageLayer]) -> str:
         """Return the tag of the root with these layers on it, after building any that it lacks."""

@@ -28,11 +28,18 @@ def find_layer(daemon: Daemon, layer: ImageLayer, tag: str | None = None) -> Ima
     if not image or not image.is_complete:  # `Daemon.require` explains that to whoever uses it
         return image
     label = FINGERPRINT if isinstance(layer, LibraryLayer | KernelCacheLayer) else BASE_LAYER
-    if image.labels.get(label) != layer.key:
-        return None
+    is_ours = image.labels.get(label) == layer.key and _ends_with(daemon, image, layer)
+    return image if is_ours else None
+
+
+def may_be_published_base(daemon: Daemon, image: Image, top: ImageLayer) -> bool:
+    """Return whether a pulled base can have this layer on top. Earlier releases set no label."""
+    return image.labels.get(BASE_LAYER, top.key) == top.key and _ends_with(daemon, image, top)
+
+
+def _ends_with(daemon: Daemon, image: Image, layer: ImageLayer) -> bool:
+    """Return whether the last step in an image's history is the layer's."""
     newest, before = [*daemon.history(image), "", ""][:2]
     last_step = before if newest.startswith("USER") else newest  # a stage restores the user
-    is_ours = last_step.startswith("RUN") and all(
-        script in last_step for script in layer.stage.command.split()
-    )
-    return image if is_ours else None
+    scripts = layer.stage.command.split()
+    return last_step.startswith("RUN") and all(script in last_step for script in scripts)

@@ -173,6 +173,10 @@ class Uploader:
         # The records go first, so that nobody finds the image without the proof that it passed.
         result.records += self.upload_records(fingerprint, item.records, manifest.descriptor)
         winner = self._claim(tags.image(fingerprint), fingerprint, manifest)
+        if not self._is_dry_run and not self.remote.image(fingerprint):
+            taken = self._repo.at(tags.image(fingerprint))
+            message = f"{taken} holds an image with another fingerprint"
+            raise MachineError(message, hint="delete that tag in the registry, and publish again")
         result.pushed = winner.id == card.image
         return winner
 
