@@ -162,6 +162,22 @@ def test_only_the_cells_whose_inputs_changed(workspace, jobs, change, expected):
         repo.commit()
 
 
+@pytest.mark.parametrize("edited", ["shared/code/a.py", "shared/checks/compile.py"])
+def test_a_change_reaches_cells_through_links_and_through_the_cell_below(workspace, jobs, edited):
+    repo = Repo(workspace.folder)
+    pins = {"low": workspace.source("low") | {"bases": "a"}, "high": GIT | {"bases": "top"}}
+    workspace.matrix(pins, {"a": SMALL, "top": SMALL | {"image": "kmatrix:tiny-low-a"}})
+    write_files(workspace.folder, {".gitignore": "store\n", "shared/code/a.py": ""})
+    checks = workspace.folder / "docker/libraries/tiny/checks"
+    checks.symlink_to(checks.rename(workspace.folder / "shared/checks"))
+    (workspace.folder / "sources/low/linked").symlink_to("../../shared/code")
+    start = repo.commit()
+    assert not jobs("--changed-since", start)
+    write_files(workspace.folder, {edited: "# edited"})
+    changed = {job["cell"] for job in jobs("--changed-since", start)}
+    assert changed == {"tiny-low-a", "tiny-high-top"}
+
+
 def test_the_inputs_that_all_cells_share_exist():
     """If one is moved and this list is not updated, CI silently stops rebuilding for it."""
     assert [path for path in changes._SHARED_INPUTS if not path.exists()] == []

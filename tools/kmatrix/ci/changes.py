@@ -2,14 +2,16 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 from kmatrix.errors import InputError
 from kmatrix.host.process import Finished
 from kmatrix.matrix.cells import Cell
 from kmatrix.matrix.lock import lock_keys
-from kmatrix.project.project import Project
+from kmatrix.project.project import OfflineResolver, Project
 from kmatrix.resources import DOCKER, PACKAGE
+from kmatrix.sources.folder import files as folder_files
 from kmatrix.sources.git import git_in
 
 # These decide how every cell is built and checked. They can only show up in a diff where the
@@ -40,12 +42,34 @@ def since(project: Project, cells: Sequence[Cell], revision: str) -> list[Cell]:
     files -= {folder / project.matrix.path.name, folder / project.lock_path.name}
     changed_paths = {path for file in files for path in (file, *file.parents)}
     declared_before = _declarations_at(project, start)
-    return [
-        cell
-        for cell in cells
-        if declared_before.get(cell.id) != _declaration(project, cell)
-        or any(path.resolve() in changed_paths for path in _input_paths(project, cell))
-    ]
+    resolver = OfflineResolver(project)
+
+    @cache
+    def is_touched(path: Path) -> bool:
+        return any(each in changed_paths for each in _with_link_targets(path, checkout))
+
+    def has_changed(cell: Cell) -> bool:
+        return (
+            declared_before.get(cell.id) != _declaration(project, cell)
+            or any(map(is_touched, _input_paths(project, cell)))
+            or any(map(has_changed, resolver.cells_below(cell)))
+        )
+
+    return list(filter(has_changed, cells))
+
+
+def _with_link_targets(path: Path, checkout: Path) -> set[Path]:
+    """Return an input, and each place in the checkout that a link in it leads to."""
+    found = {path, Path(os.path.realpath(path))}
+    pending = list(found)
+    while pending:
+        current = pending.pop()
+        if current.is_dir() and current.is_relative_to(checkout):
+            paths = (current / name for name in folder_files(current))
+            targets = {Path(os.path.realpath(each)) for each in paths if each.is_symlink()}
+            pending += targets - found
+            found |= targets
+    return found
 
 
 def _git(folder: Path, *arguments: str) -> Finished:
@@ -131,4 +155,5 @@ def _input_paths(project: Project, cell: Cell) -> Iterator[Path]:
     if stage := cell.base.dockerfile:
         dockerfile = matrix.folder / stage.path
         yield dockerfile
+        yield dockerfile.with_name(f"{dockerfile.name}.dockerignore")
         yield matrix.folder / stage.context if stage.context else dockerfile.parent
