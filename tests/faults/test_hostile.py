@@ -11,6 +11,7 @@ import pytest
 from kmatrix import resources
 from kmatrix.errors import BuildError, InputError, UnreachableError
 from kmatrix.files import MAX_JSON_BYTES, MAX_YAML_BYTES
+from kmatrix.images import user_dockerfile
 from kmatrix.matrix import cells, document
 from kmatrix.matrix.source import Patch, Source
 from kmatrix.sources import Fetcher, archive, checkout, git, local_sources, patches
@@ -171,6 +172,7 @@ def test_the_manual_states_the_limits_that_the_code_has():
             f"{archive.MAX_FILES:,} files",
             f"{archive.ANY_RATIO_BYTES >> 30} GiB, {archive.MAX_RATIO} times",
         ],
+        "a base's Dockerfile": [f"{user_dockerfile.MAX_BYTES >> 20} MiB"],
         "a recipe's folder": [f"{resources.MAX_BYTES >> 30} GiB"],
         "what a source's links bring in from outside its folder": [
             f"{local_sources.MAX_LINKED_BYTES >> 30} GiB"

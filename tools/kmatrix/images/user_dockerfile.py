@@ -9,12 +9,14 @@ from functools import partial
 from pathlib import Path
 
 from kmatrix.errors import InputError, suggest
+from kmatrix.files import read_limited
 from kmatrix.images.user_context import IgnoreFile, UserContext
 from kmatrix.matrix.dockerfile_syntax import Instruction, instructions
 from kmatrix.matrix.schema import Base
 from kmatrix.sources.local_sources import is_written_by_kmatrix
 from kmatrix.store import Store, digest
 
+MAX_BYTES = 4 * 1024**2
 _VARIABLE = re.compile(r"\$(?:(?P<bare>\w+)|\{(?P<braced>\w+)(?::?-(?P<default>[^}]*))?\})")
 
 
@@ -98,7 +100,7 @@ def _dependencies(
 
 def _read(path: Path, where: str) -> bytes:
     try:
-        return path.read_bytes()
+        return read_limited(path, MAX_BYTES)
     except OSError as error:
         raise InputError(f"{where}: cannot read {path}: {error.strerror}") from error
 

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from kmatrix.errors import InputError
+from kmatrix.files import read_limited
 
 Entry = dict[str, Any]  # what a spec resolved to, as the lock holds it
 MAX_PATCH_BYTES = 1024**3
@@ -49,7 +50,7 @@ class Patch:
         try:
             if self.path.stat().st_size > MAX_PATCH_BYTES:
                 raise self.too_large()
-            return self.path.read_bytes()
+            return read_limited(self.path, MAX_PATCH_BYTES)
         except OSError as error:
             message = f"{self.where}: cannot read the patch {self.path}: {error.strerror}"
             hint = "a patch's path starts at the matrix's folder"
