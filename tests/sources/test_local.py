@@ -10,7 +10,7 @@ import pytest
 from kmatrix.errors import InputError, MachineError
 from kmatrix.matrix.source import Patch, Source
 from kmatrix.sources import Fetcher, local_sources
-from kmatrix.sources.local_files import LocalSnapshot
+from kmatrix.sources.local_files import LocalSnapshot, is_kept
 from kmatrix.store import Store
 from tests.support.git import Repo
 from tests.support.workspace import write_files
@@ -72,6 +72,27 @@ def test_snapshots_share_their_equal_files(source, store, tmp_path):
     assert first.key != second.key
     assert (first.path / "lib/__init__.py").samefile(second.path / "lib/__init__.py")
     assert not (first.path / "lib/__init__.py").samefile(tmp_path / "src/lib/__init__.py")
+
+
+def test_an_edit_inside_the_store_reaches_no_later_tree(source, store, tmp_path):
+    def spoil():
+        (Fetcher(store).open(source).path / "lib/__init__.py").write_text("bad")  # as long as "old"
+
+    spoil()
+    assert seen(Fetcher(store).open(source)) == {"lib/__init__.py": "old"}
+    spoil()
+    write_files(tmp_path, {"src/added": ""})
+    assert seen(Fetcher(store).open(source))["lib/__init__.py"] == "old"
+
+
+def test_an_engines_submodule_that_is_not_checked_out_stays_an_empty_folder(
+    source, store, tmp_path
+):
+    write_files(tmp_path, {"src/.gitmodules": '[submodule "m"]\npath = lib/models\nurl = x\n'})
+    (tmp_path / "src/lib/models").mkdir()
+    tree = Fetcher(store).open(replace(source, is_engine=True))
+    assert (tree.path / "lib/models").is_dir()
+    assert is_kept(store, tree.path.name)
 
 
 def test_a_link_that_leaves_the_folder_brings_in_what_it_leads_to(source, store, tmp_path):

@@ -259,6 +259,11 @@ class Store:
         is_whole = [count, size] == noted if noted else count > 0
         return folder if is_whole else None
 
+    def discard(self, kind: str, key: str) -> None:
+        """Remove a folder that `ensure` made, in one step."""
+        with self.lock(kind, key), self.scratch() as scratch, suppress(FileNotFoundError):
+            self.path(kind, key).rename(scratch / "damaged")
+
     def ensure(
         self, kind: str, key: str, fill: Callable[[Path], None], *, grows: bool = False
     ) -> Path:

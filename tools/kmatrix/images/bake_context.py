@@ -82,7 +82,7 @@ class BakeContext:
         if tree:
             requirements = layer.build_requirements(tree.path)
             context = self._offline_context_for(layer.wheel_stage, layer, requirements)
-            tree.copy_to(context.path / "src")
+            tree.copy_to(context.path / "src", link=False)  # these files are the user's to edit
             texts.append(self._offline_text(layer.wheel_stage, "compile", parent))
 
         # warm.sh is told that the hash of its inputs is unknown, so that it caches nothing.

@@ -3,7 +3,7 @@
 import shlex
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -133,6 +133,11 @@ class StageRunner:
         shutil.rmtree(kept, ignore_errors=True)
         context.write("again.sh", f"exec sh /kmatrix/steps/{stage.command}\n")
         context.path.rename(kept)
+        if (kept / "src").is_dir():
+            # The user may try a fix in these files, and they are hard links to the store's own.
+            linked = (kept / "src").rename(context.path)
+            with suppress(OSError):  # a full disk must not hide why the build failed
+                shutil.copytree(linked, kept / "src", symlinks=True)
         command = [
             *("docker", "run", "--rm", "-it", "--user=0"),
             f"--network={'host' if stage.online else 'none'}",

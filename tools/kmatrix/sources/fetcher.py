@@ -10,7 +10,7 @@ from kmatrix.errors import UnreachableError
 from kmatrix.matrix.source import Entry, Source
 from kmatrix.sources import archive, checkout, folder, patches, releases, vendored
 from kmatrix.sources.git import GitRepository
-from kmatrix.sources.local_files import changed_meanwhile
+from kmatrix.sources.local_files import changed_meanwhile, is_kept
 from kmatrix.sources.local_sources import resolve_local
 from kmatrix.store import Store, digest
 
@@ -29,9 +29,10 @@ class Tree:
         """Return the relative paths of the files that belong to the source."""
         return list(folder.walk(self.path)) if self.stored else folder.files(self.path)
 
-    def copy_to(self, target: Path, only: list[str] | None = None) -> None:
-        """Copy all files, or `only` those named. Stored files are hard-linked where possible."""
-        folder.copy(self.path, self.names() if only is None else only, target, link=self.stored)
+    def copy_to(self, target: Path, only: list[str] | None = None, *, link: bool = True) -> None:
+        """Copy all files, or `only` those named. With `link`, stored ones are hard-linked."""
+        names = self.names() if only is None else only
+        folder.copy(self.path, names, target, link=link and self.stored)
 
 
 def source_key(source: Source, entry: Entry) -> str:
@@ -136,7 +137,7 @@ class Fetcher:
     def _snapshot(self, source: Source, entry: Entry) -> Path:
         """Return the store's copy of a local folder, as it was when `entry` was resolved."""
         key = entry["sha256"]
-        if not self.store.find("snapshots", key) and self.resolve(source)["sha256"] != key:
+        if not is_kept(self.store, key) and self.resolve(source)["sha256"] != key:
             raise changed_meanwhile(source.address)
         return self.store.path("snapshots", key)
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kmatrix.errors import InputError, MachineError
+from kmatrix.sources import folder
 from kmatrix.store import Store, digest
 
 _PLAIN, _EXECUTABLE = 0o644, 0o755
@@ -76,7 +77,7 @@ class LocalSnapshot:
         for name in {"", *parents, *self.empty_folders}:
             (target / name).mkdir(parents=True, exist_ok=True)
         for name, file in self.files.items():
-            if not (shared and _link(_shared_path(shared, file), f"{target}/{name}")):
+            if not (shared and _link_shared(shared, file, f"{target}/{name}")):
                 _copy(file, target / name)
         for name, text in self.links.items():
             (target / name).symlink_to(text)
@@ -100,6 +101,21 @@ class LocalSnapshot:
         stored = self.keep(store)
         files = {name: file._replace(path=f"{stored}/{name}") for name, file in self.files.items()}
         return replace(self, files=files)
+
+
+def is_kept(store: Store, key: str) -> bool:
+    """Return whether the store has a snapshot. One whose files were edited there is removed."""
+    stored = store.find("snapshots", key)
+    if not stored:
+        return False
+    paths = {name: f"{stored}/{name}" for name in folder.walk(stored)}
+    for parent, folders, names in os.walk(stored):
+        if not folders and not names and parent != str(stored):
+            paths[os.path.relpath(parent, stored)] = parent
+    if LocalSnapshot.take(paths).key == key:
+        return True
+    store.discard("snapshots", key)
+    return False
 
 
 def changed_meanwhile(path: str | Path) -> MachineError:
@@ -144,6 +160,16 @@ def _copy(file: LocalFile, target: Path) -> None:
 
 def _shared_path(shared: Path, file: LocalFile) -> str:
     return f"{shared}/{file.sha256}.{file.mode:o}"
+
+
+def _link_shared(shared: Path, file: LocalFile, target: str) -> bool:
+    """Link an earlier copy of a file, if there is one and nobody has edited it."""
+    path = _shared_path(shared, file)
+    with suppress(OSError):
+        if _hash(path) == file.sha256 and stat.S_IMODE(os.lstat(path).st_mode) == file.mode:
+            return _link(path, target)
+        Path(path).unlink()
+    return False
 
 
 def _link(source: str, target: str) -> bool:

@@ -85,7 +85,7 @@ def _paths(source: Source, root: Path, store: Store) -> dict[str, str]:
     """
     names = folder.files(root)
     if source.is_engine:
-        names += _ignored_modules(root, names)
+        names += _ignored_modules(root, names) + _absent_submodules(root)
     paths = {
         name: f"{root}/{name}"
         for name in names
@@ -118,6 +118,16 @@ def _ignored_modules(root: Path, listed: list[str]) -> list[str]:
         if name.endswith(".py") or (root / package / name).is_dir()  # the latter is a link
     }
     return sorted(found.difference(listed))
+
+
+def _absent_submodules(root: Path) -> list[str]:
+    """Return the empty folders of submodules that were never checked out, for a reader to name."""
+    if not (root / ".gitmodules").is_file():
+        return []
+    listed = git_in(root, "config", "--file=.gitmodules", "--get-regexp", r"\.path$")
+    names = re.findall(r"(?m)\.path (.+)$", listed.text)
+    inside = [posixpath.normpath(name) for name in names if ".." not in name and name[0] != "/"]
+    return [name for name in inside if (root / name).is_dir() and not any((root / name).iterdir())]
 
 
 def _outward_links(source: Source, root: Path, paths: dict[str, str]) -> list[str]:
