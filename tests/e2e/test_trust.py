@@ -165,6 +165,29 @@ def test_edits_during_a_build_reach_neither_its_image_nor_its_records(workspace,
     assert (list(failed(cell)), cell["rebuilt"]) == (["kernels-cpu"], False)
 
 
+def test_a_fix_that_is_tried_in_a_failed_builds_context_stays_there(workspace, base):
+    workspace.matrix({"a": workspace.source("a", {"extra.sh": "exit 1"})}, {"b": base})
+    assert build(workspace).status == 1
+    (script,) = workspace.folder.glob("store/failed/wheel-*/src/extra.sh")
+    assert script.stat().st_nlink == 1
+    script.write_text("exit 0")
+    assert build(workspace).status == 1
+
+
+def test_the_files_that_an_images_onbuild_copies_are_given_and_hashed(workspace, base):
+    text = f"FROM {base['image']}\nONBUILD COPY . /copied/\nENV RUN={uuid.uuid4().hex}\n"
+    image = docker.derive("kmatrix-test:onbuild", text)
+    spec = {key: value for key, value in base.items() if key != "image"}
+    spec["dockerfile"] = {"path": "base/Dockerfile"}
+    workspace.matrix({"a": workspace.source("a")}, {"b": spec})
+    for value in ("first", "second"):
+        files = {"Dockerfile": f"FROM {image}\nENV A=1\n", "value": value}
+        write_files(workspace.folder / "base", files)
+        assert build(workspace).status == 0
+        assert docker.shell("kmatrix:tiny-a-b", "cat /copied/value") == value
+        assert workspace.run("list", "--json").cell["status"] == "cpu-verified"
+
+
 def test_a_killed_run_leaves_no_password_on_the_disk(workspace, base, tmp_path):
     write_files(tmp_path, {"netrc": "machine a.example login me password s3cret"})
     workspace.env["NETRC"] = str(tmp_path / "netrc")

@@ -1,8 +1,11 @@
 """Root images: their names, and what a stage of the user's Dockerfile depends on."""
 
+import subprocess
+
 import pytest
 
 from kmatrix.errors import InputError
+from kmatrix.images.build_arguments import expand
 from kmatrix.images.origin import debian_suite, repository
 from kmatrix.images.user_dockerfile import UserDockerfile
 from kmatrix.matrix.schema import Base
@@ -54,6 +57,22 @@ def test_a_stage_depends_on_what_it_copies(tmp_path, name, counts):
     before = stage(tmp_path).key
     write_files(tmp_path, {name: "2"})
     assert (stage(tmp_path).key != before) == counts
+
+
+def test_a_stage_depends_on_what_its_parents_onbuild_copies(tmp_path):
+    write_files(tmp_path, {"Dockerfile": "FROM a AS p\nONBUILD COPY v /\nFROM p\n", "v": "1"})
+    assert list(stage(tmp_path).context.snapshot.files) == ["v"]
+
+
+@pytest.mark.parametrize("value", ["a-b-a.1", "", None])
+@pytest.mark.parametrize("operator", [":-", "-", ":+", "+", "#", "##", "%", "%%", "/", "//"])
+def test_an_images_name_is_expanded_as_a_shell_would(operator, value):
+    values = {"OTHER": "b"} | ({} if value is None else {"V": value})
+    words = ["a/x", "-?/"] if "/" in operator else ["a", "*-", "-*", "?", "x${OTHER}", "$OTHER"]
+    names = [f"i:${{V{operator}{word}}}.${{OTHER}}" for word in words]
+    script = "; ".join(f'echo "{name}"' for name in names)
+    by_bash = subprocess.check_output(["/bin/bash", "-c", script], env=values, text=True)
+    assert [expand(name, values) for name in names] == by_bash.splitlines()
 
 
 def test_a_stage_needs_only_its_own_images(tmp_path):

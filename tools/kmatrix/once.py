@@ -31,6 +31,11 @@ class Once:
                 future.set_exception(error)
         return future.result()
 
+    def forget(self, key: Hashable) -> None:
+        """Make the next caller with this key do the work again."""
+        with self._lock:
+            self._futures.pop(key, None)
+
     def is_running(self, key: Hashable) -> bool:
         """Return whether the work for this key has started and not yet ended."""
         return key in self._futures and not self._futures[key].done()

@@ -223,6 +223,9 @@ class Resolver(OfflineResolver):
         """Identify a root that comes from a Dockerfile or from another cell, and note it."""
         images = [self._verified_image(lower) for lower in self.cells_below(cell)]
         dockerfile = self.user_dockerfile(cell)
+        if dockerfile and roots.learn_triggers(self.stages, dockerfile):
+            self.once.forget(("dockerfile", cell.base_name))  # they may copy more of its context
+            dockerfile = self.user_dockerfile(cell)
         if dockerfile:
             root = roots.identify_built(self.stages, dockerfile)
         else:

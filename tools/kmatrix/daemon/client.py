@@ -45,6 +45,7 @@ class Image:
     digests: tuple[str, ...]  # NAME@sha256:HEX
     layers: tuple[str, ...]
     is_config: bool  # the id is the config's digest; in the containerd store it is a manifest's
+    triggers: tuple[str, ...] = ()  # its ONBUILD instructions
 
     @property
     def is_complete(self) -> bool:
@@ -171,6 +172,7 @@ class Daemon:
             digests=tuple(found.get("RepoDigests") or ()),
             layers=tuple(found["RootFS"].get("Layers") or ()),
             is_config=not self._has_containerd_store,
+            triggers=tuple(config.get("OnBuild") or ()),
         )
 
     def require(self, name: str) -> Image:

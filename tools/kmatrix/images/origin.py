@@ -69,5 +69,16 @@ def is_noted_as_pulled(store: Store, image_id: str) -> bool:
     return bool(store.read_json("roots", f"pulled-{digest(image_id)[:24]}.json"))
 
 
+def note_triggers(store: Store, image: str, triggers: list[str]) -> None:
+    """Note an image's ONBUILD instructions, since the files that they copy are part of a key."""
+    if triggers != noted_triggers(store, image):
+        store.write_json("roots", f"onbuild-{digest(image)[:24]}.json", value=triggers)
+
+
+def noted_triggers(store: Store, image: str) -> list[str]:
+    """Return what `note_triggers` noted, or none."""
+    return list(store.read_json("roots", f"onbuild-{digest(image)[:24]}.json") or ())
+
+
 def _note_name(base: Base, given: str | None) -> str:
     return f"{digest([base.image, base.cpu, base.epoch, given])[:24]}.json"

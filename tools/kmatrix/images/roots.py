@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from kmatrix.daemon import Build, Daemon, Image
 from kmatrix.daemon.build import pull
-from kmatrix.errors import InputError, UnreachableError
+from kmatrix.errors import InputError, MachineError, UnreachableError
 from kmatrix.host.log import Activity
 from kmatrix.images import bootstrap, origin
 from kmatrix.images.labels import BASE_LAYER
@@ -35,6 +35,16 @@ def find_root(daemon: Daemon, base: Base, root: Root, tag: str | None = None) ->
         return image
     digests = [name.partition("@")[2] for name in image.digests]
     return image if root.identity in (image.id, image.labels.get(BASE_LAYER), *digests) else None
+
+
+def learn_triggers(stages: StageRunner, dockerfile: UserDockerfile) -> bool:
+    """Note the ONBUILD instructions of a Dockerfile's images. Return whether it lacked any."""
+    is_news = False
+    for name in dockerfile.images:
+        if image := None if "$" in name else stages.daemon.image(name):
+            origin.note_triggers(stages.store, name, list(image.triggers))
+            is_news |= list(image.triggers) != dockerfile.triggers[name]
+    return is_news
 
 
 def identify_built(stages: StageRunner, dockerfile: UserDockerfile) -> Root:
@@ -164,6 +174,9 @@ def _build_user_stage(
         if "$" not in name and not stages.daemon.image(name):
             _pull(stages, name, base.cpu, activity)
             origin.note_as_pulled(stages.store, stages.daemon.require(name).id)
+    if learn_triggers(stages, dockerfile):  # of an image that was pulled only now
+        message = f"{spec.path} starts from an image with ONBUILD steps, which its key lacks so far"
+        raise MachineError(message, hint="run this again, now that they are known")
     with stages.store.scratch() as scratch:
         # BuildKit trusts sizes and times in a folder whose name it has seen, so each is new.
         context = scratch / f"kmatrix-{scratch.name}"

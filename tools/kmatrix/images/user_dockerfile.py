@@ -10,6 +10,8 @@ from pathlib import Path
 
 from kmatrix.errors import InputError, suggest
 from kmatrix.files import read_limited
+from kmatrix.images import origin
+from kmatrix.images.build_arguments import expand
 from kmatrix.images.user_context import IgnoreFile, UserContext
 from kmatrix.matrix.dockerfile_syntax import Instruction, instructions
 from kmatrix.matrix.schema import Base
@@ -17,7 +19,6 @@ from kmatrix.sources.local_sources import is_written_by_kmatrix
 from kmatrix.store import Store, digest
 
 MAX_BYTES = 4 * 1024**2
-_VARIABLE = re.compile(r"\$(?:(?P<bare>\w+)|\{(?P<braced>\w+)(?::?-(?P<default>[^}]*))?\})")
 
 
 @dataclass(eq=False)
@@ -37,6 +38,7 @@ class UserDockerfile:
     content: bytes
     context: UserContext
     images: tuple[str, ...]  # those that its build pulls
+    triggers: Mapping[str, list[str]]  # their ONBUILD instructions, as far as they are known
     key: str
 
     @classmethod
@@ -65,12 +67,15 @@ class UserDockerfile:
         used = [stage for stage in stages if stage in needed]
 
         patterns = [pattern for stage in used for pattern in stage.copies]
+        triggers = {name: origin.noted_triggers(store, name) for name in sorted(images)}
+        for lines_of_image in filter(None, triggers.values()):
+            patterns += _copied_by(lines_of_image)
         is_ours = partial(is_written_by_kmatrix, matrix_folder=start, store=store)
         ignored = _ignore_file(path, context, where)
         copied = UserContext.take(context.resolve(), patterns, ignored, skip=is_ours)
         lines = [header, *(stage.lines for stage in used)]
         key = digest([lines, spec.args, copied.key, base.cpu, base.epoch])
-        return cls(content, copied, tuple(sorted(images - {"scratch"})), key[:12])
+        return cls(content, copied, tuple(sorted(images - {"scratch"})), triggers, key[:12])
 
 
 def _by_name_and_number(stages: list[_UserStage]) -> dict[str, _UserStage]:
@@ -128,11 +133,11 @@ def _parse(text: str, given: Mapping[str, str], cpu: str) -> tuple[list[str], li
         words = _words(instruction)
         if instruction.keyword == "FROM" and words:
             name = words[2].lower() if len(words) > 2 else ""  # IMAGE AS NAME
-            stages.append(_UserStage(name, needs=[_expand(words[0], values)]))
+            stages.append(_UserStage(name, needs=[expand(words[0], values)]))
         elif instruction.keyword == "ARG" and not stages:
             for word in words:
                 name, equals, default = word.partition("=")
-                values[name] = given.get(name, _expand(default if equals else f"${name}", values))
+                values[name] = given.get(name, expand(default if equals else f"${name}", values))
         elif stages:
             _add_inputs(stages[-1], instruction, words)
         lines = stages[-1].lines if stages else header
@@ -140,15 +145,12 @@ def _parse(text: str, given: Mapping[str, str], cpu: str) -> tuple[list[str], li
     return header, stages
 
 
-def _expand(word: str, values: Mapping[str, str]) -> str:
-    """Replace `$NAME`, `${NAME}` and `${NAME:-default}`."""
-    return _VARIABLE.sub(
-        lambda match: values.get(match["bare"] or match["braced"]) or match["default"] or "", word
-    )
-
-
 def _add_inputs(stage: _UserStage, instruction: Instruction, words: list[str]) -> None:
     """Note the stages, images and files that an instruction copies or mounts."""
+    if instruction.keyword == "ONBUILD":  # it runs in the stages that start from this one
+        for later in instructions(instruction.arguments):
+            _add_inputs(stage, later, _words(later))
+        return
     if instruction.keyword in ("COPY", "ADD"):
         if origins := _flag_values(instruction, "from"):
             stage.needs += origins
@@ -161,6 +163,14 @@ def _add_inputs(stage: _UserStage, instruction: Instruction, words: list[str]) -
             stage.needs.append(options["from"])
         elif options.get("type", "bind") == "bind":
             stage.copies.append(options.get("source", options.get("src", ".")))
+
+
+def _copied_by(triggers: list[str]) -> list[str]:
+    """Return the patterns of the files that an image's ONBUILD instructions take from a context."""
+    stage = _UserStage("", needs=[])
+    for instruction in instructions("\n".join(triggers)):
+        _add_inputs(stage, instruction, _words(instruction))
+    return stage.copies
 
 
 def _flag_values(instruction: Instruction, flag: str) -> list[str]:
