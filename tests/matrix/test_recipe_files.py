@@ -64,6 +64,27 @@ def test_a_file_that_would_not_run_for_its_spelling_is_named(folder, name, typed
         Recipe.read(folder)
 
 
+@pytest.mark.parametrize(
+    "name", ["identity.py", "linkage/__init__.py", "audit/__init__.py", "contract/more.py"]
+)
+@pytest.mark.parametrize("text", ["def check_x(c): pass", "check_x = f", "from .a import check_x"])
+def test_cases_that_no_check_would_run_are_named(folder, name, text):
+    path = folder / "checks" / name
+    path.parent.mkdir(exist_ok=True)
+    path.write_text("from subprocess import check_call\ndef helper():\n    check_call(['true'])")
+    Recipe.read(folder)
+    path.write_text(text)
+    with pytest.raises(InputError, match=f"{name}: its cases would never run"):
+        Recipe.read(folder)
+
+
+def test_a_package_may_not_hide_a_file_of_cases(folder):
+    (folder / "checks/compile").mkdir()
+    (folder / "checks/compile/__init__.py").touch()
+    with pytest.raises(InputError, match=r"compile\.py: this would never run"):
+        Recipe.read(folder)
+
+
 def test_too_large_a_recipe_is_refused(folder, monkeypatch):
     monkeypatch.setattr(resources, "MAX_BYTES", 100)
     with pytest.raises(InputError, match="tiny: its files are larger than"):

@@ -12,7 +12,7 @@ from unittest import SkipTest
 
 from probe.checks import recipe_cases
 from probe.child import Context
-from probe.job import RECIPE, Case
+from probe.job import Case
 from probe.runner import Runner
 
 _MAX_NOTES = 10  # for one audit's tolerated findings; the rest are only counted
@@ -48,8 +48,6 @@ def check_contract(runner: Runner) -> list[Case]:
 
 def tasks(runner: Runner, module: str) -> list[recipe_cases.Task]:
     """Return a function for each audit and arch that runs it. The recipe may lack the file."""
-    if not (RECIPE / "checks" / f"{module}.py").exists():
-        return []
     return recipe_cases.tasks(runner, module, partial(_run, runner, module))
 
 

@@ -8,11 +8,12 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
+from probe.checks import wrappers
 from probe.checks.case_source import PREFIX, CaseSource, Definition
 from probe.job import RECIPE
 from probe.recipe_loader import recipe_module
@@ -133,16 +134,17 @@ class _Listing:
 
     def _replaced(self) -> Iterator[_Fault]:
         """Yield each case that was deleted, or that lost its name to a later one."""
-        kept = [*self.cases.values(), *self.kernels.values()]
+        run = [*self.cases.values(), *self.kernels.values()]
+        kept = [layer for each in run for layer in wrappers.layers(each)]
         for (module, name), values in self.history.items():
             is_own = module == self.namespace["__name__"]
             if not is_own and name not in self.cases:
                 continue
             # A sibling's last value is lost only if this file replaces it, which shows there.
-            survivors = kept if is_own else [*kept, values[-1]]
+            survivors = kept if is_own else [*kept, *wrappers.layers(values[-1])]
             for value in values:
                 is_case = callable(value) and not self._is_helper(name, value)
-                is_kept = any(_runs(each, value) for each in survivors)
+                is_kept = any(value is each for each in survivors)
                 if (is_case or self.is_kernel(value)) and not is_kept:
                     place = _place(value) or self.file
                     yield name, f"{place}: it is defined again or deleted, so this one is not run"
@@ -172,17 +174,6 @@ def _takes_only_a_context(function: Any) -> bool:
     parameters = inspect.signature(function).parameters.values()
     needed = [each.name for each in parameters if each.default is each.empty]
     return needed in (["context"], ["ctx"])
-
-
-def _runs(case: Any, function: object, depth: int = 8) -> bool:
-    """Return whether a case is the function, or wraps it as in `check_x = retry(check_x)`."""
-    if case is function:
-        return True
-    inner = [case.func, *case.args] if isinstance(case, partial) else []
-    if inspect.isfunction(case):
-        inner += [getattr(case, "__wrapped__", None)]
-        inner += inspect.getclosurevars(case).nonlocals.values()
-    return depth > 0 and any(_runs(each, function, depth - 1) for each in inner)
 
 
 def _place(function: Any) -> str:

@@ -19,6 +19,9 @@ def check(runner: Runner) -> list[Case]:
     results = runner.map(lambda task: task(), compiles + audits.tasks(runner, "audit"))
     compiled = [case for result in results[: len(compiles)] for case in result]
     audited = [case for result in results[len(compiles) :] for case in result]
+    if not compiles:
+        reason = "the recipe has no such file, and audits alone do not pass the check"
+        compiled = [{"name": "checks/compile.py", "status": "skipped", "reason": reason}]
     # Where nothing compiled, an audit that passed must not make the check pass.
     working = {case["arch"] for case in compiled if case["status"] == "passed"}
     return compiled + [c for c in audited if c["status"] != "passed" or c["arch"] in working]

@@ -4,13 +4,15 @@ import importlib
 import os
 import re
 import sys
+from functools import partial
 from pathlib import Path
 from types import FrameType, ModuleType
 from typing import Any
 
 from probe import library, vendored
 from probe.causes import NEEDS_GPU, describe
-from probe.child import Context
+from probe.checks import owned
+from probe.child import Context, attempt
 from probe.forks import fork_each
 from probe.job import Case
 from probe.runner import Runner
@@ -19,18 +21,18 @@ _SUBMODULE_SECONDS = 60  # the most for one submodule, once the package has load
 
 
 def check(runner: Runner) -> list[Case]:
-    """Import the package for each arch, and then its submodules for the first arch that works."""
+    """Import the package for each arch, and then its submodules for the archs that work."""
     cases = _check_package(runner)
-    arch = next((c["arch"] for c in cases if c["arch"] and c["status"] == "passed"), None)
-    if arch:
-        cases += _check_submodules(runner, arch)
-        cases += _check_beside_vendored_copies(runner, arch)
+    archs = [case["arch"] for case in cases if case["arch"] and case["status"] == "passed"]
+    if archs:
+        cases += _check_submodules(runner, archs if runner.job["arch_variable"] else archs[:1])
+        cases += _check_beside_vendored_copies(runner, archs[0])
     for case in cases:
         if case.get("cause") == NEEDS_GPU:
             case["status"] = "skipped"
     failed_core = [c for c in cases if c["status"] == "failed" and c["name"] in runner.job["core"]]
-    if arch and failed_core:
-        _add_hidden_errors(runner, arch, failed_core[0])
+    if archs and failed_core:
+        _add_hidden_errors(runner, failed_core[0].get("arch") or archs[0], failed_core[0])
     return cases
 
 
@@ -47,20 +49,36 @@ def _check_package(runner: Runner) -> list[Case]:
     return runner.map(run, [*runner.job["archs"], None])
 
 
-def _check_submodules(runner: Runner, arch: str) -> list[Case]:
-    """Return a case for each submodule and core name, and put what they hold in the data."""
+def _check_submodules(runner: Runner, archs: list[str]) -> list[Case]:
+    """Return a case for each submodule and core name, or one for each arch where those differ."""
     limit = runner.job["timeout"] * 20
     target = f"{__name__}:import_submodules"
-    sweep = runner.run("submodules", target, arch=arch, timeout=limit, preimport=True)
-    if sweep["status"] != "passed":
-        return [sweep]
-    runner.data = {"names": {}, "enums": {}}
-    cases = []
-    for name, result in sweep["value"].items():
-        for kind, contents in (result.get("value") or {}).items():
-            runner.data[kind].update(contents)
-        cases.append({"name": name, "required": name in runner.job["core"], **result})
+    # One after the other, since each already runs as many imports at once as the job allows.
+    sweeps = [
+        runner.run("submodules", target, arch=a, timeout=limit, preimport=True) for a in archs
+    ]
+    cases = [sweep for sweep in sweeps if sweep["status"] != "passed"]
+    results = {sweep["arch"]: sweep["value"] for sweep in sweeps if sweep["status"] == "passed"}
+    if results:
+        runner.data = _loaded_contents(next(iter(results.values())))
+    for name in dict.fromkeys(name for each in results.values() for name in each):
+        common = {"name": name, "required": name in runner.job["core"]}
+        found = {arch: common | each[name] for arch, each in results.items() if name in each}
+        outcomes = {(case["status"], case.get("cause")) for case in found.values()}
+        if len(outcomes) == 1 and len(found) == len(results):
+            cases.append(next(iter(found.values())))
+        else:
+            cases += [{**case, "arch": arch} for arch, case in found.items()]
     return cases
+
+
+def _loaded_contents(results: dict[str, Case]) -> dict[str, Any]:
+    """Return the names and the enums of all the modules that loaded."""
+    data: dict[str, Any] = {"names": {}, "enums": {}}
+    for result in results.values():
+        for kind, contents in (result.get("value") or {}).items():
+            data[kind].update(contents)
+    return data
 
 
 def _check_beside_vendored_copies(runner: Runner, arch: str) -> list[Case]:
@@ -156,13 +174,26 @@ def import_both(context: Context, name: str, folder: str) -> None:
 
 
 def import_submodules(context: Context) -> dict[str, Case]:
-    """Import the package, and then each core name and submodule in a fork of its own."""
+    """Import the package, and then each core name, submodule and owned module in a fork."""
     module = context.job["module"]
     importlib.import_module(module)
     # The first entry lists the package itself. Its colon keeps its name apart from the earlier
     # cases of the package.
     entries = dict.fromkeys([f"{module}:", *context.job["core"], *library.submodules(module)])
-    return fork_each(context, _load, list(entries), min(context.job["timeout"], _SUBMODULE_SECONDS))
+    others: list[str] = []
+    results = {}
+    for package in (name for name in context.job["owns"] if name != module):
+        to_import, to_compile = owned.modules(package)
+        others += [name for name in to_import if name not in entries]
+        for name, path in to_compile.items():
+            results[name] = attempt(partial(owned.compile_source, path), context)
+
+    def load(entry: str) -> dict[str, Any]:
+        contents = _load(entry)
+        return contents if entry in entries else {}  # `contract` reads the others from source
+
+    limit = min(context.job["timeout"], _SUBMODULE_SECONDS)
+    return results | fork_each(context, load, [*entries, *others], limit)
 
 
 def _load(entry: str) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from probe.checks import case_listing
+from probe.checks import case_listing, wrappers
 from probe.checks.case_source import PREFIX, CaseSource
 from probe.child import Context
 from probe.job import RECIPE, Case
@@ -75,8 +75,10 @@ def tasks(runner: Runner, module: str, run: Callable[[str, str], list[Case]]) ->
     """Return a task for each case and arch, which calls `run(name, arch)`.
 
     The file is listed for each arch, since it may generate other cases for each. A last task
-    returns the results of whatever cannot be run.
+    returns the results of whatever cannot be run. A file that the recipe lacks has no tasks.
     """
+    if not (RECIPE / "checks" / f"{module}.py").exists():
+        return []
     archs = runner.job["archs"]
     found = dict(zip(archs, runner.map(partial(find, runner, module), archs), strict=True))
     names = dict.fromkeys(name for each in found.values() for name in each.names)
@@ -101,13 +103,20 @@ def call(context: Context, module: str, name: str) -> None:
 
 def call_for_value(context: Context, module: str, name: str) -> object:
     """Call one case and return its value. Raise if that shows that the case did not pass."""
-    value = getattr(recipe_module(module), f"{PREFIX}{name}")(context)
+    case = getattr(recipe_module(module), f"{PREFIX}{name}")
+    with wrappers.watch_lazy_code(case) as idle:
+        value = case(context)
     if _is_deferred(value):
         kind = type(value).__name__
         if inspect.iscoroutine(value):
             value.close()  # or Python adds a warning of its own to the log
         raise AssertionError(
             f"it returned a value of the type {kind}, whose code has not run; "
+            "a case must be a plain function, with no `yield` or `async`"
+        )
+    if idle:
+        raise AssertionError(
+            f"it wraps {min(code.co_name for code in idle)}, whose code has not run; "
             "a case must be a plain function, with no `yield` or `async`"
         )
     if _is_false(value) or isinstance(value, BaseException):

@@ -1,5 +1,6 @@
 """Read a recipe: the folder that tells kmatrix how to build and check one library."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +15,13 @@ from kmatrix.matrix.library import PortableRecipe, cases_file
 from kmatrix.matrix.schema import CheckName, Platform, Version
 from kmatrix.records import CHECKS
 from kmatrix.resources import DOCKER, Files, hashes, read_files
+
+_BUILT_IN_CHECKS = ("identity", "linkage", "imports")  # these take no cases from a recipe
+# A line that defines, assigns or imports a case. A parser might refuse a newer Python's syntax.
+_CASE = re.compile(
+    rb"(?m)^(?:\xef\xbb\xbf)?[ \t]*(?:(?:async[ \t]+)?def[ \t]+check_|@kernel\()"
+    rb"|^check_\w*[ \t]*[:=,]|^from[ \t]+\.[\w.]*[ \t]+import[ \t].*\bcheck_"
+)
 
 
 class Memory(v.Model):
@@ -158,6 +166,7 @@ class Recipe:
         spec = Document.read(folder / "recipe.yaml").validate(RecipeFile)
         files = read_files(folder)
         _refuse_misspelt_names(folder, files)
+        _refuse_misplaced_cases(folder, files)
         if "build.sh" not in files:
             raise InputError(f"{folder}: the recipe has no build.sh", hint="see docs/libraries.md")
         return cls(folder.name, folder, spec, files)
@@ -194,6 +203,27 @@ def _refuse_misspelt_names(folder: Path, files: Files) -> None:
         meant = name.lower().replace("-", "_")
         if meant in run_by_name and meant not in files:
             raise InputError(f"{folder / name}: this would never run", hint=f"rename it to {meant}")
+
+
+def _refuse_misplaced_cases(folder: Path, files: Files) -> None:
+    """Raise InputError for cases in a file or a folder that has a check's name and is never run."""
+    for check in (*CHECKS, "audit"):
+        file = cases_file(check)
+        package = file.removesuffix(".py") + "/"
+        if check in _BUILT_IN_CHECKS:
+            hint = (
+                f"`{check}` takes no cases; move them to checks/kernels_cpu.py or checks/audit.py"
+            )
+        elif file not in files:
+            hint = f"move them to {file}"
+        elif f"{package}__init__.py" in files:  # Python would import the package in its place
+            raise InputError(f"{folder / file}: this would never run", hint=f"rename {package}")
+        else:
+            continue  # the file may import its cases from the folder
+        for name, content in files.items():
+            is_its = name == file or (name.startswith(package) and name.endswith(".py"))
+            if is_its and _CASE.search(content):
+                raise InputError(f"{folder / name}: its cases would never run", hint=hint)
 
 
 def recipe_folders(beside: Path) -> dict[str, Path]:

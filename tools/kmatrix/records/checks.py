@@ -18,6 +18,7 @@ class Check:
         device: What it runs on. Only a pass on a real device makes a cell `gpu-verified`.
         timeout: The seconds that one case may take, unless the recipe gives another limit.
         needs_cases: Whether it is skipped for a recipe that has no file of cases for it.
+        audits: The recipe's file of audits that makes it run even with no file of cases.
         job_keys: The recipe's settings that the probe gets for this check and not for all.
         probe_files: The files of docker/probe that this check runs and some other does not.
             A file that no check lists counts as run by all, so forgetting one is safe.
@@ -33,6 +34,7 @@ class Check:
     device: DeviceKind = "none"
     timeout: float = 180.0
     needs_cases: bool = False
+    audits: str = ""
     job_keys: tuple[str, ...] = ()
     probe_files: tuple[str, ...] = ()
     host_files: tuple[str, ...] = ()
@@ -51,7 +53,12 @@ class Check:
 
 KERNELS_GPU = "kernels-gpu"
 
-_RECIPE_CASES = ("checks/recipe_cases.py", "checks/case_listing.py", "checks/case_source.py")
+_RECIPE_CASES = (
+    "checks/recipe_cases.py",
+    "checks/case_listing.py",
+    "checks/case_source.py",
+    "checks/wrappers.py",
+)
 _TABLE = (
     Check(
         "identity",
@@ -64,7 +71,7 @@ _TABLE = (
         "imports",
         needs=("identity", "linkage"),
         job_keys=("core", "copies", "caches"),
-        probe_files=("checks/imports.py", "checks/other_user.py", "vendored.py"),
+        probe_files=("checks/imports.py", "checks/owned.py", "checks/other_user.py", "vendored.py"),
         host_files=("verify/procedures.py",),
     ),
     Check(
@@ -72,6 +79,7 @@ _TABLE = (
         needs=("imports",),
         timeout=900.0,
         needs_cases=True,
+        audits="checks/audit.py",
         probe_files=(
             "checks/compile.py",
             *_RECIPE_CASES,

@@ -1,6 +1,6 @@
 """Turn cells' results into the JSON that commands print."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -40,8 +40,14 @@ def _cell_json(result: CellResult) -> dict[str, Any]:
 
 def _check_json(check: CheckResult) -> dict[str, Any]:
     # Optional cases that passed are only named, because `imports` has hundreds of them.
-    cases = [case for case in check.cases if case.required or case.status != "passed"]
-    names = [case.name for case in check.cases if not case.required and case.status == "passed"]
+    # A module that loads for only some archs is shown in full, to say for which.
+    split = _split_by_arch(check) if check.name == "imports" else set()
+    cases, names = [], []
+    for case in check.cases:
+        if case.required or case.status != "passed" or case.name in split:
+            cases.append(case)
+        else:
+            names.append(case.name)
     used_modules = check.data.get("modules") if check.name == "contract" else None
     return {
         "name": check.name,
@@ -55,6 +61,12 @@ def _check_json(check: CheckResult) -> dict[str, Any]:
         **({"used_modules": used_modules} if used_modules else {}),
         **{key: check.data[key] for key in _SHOWN_DATA if key in check.data},
     }
+
+
+def _split_by_arch(imports: CheckResult) -> set[str]:
+    """Return the names that have a case for each of several archs."""
+    counts = Counter(case.name for case in imports.cases if case.arch)
+    return {name for name, count in counts.items() if count > 1}
 
 
 def tolerated(check: CheckResult) -> list[str]:
@@ -74,9 +86,11 @@ def tolerated(check: CheckResult) -> list[str]:
 def _modules_not_loaded(imports: CheckResult) -> list[str]:
     """Return one note for each cause that kept optional modules from loading."""
     by_cause = defaultdict(list)
+    split = _split_by_arch(imports)
     for case in imports.cases:
         if case.status != "passed" and not case.required:
-            by_cause[case.cause or "broken"].append(case.name)
+            name = f"{case.name} on {case.arch}" if case.name in split else case.name
+            by_cause[case.cause or "broken"].append(name)
     notes = []
     for cause, names in sorted(by_cause.items()):
         shown = ", ".join(names[:_MODULES_SHOWN])

@@ -5,7 +5,7 @@ side show that something got worse.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -49,6 +49,7 @@ def find_losses(old: Result, new: Result, *, all_kernels: bool = True) -> list[L
     blocked = blocked_checks(failed)  # these would only repeat the failure that blocks them
     # Two cells may be for different archs, and an arch that one lacks cannot be compared.
     dropped = [arch for arch in old.get("archs", ()) if arch not in new.get("archs", ())]
+    shared = [arch for arch in old.get("archs", ()) if arch not in dropped]
     used = check_of(old, "contract").get("used_modules", [])
     used = [*used, *check_of(new, "contract").get("used_modules", [])]
 
@@ -59,7 +60,7 @@ def find_losses(old: Result, new: Result, *, all_kernels: bool = True) -> list[L
     for before in old["checks"]:
         name = before["name"]
         if name not in blocked:
-            pair = _CheckPair(name, before, check_of(new, name), dropped, used)
+            pair = _CheckPair(name, before, check_of(new, name), dropped, shared, used)
             losses += pair.losses(has_all_cases=all_kernels or name != KERNELS_GPU)
     return list(dict.fromkeys(losses))
 
@@ -72,6 +73,7 @@ class _CheckPair:
     old: Mapping[str, Any]
     new: Mapping[str, Any]
     dropped_archs: list[str]
+    shared_archs: list[str]
     used_modules: list[str]  # by a served or installed engine
 
     def losses(self, *, has_all_cases: bool) -> Iterator[Loss]:
@@ -103,10 +105,22 @@ class _CheckPair:
         """Return a check's cases by name and arch. Of two with one key, the worse is later."""
         cases = [Case(name, "passed", required=False) for name in check.get("also_passed", ())]
         cases += map(Case.from_json, check.get("cases", ()))
+        if self.name == "imports":
+            cases = [each for case in cases for each in self._by_arch(case)]
         if self.name == "contract":  # an engine's findings have no arch, and are changes of the API
             cases = [case for case in cases if case.arch or case.status != "failed"]
         cases.sort(key=lambda case: (case.status != "passed", case.fails_check))
         return [((case.name, case.arch), case) for case in cases]
+
+    def _by_arch(self, case: Case) -> list[Case]:
+        """Repeat a module's case for all archs, where the other side has one for each arch."""
+        archs = [arch for arch in self.shared_archs if (case.name, arch) in self._listed]
+        return [replace(case, arch=arch) for arch in archs] if archs and not case.arch else [case]
+
+    @cached_property
+    def _listed(self) -> set[_Key]:
+        cases = [*self.old.get("cases", ()), *self.new.get("cases", ())]
+        return {(case["name"], case.get("arch")) for case in cases}
 
     def _only_lacks_a_gpu(self, arch: str | None) -> bool:
         """Return whether the new side has yet to meet a GPU, for one arch or for any.

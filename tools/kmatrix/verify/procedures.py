@@ -7,6 +7,7 @@ from typing import Any
 from kmatrix.host.log import Log
 from kmatrix.matrix.library import cases_file
 from kmatrix.probe_client import protocol
+from kmatrix.records import Case
 from kmatrix.store import Store
 from kmatrix.verify import contract, identity
 from kmatrix.verify.devices import Device
@@ -70,9 +71,17 @@ def _contract(run: CheckRun) -> ProbeOutput:
         imports=imports_data,
         log=run.log,
     )
-    if used_symbols and imports_data and cases_file("contract") in library.files:
-        output += run.probe(used=used_symbols)
-    return output
+    audits = cases_file("contract")
+    if audits not in library.files:
+        return output
+    if not used_symbols and not output.data.get("modules"):
+        note = f"{audits} did not run: no served or installed engine is known to use the library"
+        return output + ProbeOutput([], [note])
+    if not imports_data:
+        # A skip with a cause keeps the check from passing.
+        reason = "its audits did not run, because the library did not load"
+        return output + ProbeOutput([Case(audits, "skipped", reason, cause="not loaded")])
+    return output + run.probe(used=used_symbols)
 
 
 _PROCEDURES: dict[str, Callable[[CheckRun], ProbeOutput]] = {

@@ -70,7 +70,8 @@ def check_keys(plan: Mapping[str, CheckRequest | str]) -> dict[str, CheckKey]:
 
 
 def _obstacle(check: Check, target: CheckTarget) -> str | None:
-    if check.needs_cases and cases_file(check.name) not in target.library.files:
+    files = target.library.files
+    if check.needs_cases and cases_file(check.name) not in files and check.audits not in files:
         return f"the recipe has no {cases_file(check.name)}"
     if check.is_per_device and target.toolchain:
         return "a toolchain base cannot drive a GPU"
