@@ -36,10 +36,10 @@ def probe(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
 
     def run(kind, files, archs=("gfx942",)):
-        recipe = tmp_path / "recipe"
-        for name, content in ({FILES["compile"]: SKIPS} | files).items():
-            (recipe / name).parent.mkdir(parents=True, exist_ok=True)
-            (recipe / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        recipe = {
+            name: content if isinstance(content, bytes) else content.encode()
+            for name, content in ({FILES["compile"]: SKIPS} | files).items()
+        }
         job = {
             "check": "compile" if kind == "audit" else kind,
             "module": "tiny",
