@@ -27,14 +27,18 @@ class Found:
 
 
 def find(
-    runner: Runner, module: str, arch: str | None = None, target: str = f"{__name__}:list_cases"
+    runner: Runner,
+    module: str,
+    arch: str | None = None,
+    target: str = f"{__name__}:list_cases",
+    timeout: float | None = None,
 ) -> Found:
     """Import a file in a child process, as its cases will, and return what it holds.
 
     The child is a fork of the server that the cases need anyway, so it does not load torch again.
     """
     file = f"checks/{module}.py"
-    listing = runner.run(file, target, module, arch=arch, preimport=True)
+    listing = runner.run(file, target, module, arch=arch, timeout=timeout, preimport=True)
     if listing["status"] == "failed":
         return Found([], [listing])
     if listing["status"] == "skipped":  # the file, or the recipe's prepare.py, raised SkipTest

@@ -18,6 +18,7 @@ from probe.runner import Runner
 _OUT_OF_MEMORY = re.compile(r"OutOfMemoryError|(CUDA|HIP) (error: )?out of memory|ALLOC_FAILED")
 # torch ends its errors with general advice, which says nothing about the case.
 _TORCH_ADVICE = re.compile(r" (Search for `|(CUDA|HIP) kernel errors might be).*")
+_CASES_IN_A_PART = 30  # a process that runs many trials may take as long as this many cases
 
 
 def check(runner: Runner) -> list[Case]:
@@ -35,7 +36,9 @@ def check(runner: Runner) -> list[Case]:
     if job.get("warm"):
         return cases
     _remove_precompiled_modules(runner, layer.get("in_package", ()))
-    found = recipe_cases.find(runner, "kernels_gpu", target=f"{__name__}:list_cases")
+    # A limit that suits one kernel may be too short to import torch.
+    lister, limit = f"{__name__}:list_cases", job["timeout"] * _CASES_IN_A_PART
+    found = recipe_cases.find(runner, "kernels_gpu", target=lister, timeout=limit)
     if job.get("only"):
         cases += found.not_run
     else:
@@ -76,7 +79,7 @@ def _remove_precompiled_modules(runner: Runner, paths: list[str]) -> None:
 
 def _run_part(runner: Runner, target: str, *arguments: Any) -> list[Case]:
     """Call a function in one child process, which runs many trials, and return their cases."""
-    limit = runner.job["timeout"] * 30
+    limit = runner.job["timeout"] * _CASES_IN_A_PART
     part = runner.run("kernels", f"{__name__}:call_part", target, arguments, timeout=limit)
     if part["status"] != "passed":
         return [part]
