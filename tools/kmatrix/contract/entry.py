@@ -16,6 +16,7 @@ from kmatrix.contract.library.objects import Missing, Module
 from kmatrix.contract.library.surface import ApiSurface
 from kmatrix.contract.model import Finding, Loaded, Result, Unresolved
 from kmatrix.contract.quiet import quietly
+from kmatrix.contract.siblings import PackageWithSiblings
 from kmatrix.contract.uses import TORCH_OPS, Usage, Use, split, symbol
 from kmatrix.store import Store, digest
 
@@ -124,7 +125,13 @@ class EnginePackage(NamedTuple):
     def find(cls, tree: Path | Folder, name: str | None, library: str) -> "EnginePackage":
         """Find the engine's package in a tree, which may hold the library too."""
         path, key = tree if isinstance(tree, Folder) else Folder(tree)
-        return cls(find_package(path, name, role="engine", other=library), key)
+        package = find_package(path, name, role="engine", other=library)
+        # If the tree is the package itself, what lies beside it is no part of the engine.
+        if package.root == path.resolve():
+            package = PackageWithSiblings(
+                package.name, package.parent, package.root, library=library
+            )
+        return cls(package, key)
 
     def usage(self, library: Package, library_memo: Memo, store: Store | None) -> Usage:
         """Return what the engine uses of the library, from the cache if it is there."""

@@ -6,6 +6,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
+from kmatrix.contract.names import shown
+from kmatrix.contract.submodules import NOT_CHECKED_OUT, submodule_at
 from kmatrix.errors import InputError
 
 # Folders that link to each other can be reached by countless paths. One link is followed under
@@ -14,10 +16,10 @@ _MAX_PATHS_TO_A_LINK = 16
 
 
 class FolderListing(NamedTuple):
-    """What is below a folder. Each path starts with that folder."""
+    """What is below a folder. Each path starts with that folder, and is spelled by `shown`."""
 
     files: list[str]
-    broken: dict[str, str]  # for each entry that is neither a file nor a folder, what is wrong
+    broken: dict[str, str]  # what is wrong with each dangling link, absent submodule or the like
 
 
 def list_folder(parent: Path, folder: str, skip: Collection[str] = ()) -> FolderListing:
@@ -30,14 +32,19 @@ def list_folder(parent: Path, folder: str, skip: Collection[str] = ()) -> Folder
         listing.broken[folder] = why_broken(parent / folder)
     while pending:
         current, links = pending.pop()
-        for entry in _entries(parent, current):
+        entries = _entries(parent, current)
+        is_empty = all(entry.name == ".git" for entry in entries)
+        if is_empty and (submodule := submodule_at(parent / current)):
+            reason = f"is the submodule {shown(submodule)}, which {NOT_CHECKED_OUT}"
+            listing.broken[shown(current)] = reason
+        for entry in entries:
             path = f"{current}/{entry.name}"
             # `Path` looks behind a link too, but does not raise for one that leads to itself.
             target = Path(entry) if entry.is_symlink() else entry
             if target.is_file():
-                listing.files.append(path)
+                listing.files.append(shown(path))
             elif not target.is_dir():
-                listing.broken[path] = why_broken(Path(entry))
+                listing.broken[shown(path)] = why_broken(Path(entry))
             elif not is_walked(entry.name, skip):
                 continue
             elif not entry.is_symlink():
@@ -59,7 +66,7 @@ def is_walked(folder: str, skip: Collection[str]) -> bool:
 def why_broken(path: Path) -> str:
     """Say what is wrong with a path that is neither a file nor a folder."""
     if path.is_symlink() and not path.exists():
-        return f"is a link to {path.readlink()}, which leads nowhere"
+        return f"is a link to {shown(str(path.readlink()))}, which leads nowhere"
     return "is not a regular file"
 
 

@@ -10,6 +10,8 @@ from functools import cached_property
 from pathlib import Path
 
 from kmatrix.contract.folders import FolderListing, list_folder, why_broken
+from kmatrix.contract.names import real, shown
+from kmatrix.contract.submodules import NOT_CHECKED_OUT
 from kmatrix.errors import InputError
 
 SOURCE_FOLDERS = ("", "python", "src")
@@ -41,9 +43,9 @@ class Package:
         listing = list_folder(self.parent, self.name)
         for beside in self.parent.glob(f"{self.name}.*"):
             if beside.is_file():
-                listing.files.append(beside.name)
+                listing.files.append(shown(beside.name))
             elif not beside.is_dir():
-                listing.broken[beside.name] = why_broken(beside)
+                listing.broken[shown(beside.name)] = why_broken(beside)
         return listing
 
     @cached_property
@@ -55,7 +57,11 @@ class Package:
     def broken(self) -> dict[str, str]:
         """For each dangling link or the like that may stand for Python code, what is wrong."""
         broken = sorted(self._listing.broken.items())
-        return {path: why for path, why in broken if _MAY_BE_PYTHON.search(path)}
+        return {
+            path: why
+            for path, why in broken
+            if _MAY_BE_PYTHON.search(path) or why.endswith(NOT_CHECKED_OUT)
+        }
 
     @cached_property
     def sources(self) -> dict[str, str]:
@@ -72,7 +78,7 @@ class Package:
     @cached_property
     def top_files(self) -> list[str]:
         """The names of the files directly in `root`."""
-        return [file.name for file in self.root.iterdir() if file.is_file()]
+        return [shown(file.name) for file in self.root.iterdir() if file.is_file()]
 
     @property
     def on_disk(self) -> bool:
@@ -85,7 +91,7 @@ class Package:
         return self._contents[file]
 
     def _load(self, file: str) -> bytes:
-        return read(self.parent, file)
+        return read(self.parent, real(file))
 
     def below(self, folder: str, skip: Collection[str] = ()) -> FolderListing:
         """List a folder of `root`, except for the folders named in `skip`."""
@@ -93,12 +99,12 @@ class Package:
 
     def read_below_root(self, files: Collection[str]) -> dict[str, bytes]:
         """Return the contents of files whose paths are relative to `root`."""
-        return {file: read(self.root, file) for file in files}
+        return {file: read(self.root, real(file)) for file in files}
 
     @contextmanager
     def mapped(self, file: str) -> Iterator[bytes | mmap.mmap]:
         """Map a large file into memory, to search it without reading it whole."""
-        with (self.parent / file).open("rb") as stream:
+        with (self.parent / real(file)).open("rb") as stream:
             if not stream.read(1):  # an empty file cannot be mapped
                 yield b""
                 return

@@ -15,8 +15,9 @@ from kmatrix.contract.layout import Package, package_of
 from kmatrix.contract.model import TOO_DEEP, Finding, UnreadableError, Unresolved
 from kmatrix.contract.outline import Unit
 from kmatrix.contract.platforms import Import, ImportReader, MentionReader, Platform
+from kmatrix.contract.spacing import import_sources, imported_names, spaced
 
-_MENTIONS = re.compile(rb"(?:from [\w.]+ )?import(?: \([^)]*| .*(?:\\\r?\n.*)*|_module\(\s*\S+)")
+_LOADED_NAME = re.compile(spaced(r"import_module~\(~(?:name~=~)?(\S+)").encode())
 
 
 class ImportGraph:
@@ -34,7 +35,9 @@ class ImportGraph:
         self._imports: dict[str, list[Import]] = {}
         self._mentioning: dict[bytes, list[str]] = defaultdict(list)
         for module, file in self.files.items():
-            mentions = b" ".join(_MENTIONS.findall(engine.read(file)))
+            data = engine.read(file)
+            sources = " ".join(import_sources(data)).encode()
+            mentions = b" ".join([sources, *imported_names(data), *_LOADED_NAME.findall(data)])
             for word in set(re.findall(rb"\w+", mentions)):
                 self._mentioning[word].append(module)
         # For each tainted module, the import that taints it and what that imports. For each

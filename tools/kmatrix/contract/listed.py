@@ -10,6 +10,7 @@ from typing import Protocol
 
 from kmatrix.contract.folders import FolderListing, is_walked
 from kmatrix.contract.layout import SOURCE_FOLDERS, Package, find_package, plain_source
+from kmatrix.contract.names import real, shown
 from kmatrix.errors import InputError
 
 _BUILD_FILES = ("pyproject.toml", "python/pyproject.toml", "setup.py", "PKG-INFO")
@@ -44,7 +45,7 @@ class ListedPackage(Package):
     def _listing(self) -> FolderListing:
         start = f"{self._prefix}{self.name}"
         beside = [
-            name
+            shown(name)
             for name in self.listing.names
             if name.startswith(f"{start}.") and "/" not in name[len(start) :]
         ]
@@ -58,15 +59,15 @@ class ListedPackage(Package):
 
     @cached_property
     def top_files(self) -> list[str]:
-        return [name for name in self.listing.names if "/" not in name]
+        return [shown(name) for name in self.listing.names if "/" not in name]
 
     def _load(self, file: str) -> bytes:
-        return self.listing.read([self._prefix + file])[self._prefix + file]
+        return self.read_below_root([self._prefix + file])[self._prefix + file]
 
     def below(self, folder: str, skip: Collection[str] = ()) -> FolderListing:
         start = f"{folder}/"
         files = [
-            name
+            shown(name)
             for name in self.listing.names
             if name.startswith(start)
             and all(is_walked(part, skip) for part in name[len(start) :].split("/")[:-1])
@@ -74,7 +75,8 @@ class ListedPackage(Package):
         return FolderListing(files, {})
 
     def read_below_root(self, files: Collection[str]) -> dict[str, bytes]:
-        return self.listing.read(files)
+        read = self.listing.read([real(file) for file in files])
+        return {shown(name): data for name, data in read.items()}
 
     @contextmanager
     def mapped(self, file: str) -> Iterator[bytes]:

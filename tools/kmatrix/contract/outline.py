@@ -13,14 +13,15 @@ from importlib.util import decode_source
 from itertools import pairwise
 
 from kmatrix.contract.model import HAS_NULL_BYTES, UnreadableError
+from kmatrix.contract.spacing import spaced
 from kmatrix.contract.syntax import parse
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 Node = ast.Module | Definition
 
 _HEADER = re.compile(r"(?:async[ \t]+)?(def|class)[ \t]+(\w+)")
-_HEADER_LINE = re.compile(r"(?m)^[ \t]*(?:async|def|class)\b")
-_DECORATOR = re.compile(r"@(?:\w+\.)*(\w+)")
+_HEADER_LINE = re.compile(r"(?m)^[ \t\f]*(?:async|def|class)\b")
+_DECORATOR = re.compile(spaced(r"@~(?:\w+~\.~)*(\w+)"))
 _MEMBER = re.compile(r"\n([ \t]+)(?:@|def |async def |class )")
 _TRIPLE = re.compile("\"\"\"|'''")
 _DOUBLE_TRIPLE = re.compile('"""')  # several times quicker to search for
@@ -96,9 +97,10 @@ class Unit:
     def only_raises(self) -> bool:
         """Whether a function ends in `raise` and has no other way out. A stub is not one."""
         text = self.text
-        if "raise " not in text or "return" in text or "yield" in text or "NotImplemented" in text:
+        if "raise" not in text or "return" in text or "yield" in text or "NotImplemented" in text:
             return False
-        return isinstance(self.node.body[-1], ast.Raise)
+        last = self.node.body[-1]
+        return isinstance(last, ast.Raise) and last.exc is not None
 
     def forget(self) -> None:
         """Drop a function's tree, since reusing its memory is quicker than allocating more."""
@@ -130,7 +132,8 @@ class Unit:
 
     def _parse_piece(self) -> Node:
         """Parse this unit alone, with stubs for its children."""
-        if self.parent is None and len(self.text) < _SMALL:
+        # A form feed resets the indentation, which the cuts go by.
+        if self.parent is None and (len(self.text) < _SMALL or "\f" in self.text):
             return self._whole
         if self.kind != "def":
             self.own_text = self._skeleton()

@@ -24,6 +24,7 @@ from kmatrix.contract.cache import Memo
 from kmatrix.contract.judge import Judge
 from kmatrix.contract.layout import Package
 from kmatrix.contract.library.surface import ApiSurface
+from kmatrix.contract.unreadable import behind_uses
 from kmatrix.contract.uses import CallShape, Use
 
 # With fewer files on either side, a process takes longer to start than it saves.
@@ -86,6 +87,7 @@ def serve() -> None:
     judge = Judge(ApiSurface(library, memo))
     uses = list(_guessed_uses(engine, library.name))
     # The findings are thrown away. Looking for them is what fills the memo.
+    list(behind_uses(uses, judge))
     judge.judge(uses)
     list(BrokenLibraryFinder(judge, branches_count=False).find(uses))
     sys.stdout.write(memo.dumps())

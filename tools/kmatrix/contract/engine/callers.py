@@ -15,8 +15,11 @@ from kmatrix.contract.engine.program import Program, units_mentioning
 from kmatrix.contract.engine.results import FAULTS, Catch
 from kmatrix.contract.model import UnreadableError
 from kmatrix.contract.outline import Definition, Unit, has_word
+from kmatrix.contract.spacing import has_attribute, spaced
 
 _IMPORT_WITHOUT_AS = re.compile(r"import (\((?:\s*\w+,)*\s*\w*\s*\)|\w+(, \w+)*\n)")
+_HEADER = re.compile(r"def(?:[ \t\f]|\\\n)+\w+(?=(?:[ \t\f]|\\\n)*\()")
+_CALL_OF_CLS = re.compile(spaced(r"cls~\("))
 # How many levels of callers are followed.
 _MAX_DEPTH = 4
 # How many of a function's importers are searched for a `try` around it.
@@ -132,9 +135,8 @@ class CallerGuards:
         yield from users
         if callee.name[0] != "_":
             # A module may be handed an instance, and never import the class.
-            attribute = f".{callee.name}".encode()
             for other, data in self._index.relevant.items():
-                if other != home and other not in users and attribute in data:
+                if other != home and other not in users and has_attribute(data, callee.name):
                     yield other
 
     def _may_be_guarded(self, unit: Unit, depth: int) -> bool:
@@ -192,7 +194,8 @@ def _merged(a: Guards, b: Guards) -> Guards:
 def _called_as(function: Unit) -> Unit:
     """Return the class for a constructor, unless `cls(...)` calls it too; else the function."""
     cls = function.parent
-    return cls if cls and function.name == "__init__" and "cls(" not in cls.text else function
+    is_constructor = cls and function.name == "__init__" and not _CALL_OF_CLS.search(cls.text)
+    return cls if cls and is_constructor else function
 
 
 def _possible_callers(callee: Unit, module: Unit) -> Iterator[Unit]:
@@ -200,7 +203,7 @@ def _possible_callers(callee: Unit, module: Unit) -> Iterator[Unit]:
     name = callee.name
     for unit in units_mentioning(module, name):
         # A parent's own text has a stub for each child, which is not a mention of the child.
-        if unit is not callee and has_word(unit.own_text.replace(f"def {name}(", ""), name):
+        if unit is not callee and has_word(_HEADER.sub("", unit.own_text), name):
             yield unit
 
 

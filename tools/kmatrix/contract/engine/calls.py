@@ -13,6 +13,7 @@ from kmatrix.contract.engine.results import CallContext
 from kmatrix.contract.engine.values import UNKNOWN, Arguments, Entry, Items, Ref, String, Value
 from kmatrix.contract.model import Place
 from kmatrix.contract.outline import Unit, dotted
+from kmatrix.contract.spacing import spaced
 from kmatrix.contract.uses import INSTANCE, step
 
 # The library is not at hand, so a path is taken for a class if its last name is in CamelCase.
@@ -170,7 +171,7 @@ class CallWalker(ReflectionWalker):
 
     def _construct(self, cls: Unit, arguments: Arguments, site: Place, gets_library: bool) -> Value:
         """Return an instance of the engine's class, following the library into its attributes."""
-        if gets_library and "def __init__" not in cls.text:
+        if gets_library and not re.search(spaced(r"def\b~__init__"), cls.text):
             # It is taken for a dataclass, whose keywords set its fields.
             for field, entry in arguments.keywords.items():
                 if self.program.carries(entry.value) == DIRECT:

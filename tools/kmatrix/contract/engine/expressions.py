@@ -1,6 +1,7 @@
 """Evaluate every kind of expression except calls, lambdas and comprehensions."""
 
 import ast
+import re
 from collections.abc import Callable
 from itertools import product
 from typing import Any
@@ -20,7 +21,10 @@ from kmatrix.contract.engine.values import (
 )
 from kmatrix.contract.model import Place
 from kmatrix.contract.outline import Unit, dotted
+from kmatrix.contract.spacing import spaced
 from kmatrix.contract.uses import TORCH_OPS, exists, step, symbol, takes
+
+_ATTR_CALL = re.compile(spaced(r"attr~\("))
 
 # The built-in functions that a walk tells apart from unknown ones.
 _BUILTINS: dict[str, Value] = {
@@ -261,7 +265,9 @@ class ExpressionWalker(Frame):
         """Evaluate what a loop goes over, and return its `elements`."""
         value = self.evaluate(node)
         # A constant near a `getattr` or `hasattr` may be a table of names from another module.
-        may_list_names = dotted(node).rpartition(".")[2].isupper() and "attr(" in self.unit.text
+        may_list_names = dotted(node).rpartition(".")[2].isupper() and bool(
+            _ATTR_CALL.search(self.unit.text)
+        )
         return self.elements(self.follow_imports(value) if may_list_names else value)
 
     def elements(self, value: Value) -> list[Value] | None:

@@ -3,6 +3,7 @@
 Nothing here parses Python, so an answer may include modules that turn out not to matter.
 """
 
+import ast
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,20 +12,29 @@ from itertools import accumulate
 
 from kmatrix.contract.layout import Package, package_of
 from kmatrix.contract.model import HAS_NULL_BYTES, Unresolved
+from kmatrix.contract.outline import has_word, imported_module
+from kmatrix.contract.siblings import LEFT_OUT
+from kmatrix.contract.spacing import (
+    from_imports,
+    has_attribute,
+    import_sources,
+    imported_names,
+    plain_imports,
+    spaced,
+)
 
-_LEFT_OUT = re.compile(r"/(?:tests?|benchmarks?)/")
-# What follows `import`: a list in brackets, or a line with its continuations.
-_IMPORTED_NAMES = re.compile(rb"import (\([^)]*|.*(?:\\\r?\n.*)*)")
 # Two searches for literal text are quicker than one for either.
-_TRY_OPENERS = re.compile(rb"try:"), re.compile(rb"suppress\(")
-_CALLED_NAME = re.compile(r"\b(\w+)\(")
-_IMPORT = re.compile(r"(?:from (\.*)([\w.]*) )?import (\([^)]*|.*)")
-_PUNCTUATION_TO_SPACES = bytes.maketrans(b"(),.\\;", b"      ")
+_TRY_OPENERS = re.compile(spaced("try~:").encode()), re.compile(spaced(r"suppress~\(").encode())
+_BASES = re.compile(spaced(r"class\b~\w+~(?:\[[^()]*)?\((?=((?:[^)#]|#.*\n)*))").encode())
+_CALLED_NAME = re.compile(spaced(r"\b(\w+)~\("))
+# A line on which no statement starts: it follows a backslash, closes a bracket, or has no code.
+_NO_STATEMENT = rb"(?<=\\\n).*|[ \t\f]*(?:[#)\]}].*|(?=\n))"
+_PUNCTUATION_TO_SPACES = bytes.maketrans(b"(),.\\#", b"      ")
 
 
 def product_sources(package: Package) -> dict[str, str]:
     """Return the file of each module of an engine, except its tests and benchmarks."""
-    return {name: file for name, file in package.sources.items() if not _LEFT_OUT.search(file)}
+    return {name: file for name, file in package.sources.items() if not LEFT_OUT.search(file)}
 
 
 class EngineIndex:
@@ -42,7 +52,7 @@ class EngineIndex:
         self.unsearchable = [
             Unresolved(path, 1, "", reason)
             for path, reason in package.broken.items()
-            if not _LEFT_OUT.search(f"{path}/") and not path.endswith(".pyi")
+            if not LEFT_OUT.search(f"{path}/") and not path.endswith(".pyi")
         ]
         self._names_in_try: dict[str, set[str]] = {}
         self._sources: dict[str, set[str]] = {}
@@ -55,7 +65,7 @@ class EngineIndex:
                 self.unsearchable.append(Unresolved(file, 1, "", HAS_NULL_BYTES))
             if library_name in data:
                 self.relevant[module] = data
-            self._imported_names[module] = _IMPORTED_NAMES.findall(data)
+            self._imported_names[module] = imported_names(data)
             names = b" ".join(self._imported_names[module])
             imports_enum = b"Enum" in names or b"enum" in names
             if imports_enum and (b"IntEnum" in data or module in self.relevant):
@@ -70,8 +80,8 @@ class EngineIndex:
         if module not in self._names_in_try:
             names = set()
             for code in _try_bodies(self.read(module)):
-                names.update(_CALLED_NAME.findall(code))
-                if "import " in code:
+                names.update(_CALLED_NAME.findall(code.decode(errors="replace")))
+                if b"import" in code:
                     names.update(_imported_modules(code, package_of(self.files[module])))
             self._names_in_try[module] = names
         return self._names_in_try[module]
@@ -97,28 +107,27 @@ class EngineIndex:
 
     def module_users(self, module: str) -> Iterator[str]:
         """Yield every module that may import this one, or name it in a string."""
-        parent, _, last = module.rpartition(".")
+        last = module.rpartition(".")[2]
         import_last = set(self.importing_word(last))
         full_name = module.encode()
-        relative = re.compile(rb"from \.[\w.]*(?<!\w)%s import" % last.encode())
         for other, file in self.files.items():
             data = self.package.texts[file]
             if other == module or last.encode() not in data:
                 continue
-            names_parent = f"{parent} import".encode() in data or b"from ." in data
-            imports_from_parent = other in import_last and names_parent
-            if full_name in data or imports_from_parent or relative.search(data):
+            may_import = other in import_last or last in self._import_sources(other)
+            if full_name in data or (
+                may_import and module in _imported_modules(data, package_of(file))
+            ):
                 yield other
 
     def global_users(self, module: str, name: str, *, relevant_only: bool) -> Iterator[str]:
         """Yield every other module that may use the global `name` of `module`."""
         import_name = {*self._importing_from(module, name), *self._importing_from(module, "*")}
         import_module = set(self.importing_word(module.rpartition(".")[2]))
-        attribute = f".{name}".encode()
         for other in sorted((import_name | import_module) - {module}):
             if relevant_only and other not in self.relevant:
                 continue
-            if other in import_name or attribute in self.read(other):
+            if other in import_name or has_attribute(self.read(other), name):
                 yield other
 
     def member_users(self, module: str, cls: str, member: str, *, as_base: bool) -> list[str]:
@@ -132,14 +141,19 @@ class EngineIndex:
                 *self.importing_word(cls),
                 *self.global_users(module, cls, relevant_only=False),
             }
-            subclass = rb"class \w+(?:\[[^()]*)?\([^)]*\b%s\b" % cls.encode()
             self._class_users[key] = [
                 other
                 for other in sorted(users - {module})
-                if not as_base or re.search(subclass, self.read(other))
+                if not as_base or self._derives_from(other, cls)
             ]
-        attribute = f".{member}".encode()
-        return [other for other in self._class_users[key] if attribute in self.read(other)]
+        return [
+            other for other in self._class_users[key] if has_attribute(self.read(other), member)
+        ]
+
+    def _derives_from(self, module: str, cls: str) -> bool:
+        """Return whether a module has a class with this word among its bases."""
+        bases = b" ".join(_BASES.findall(self.read(module)))
+        return has_word(bases.decode(errors="replace"), cls)
 
     def _importing_from(self, module: str, name: str) -> list[str]:
         """Return the modules that may have a `from module import name`, absolute or relative."""
@@ -158,11 +172,9 @@ class EngineIndex:
         The packages, which `from . import` may mean, end in a dot.
         """
         if module not in self._sources:
-            pieces = self.read(module).split(b" import")[:-1]
-            lines = (piece[piece.rfind(b"\n") + 1 :] for piece in pieces)
-            words = (line.rpartition(b" ")[2].rpartition(b".")[2] for line in lines)
+            words = (source.rpartition(".")[2] for source in import_sources(self.read(module)))
             packages = accumulate(f"{part}." for part in package_of(self.files[module]).split("."))
-            self._sources[module] = {*(word.decode(errors="replace") for word in words), *packages}
+            self._sources[module] = {*words, *packages}
         return self._sources[module]
 
     @cached_property
@@ -183,28 +195,33 @@ class EngineIndex:
         return modules
 
 
-def _try_bodies(data: bytes) -> Iterator[str]:
+def _try_bodies(data: bytes) -> Iterator[bytes]:
     """Yield the source of the block under each `try:` and `with suppress(...)`."""
     for pattern in _TRY_OPENERS:
         for opener in pattern.finditer(data):
             line = data[data.rfind(b"\n", 0, opener.start()) + 1 : opener.start()]
-            indent = len(line) - len(line.lstrip())
+            indent = len(line.lstrip(b"\f")) - len(line.lstrip())
             block = _block_pattern(indent).match(data, opener.end())
             if block:
-                yield block[0].decode(errors="replace")
+                yield block[0]
 
 
 @cache
 def _block_pattern(indent: int) -> re.Pattern[bytes]:
     """Return a pattern for the rest of a line, and the blank or deeper lines that follow it."""
-    return re.compile(rb".*(?:\n(?:[ \t]{%d}.*|[ \t\r]*(?=\n)))*" % (indent + 1))
+    return re.compile(rb".*(?:\n(?:\f*[ \t]{%d}.*|%s))*" % (indent + 1, _NO_STATEMENT))
 
 
-def _imported_modules(code: str, package: str) -> Iterator[str]:
+def _imported_modules(code: bytes, package: str) -> Iterator[str]:
     """Yield the absolute name of everything that some code imports, which may be a module."""
-    for dots, source, names in _IMPORT.findall(code):
-        base = package.rsplit(".", len(dots) - 1)[0] if dots else ""
-        module = f"{base}.{source}".strip(".")
+    yield from plain_imports(code)
+    for source, names in from_imports(code):
+        module = absolute(source, package)
         yield module
-        for name in re.findall(r"[\w.]+", names):
-            yield f"{module}.{name}".lstrip(".")
+        yield from (f"{module}.{name}" for name in re.findall(r"\w+", names))
+
+
+def absolute(source: str, package: str) -> str:
+    """Return the module that `from source import` names, given `__package__`."""
+    name = source.lstrip(".")
+    return imported_module(ast.ImportFrom(name or None, [], len(source) - len(name)), package)

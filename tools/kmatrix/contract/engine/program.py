@@ -17,6 +17,7 @@ from kmatrix.contract.engine.results import RESULT, Slot, WalkResult
 from kmatrix.contract.engine.values import UNKNOWN, Value
 from kmatrix.contract.model import TOO_DEEP, UnreadableError, Unresolved
 from kmatrix.contract.outline import Unit, has_word
+from kmatrix.contract.spacing import has_attribute, spaced
 
 # How much of the library a value carries. The higher the level, the further it is followed.
 NOTHING = 0
@@ -31,7 +32,11 @@ _MAX_NESTING = 3
 # A function with less source than this is walked without first searching its text.
 _SHORT_FUNCTION = 1500
 # A statement that may let a value out of a function, with up to six lines of its arguments.
-_STORE_OR_RETURN = re.compile(r"\n\s*(?:return |global |self\.|cls\.)(?:.*\(\n(?:.*\n){0,5})?.*")
+_STORE_OR_RETURN = re.compile(
+    spaced(r"[\n;:]\s*(?:return\b|global\b|self~\.|cls~\.)(?:.*[(\\]\n(?:.*\n){0,5})?.*")
+)
+_OWN_ATTRIBUTE = re.compile(spaced(r"self~\.~(\w+)"))
+_STAR_IMPORT = re.compile(spaced(r"import~\*"))
 
 
 class Program:
@@ -232,9 +237,9 @@ class Program:
             module = self.open(module_name)
             if module is None:
                 continue
-            if not is_member and module is not owner and "import *" in module.own_text:
+            if not is_member and module is not owner and _STAR_IMPORT.search(module.own_text):
                 self.enqueue(module)
-            for unit in units_mentioning(module, name, prefix="." if is_member else ""):
+            for unit in units_mentioning(module, name, as_attribute=is_member):
                 # A test's result matters only to code that has uses, or that passes the result on.
                 may_have_uses = level > TEST_RESULT or unit in self.walked
                 if unit is not owner and (may_have_uses or _may_pass_on(unit, name)):
@@ -276,17 +281,20 @@ def units_matching(unit: Unit, test: Callable[[str], object], hint: str = "") ->
         yield from units_matching(child, test, hint)
 
 
-def units_mentioning(unit: Unit, name: str, prefix: str = "") -> Iterator[Unit]:
-    """Yield the definitions in `unit`, itself included, that have `name` after `prefix`."""
-    hint = prefix + name
-    return units_matching(unit, lambda text: hint in text and has_word(text, name), hint)
+def units_mentioning(unit: Unit, name: str, *, as_attribute: bool = False) -> Iterator[Unit]:
+    """Yield the definitions in `unit`, itself included, that have `name`, after a dot if asked."""
+
+    def mentions(text: str) -> bool:
+        return has_word(text, name) and (not as_attribute or has_attribute(text, name))
+
+    return units_matching(unit, mentions, name)
 
 
 def _is_static(cls: Unit, name: str) -> bool:
     """Return whether a member is reached through its class, with no instance."""
     child = next((unit for unit in cls.children.values() if unit.name == name), None)
     if child is None:
-        return f"self.{name}" not in cls.text
+        return not any(own.startswith(name) for own in _OWN_ATTRIBUTE.findall(cls.text))
     return "classmethod" in child.decorators or "staticmethod" in child.decorators
 
 

@@ -14,16 +14,17 @@ from kmatrix.contract.engine.wrappers import WrapperChecker
 from kmatrix.contract.layout import Package
 from kmatrix.contract.model import Unresolved
 from kmatrix.contract.outline import Unit, dotted
+from kmatrix.contract.spacing import spaced
 from kmatrix.contract.uses import EnumCopy, Usage, Use, symbol
 
 _DYNAMIC_IMPORT = re.compile(r"import_module|find_spec|__import__")
 # Text that ends inside the brackets of a call such as `lazy_import(`.
 _OPEN_LOADER_CALL = re.compile(
-    r"(?i:import|module|load|lazy|spec|package|getattr)\w*\((?:[^)]|\(\))*$"
+    spaced(r"(?i:import|module|load|lazy|spec|package|getattr)\w*~\((?:[^)]|\(~\))*$")
 )
 # How many characters before the library's quoted name are searched for such a call.
 _LOADER_DISTANCE = 150
-_ENUM_CLASS = re.compile(r"class \w+\([^)]*Enum\b")
+_ENUM_CLASS = re.compile(spaced(r"class\b~\w+~\((?:[^)#]|#.*\n)*Enum\b"))
 
 
 def read_engine(engine: Package, library: str) -> Usage:
@@ -72,9 +73,11 @@ def _enqueue_direct_users(program: Program, index: EngineIndex) -> None:
         rf"{word}(?:(?<=import {word})|(?<=from {word})|(?<=ops\.{word})|(?<=, {word})(?=[\s,.])"
         rf"|(?<=[\"']{word})(?=\.))\b"
     )
-    # This matches an import with any other spacing, which no formatter leaves.
-    unusual = re.compile(rf"{word}(?:(?<=[\t,]{word})|(?<=\s\s{word})|(?<=\\\n{word}))\b")
-    statement_start = re.compile(r"\b(?:from|import)\b(?:[\w.,\t ]|\\\n)*\Z")
+    # This matches an import or `ops.lib` with any other spacing, which no formatter leaves.
+    unusual = re.compile(rf"{word}(?:(?<=[\s,]{word})|(?<=\s\.{word}))\b")
+    statement_start = re.compile(
+        spaced(r"\b(?:from~|import\b(?:(?:[\w.,\t\f ]|\\\n)*,)?~|ops~\.~)\Z")
+    )
     quoted = re.compile(rf"{word}(?<=[\"']{word})[\"']")
 
     def is_loaded_by_name(text: str) -> bool:
@@ -83,6 +86,7 @@ def _enqueue_direct_users(program: Program, index: EngineIndex) -> None:
 
     def has_unusual_import(text: str) -> bool:
         starts = (match.start() for match in unusual.finditer(text))
+        starts = (at for at in starts if not text.endswith(("import ", "from "), 0, at))
         return any(statement_start.search(text, at - _LOADER_DISTANCE, at) for at in starts)
 
     for name, data in index.relevant.items():

@@ -13,6 +13,7 @@ from kmatrix.contract.engine.statements import StatementWalker
 from kmatrix.contract.engine.values import UNKNOWN, Arguments, Defined, Entry, Items, Ref, Value
 from kmatrix.contract.model import Place
 from kmatrix.contract.outline import Definition, Unit, first_line
+from kmatrix.contract.spacing import spaced
 from kmatrix.contract.uses import step
 
 FunctionNode = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -53,7 +54,7 @@ class Walker(StatementWalker):
         if self.program.index and any(any(v.refs(base)) for base in bases):
             # These methods reach the library without naming it.
             for method in self.unit.children.values():
-                if "super()" in method.text:
+                if re.search(spaced(r"super~\(~\)"), method.text):
                     self.program.enqueue(method)
 
     def receiver(self) -> list[Entry]:

@@ -11,17 +11,19 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from kmatrix.contract.engine.index import EngineIndex
+from kmatrix.contract.engine.index import EngineIndex, absolute
 from kmatrix.contract.engine.program import Program
 from kmatrix.contract.layout import package_of
 from kmatrix.contract.model import Finding
 from kmatrix.contract.outline import Unit, imported_module
+from kmatrix.contract.spacing import from_imports, spaced
 from kmatrix.contract.syntax import parse
 
-_FROM_IMPORT = re.compile(r"from (\.*)([\w.]*) import (\([^)]*|.*)")
 _NAME_AND_ALIAS = re.compile(r"(\w+)(?: as (\w+))?")
 _COMMENT = re.compile(r"#.*")
-_MAKES_NAMES = re.compile(r"^def __getattr__|globals\(\)|sys\.modules|setattr\(", re.MULTILINE)
+_MAKES_NAMES = re.compile(
+    spaced(r"(?m)^\f*def\b~__getattr__|globals~\(~\)|sys~\.~modules|setattr~\(")
+)
 
 
 class _Suspect(NamedTuple):
@@ -58,23 +60,22 @@ class WrapperChecker:
 
     def _suspects(self, module: str) -> Iterator[_Suspect]:
         text = self._index.read(module).decode(errors="replace")
-        for source, names in self._from_imports(module, text, self._library):
+        for source, names in self._from_imports(module, self._library):
             for name, alias in _NAME_AND_ALIAS.findall(names):
                 imported, variable = f"{source}.{name}", alias or name
                 if source in self._wrappers and self._lacks(source, name):
                     yield _Suspect(source, name, "")
                 elif imported in self._wrappers:
-                    for attribute in set(re.findall(rf"{variable}\.(\w+)", text)):
+                    for attribute in set(re.findall(spaced(rf"{variable}~\.~(\w+)"), text)):
                         if self._lacks(imported, attribute):
                             yield _Suspect(imported, attribute, variable)
 
-    def _from_imports(self, module: str, text: str, word: str) -> Iterator[tuple[str, str]]:
+    def _from_imports(self, module: str, word: str) -> Iterator[tuple[str, str]]:
         """Yield the source module and the names of each `from ... import` that involves `word`."""
         package = package_of(self._index.files[module])
-        for dots, source, names in _FROM_IMPORT.findall(text):
-            if word in names or word in source or (dots and word in package):
-                node = ast.ImportFrom(module=source or None, names=[], level=len(dots))
-                yield imported_module(node, package), _COMMENT.sub("", names)
+        for source, names in from_imports(self._index.read(module)):
+            if word in names or word in source or (source.startswith(".") and word in package):
+                yield absolute(source, package), names
 
     def _lacks(self, wrapper: str, name: str) -> bool:
         """Return whether a wrapper certainly does not have a name."""
@@ -89,7 +90,7 @@ class WrapperChecker:
             if module not in self._index.files:
                 return None
             text = _COMMENT.sub("", self._index.read(module).decode(errors="replace"))
-            stars = [source for source, _ in self._from_imports(module, text, "*")]
+            stars = [source for source, _ in self._from_imports(module, "*")]
             imported = [self._words_of(source) for source in stars]
             if None not in imported and not _MAKES_NAMES.search(text):
                 self._words[module] = set(re.findall(r"\w+", text)).union(*filter(None, imported))
@@ -118,8 +119,8 @@ class WrapperChecker:
                 )
 
     def _is_set_from_outside(self, name: str) -> bool:
-        assignment = f".{name} = ".encode()
-        return any(assignment in data for data in self._index.relevant.values())
+        assignment = re.compile(spaced(rf"\.~{name}~=(?!=)").encode())
+        return any(assignment.search(data) for data in self._index.relevant.values())
 
 
 def _assigned_names(nodes: list[ast.AST]) -> set[str]:

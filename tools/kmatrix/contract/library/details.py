@@ -14,12 +14,15 @@ from kmatrix.contract.library.signature import (
 )
 from kmatrix.contract.library.summary import Binding, BindingReader
 from kmatrix.contract.outline import Definition, Unit, blocks, dotted
+from kmatrix.contract.spacing import spaced
 
-_OWN_ATTRIBUTE = re.compile(r"(?:self|cls)\.(\w+)\b(?!\()")
-_ASSIGNED_NAME = re.compile(r"(\w+) *=[^=]")
-_MAKES_ATTRIBUTES = re.compile(r"def __getattr|setattr\(|__dict__|metaclass=")
-_SOLE_PARAMETER = re.compile(r"def \w+\(\s*(\w+)(?:\s*:[^,)]*)?\s*\)")
-_EDITS_KWARGS = re.compile(r"kwargs(\.pop\(|\[[^]]*] *=[^=])")
+_OWN_ATTRIBUTE = re.compile(spaced(r"(?:self|cls)~\.~(\w+)\b(?!(?:[ \t\f]|\\\n)*\()"))
+_ASSIGNED_ATTRIBUTE = re.compile(spaced(r"~\.~(\w+)~=[^=]"))
+_MAKES_ATTRIBUTES = re.compile(spaced(r"def\b~__getattr|setattr~\(|__dict__|metaclass~="))
+_DEF = re.compile(r"def[\s\\]")
+_SOLE_PARAMETER = re.compile(spaced(r"def\b~\w+~\(~(\w+)~(?::[^,)]*)?\)"))
+_EDITS_KWARGS = re.compile(spaced(r"kwargs~(\.~pop~\(|\[[^]]*]~=[^=])"))
+_KEYWORD_ONLY = re.compile(spaced(r"kw_only~=~True"))
 
 
 class FunctionDetails(TypedDict):
@@ -68,19 +71,19 @@ def describe_class(unit: Unit) -> ClassDetails:
         "decorators": unit.decorators,
         "bindings": list(BindingReader(unit).read(node.body, sure=True)),
         "attributes": sorted({*_OWN_ATTRIBUTE.findall(unit.text), *_set_by_module(unit)}),
-        "fields": list(_fields(node, keyword_only="kw_only=True" in unit.own_text)),
+        "fields": list(_fields(node, keyword_only=bool(_KEYWORD_ONLY.search(unit.own_text)))),
         "makes_attributes": bool(_MAKES_ATTRIBUTES.search(unit.text)),
     }
 
 
 def _changes_arguments(text: str) -> bool:
     """Return whether a decorator seems to supply or consume arguments of what it wraps."""
-    if text.count("def ") < 2:
+    if len(_DEF.findall(text)) < 2:
         return False
     # The wrapped function is the only parameter of the decorator, or of a function inside it.
     wrapped = _SOLE_PARAMETER.findall(text)
     for name in wrapped:
-        starts_with_own_argument = rf"(?<![\w.]){name}\((?!self\b)\s*[^*\s)]"
+        starts_with_own_argument = spaced(rf"(?<![\w.]){name}~\(~(?!self\b)[^*\s)#\\]")
         if re.search(starts_with_own_argument, text):
             return True
     return bool(wrapped and _EDITS_KWARGS.search(text))
@@ -117,8 +120,8 @@ def _returned(body: list[ast.stmt]) -> Iterator[ast.expr | None]:
 
 def _set_by_module(cls: Unit) -> Iterator[str]:
     """Yield the attributes that a class's module sets, as in `Class.name = value`."""
-    for after_dot in cls.module.text.split(f"{cls.name}.")[1:]:
-        assigned = _ASSIGNED_NAME.match(after_dot)
+    for after_name in cls.module.text.split(cls.name)[1:]:
+        assigned = _ASSIGNED_ATTRIBUTE.match(after_name)
         if assigned:
             yield assigned[1]
 

@@ -9,16 +9,22 @@ import re
 from collections.abc import Iterator
 from typing import TypedDict
 
-from kmatrix.contract.outline import Unit, imported_module
+from kmatrix.contract.outline import Unit, has_word, imported_module
+from kmatrix.contract.spacing import spaced
 
 _MAKES_NAMES = re.compile(
-    r"globals\(\)(\[[^]]*] *=[^=]|\.update|\.setdefault)|setattr\((sys\.mod|_?this)"
+    spaced(r"globals~\(~\)~(\[[^]]*]~=[^=]|\.~update|\.~setdefault)|setattr~\(~(sys~\.~mod|_?this)")
 )
-_MAKES_MODULES = re.compile(r"sys\.(meta_path|modules\.(setdefault|update)|modules\[[^]]*] *=[^=])")
+_MAKES_MODULES = re.compile(
+    spaced(r"sys~\.~(meta_path|modules~\.~(setdefault|update)|modules~\[[^]]*]~=[^=])")
+)
 # Signs that a `__getattr__` tries other modules, or matches names by a pattern.
-_SEARCHES = re.compile(r"hasattr\(|except \(?AttributeError|\.(starts|ends)with\((?![\"']_+[\"'])")
-_COMPARES_WITH_STRING = re.compile(r"\w *(==|!=| in) *[({\[]?\s*[\"']")
-_TABLE_LOOKUP = re.compile(r"\w\[\w+]")
+_SEARCHES = re.compile(
+    spaced(r"hasattr~\(|except\b~(\(~)?AttributeError|\.~(starts|ends)with~\((?!~[\"']_+[\"'])")
+)
+_COMPARES_WITH_STRING = re.compile(spaced(r"\w~(==|!=|\bin\b)~([({\[]~)?[\"']"))
+_TABLE_LOOKUP = re.compile(spaced(r"\w~\[~\w+~]"))
+_GETATTR_CALL = re.compile(spaced(r"getattr~\("))
 _QUOTED_NAME = re.compile(r"[\"']([\w.]+)[\"']")
 
 
@@ -39,21 +45,23 @@ def read_dynamic(module: Unit, package: str) -> DynamicNames:
     """Read what a module may provide at run time. `package` is its `__package__`."""
     text, hook = module.text, None
     # Each plain search spares a slower one in the many files that do none of this.
-    if "def __getattr__" in text:
+    if "__getattr__" in text:
         hook = next((unit for unit in module.children.values() if unit.name == "__getattr__"), None)
-    makes_modules = "sys.m" in text and bool(_MAKES_MODULES.search(text))
-    makes_names = ("globals()" in text or "setattr(" in text) and bool(_MAKES_NAMES.search(text))
+    makes_modules = bool(_MAKES_MODULES.search(text))
+    makes_names = ("globals" in text or "setattr" in text) and bool(_MAKES_NAMES.search(text))
     is_dynamic = bool(hook) or makes_modules or makes_names
 
     tables = dict(_table_rows(module.node.body)) if is_dynamic else {}
     imports = dict(_imports_in(hook, package)) if hook else {}
     code = hook.text.partition("__getattr__")[2] if hook else ""
     lists_names = tables or "__all__" in text or _COMPARES_WITH_STRING.search(code)
-    raises_for_others = "raise " in code or (_TABLE_LOOKUP.search(code) and "if " not in code)
+    raises_for_others = has_word(code, "raise") or (
+        _TABLE_LOOKUP.search(code) and not has_word(code, "if")
+    )
     return {
         "has_getattr": bool(hook),
         "only_listed": bool(lists_names and raises_for_others and not _SEARCHES.search(code)),
-        "gives_members": "getattr(" in code,
+        "gives_members": bool(_GETATTR_CALL.search(code)),
         "makes_modules": makes_modules,
         "makes_names": makes_names,
         "redirects": imports | tables,

@@ -13,6 +13,7 @@ from kmatrix.contract.library.objects import Class, Enum, Function, LibraryObjec
 from kmatrix.contract.library.signature import Signature, from_schema
 from kmatrix.contract.library.unread import UnreadLog
 from kmatrix.contract.model import HAS_NULL_BYTES, TOO_DEEP, Place
+from kmatrix.contract.submodules import NOT_CHECKED_OUT
 
 if TYPE_CHECKING:
     from kmatrix.contract.library.cpp import CppSummary
@@ -222,11 +223,15 @@ class NativeCode:
         return summary or {"bindings": [], "enums": {}}
 
     @cached_property
+    def _own_folder(self) -> str:
+        package = self._package
+        return (package.parent / package.name).relative_to(package.root).as_posix()
+
+    @cached_property
     def _folders(self) -> list[FolderListing]:
         """The usual folders for a library's C++. The rest of the tree may hold others' code."""
         package, name = self._package, self._package.name
-        own_folder = (package.parent / name).relative_to(package.root).as_posix()
-        folders = {"csrc", "src", "cpp", "include", f"{name}_meta", own_folder}
+        folders = {"csrc", "src", "cpp", "include", f"{name}_meta", self._own_folder}
         return [package.below(folder, _SKIPPED_FOLDERS) for folder in sorted(folders)]
 
     @cached_property
@@ -239,11 +244,14 @@ class NativeCode:
     @cached_property
     def _unsearchable(self) -> dict[str, str]:
         """The C++ files whose text is not at hand, each with the reason."""
+        own_folder = f"{self._own_folder}/"
         broken = {
             file: reason
             for folder in self._folders
             for file, reason in folder.broken.items()
             if "/." not in file and _may_be_own_cpp(file, reason)
+            # A submodule outside the package holds another project's code.
+            if file.startswith(own_folder) or not reason.endswith(NOT_CHECKED_OUT)
         }
         encoded = [f for f, data in self._sources.items() if b"\0" in data and "/." not in f]
         return broken | dict.fromkeys(encoded, HAS_NULL_BYTES)

@@ -10,15 +10,16 @@ from kmatrix.contract.library.files import LibraryFile
 from kmatrix.contract.library.native import NativeCode
 from kmatrix.contract.library.objects import Function, LibraryObject, Opaque
 from kmatrix.contract.library.signature import Parameter, Signature, from_schema
+from kmatrix.contract.spacing import spaced
 
 # Decorators that are known to register nothing. Any other may be the library's own, and do so.
 _NOT_REGISTERING = re.compile(
     r"(triton|functools|torch)\.(?!library)|staticmethod|lru_cache|cache$"
 )
 # The start of a call whose first argument is a string, as far as the `namespace::` in it.
-_STRING_ARGUMENT = r"\(\s*(?:\w+\s*=\s*)?f?[\"'](?:[\w{}]+::)?"
-_NEXT_ARGUMENT = r"\s*,?\s*(?:\w+\s*=\s*)?(?P<function>\w*)"
-_DEF = re.compile(r"def (\w+)")
+_STRING_ARGUMENT = spaced(r"~\(~(?:\w+~=~)?f?[\"'](?:[\w{}]+::)?")
+_NEXT_ARGUMENT = spaced(r"~(?:,~)?(?:\w+~=~)?(?P<function>\w*)")
+_DEF = re.compile(spaced(r"\bdef\b~(\w+)"))
 
 
 class Operators:
@@ -61,7 +62,9 @@ class Operators:
             yield Function(file.at(_line_of(match)), signature)
         if not re.search(rf"[\"':]{name}[\"']", text):
             return  # the search below is slow
-        registrar = r"(?P<decorates>@?)[\w.]*(?:custom_op|triton_op|register_op|define)"
+        registrar = spaced(
+            r"(?P<decorates>@~(?:\w+~\.~)*)?\w*(?:custom_op|triton_op|register_op|define)"
+        )
         for match in re.finditer(
             rf"{registrar}{_STRING_ARGUMENT}{name}[\"']{_NEXT_ARGUMENT}", text
         ):
@@ -75,7 +78,7 @@ class Operators:
         self, file: LibraryFile, text: str, name: str
     ) -> Iterator[LibraryObject]:
         """Yield each function of this name that has a decorator which may register it."""
-        if f"def {name}(" not in text and f"def {name}[" not in text:
+        if not re.search(spaced(rf"def\b~{name}~[(\[]"), text):
             return
         for line in _function_lines(file, name):
             details = file.function_at(line)

@@ -7,9 +7,10 @@ from functools import cached_property
 
 from kmatrix.contract.library.objects import Function, LibraryObject, Missing, Module
 from kmatrix.contract.library.surface import ApiSurface
+from kmatrix.contract.spacing import spaced
 from kmatrix.contract.uses import split, step, symbol
 
-_TOP_LEVEL_DEFINITION = re.compile(rb"\n(?:def|class) (\w+)")
+_TOP_LEVEL_DEFINITION = re.compile(spaced(r"\n\f*(?:def|class)\b~(\w+)").encode())
 _MIN_SIMILARITY = 0.8
 
 

@@ -9,7 +9,7 @@ from kmatrix.contract.library.dynamic import DynamicNames, literal_text, read_dy
 from kmatrix.contract.library.signature import source
 from kmatrix.contract.outline import Definition, Unit, blocks, dotted, first_line, imported_module
 
-_GLOBAL_STATEMENT = re.compile(r"global (\w+(?:, *\w+)*)")
+_GLOBAL_STATEMENT = re.compile(r"global(?:[ \t\f]|\\\n)+(\w+(?:[\s\\]*,[\s\\]*\w+)*)")
 _MAX_LITERAL_LENGTH = 200
 
 
@@ -50,7 +50,7 @@ def summarize(module: Unit, package: str) -> ModuleSummary:
         **dynamic,
         "bindings": list(reader.read(body, sure=True)),
         "all": _exported(body) if "__all__" in text else None,
-        "globals": [name.strip() for names in global_lists for name in names.split(",")],
+        "globals": re.findall(r"\w+", " ".join(global_lists)),
     }
 
 

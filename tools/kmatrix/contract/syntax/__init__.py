@@ -13,7 +13,6 @@ Only the standard library is used, because the one-file zip has no other.
 
 import ast
 from collections.abc import Callable
-from symtable import symtable
 from typing import TypeVar
 
 from kmatrix.contract.model import TOO_DEEP, UnreadableError
@@ -27,11 +26,17 @@ def parse(text: str) -> ast.Module:
 
 
 def validate(text: str) -> None:
-    """Raise UnreadableError if a module's source has a syntax error anywhere.
+    """Raise UnreadableError if Python would refuse to compile a module's source.
 
-    Building the symbol table parses the source too, and is quicker than making a tree of objects.
+    Neither the parser nor the symbol table sees every error: a `return` outside a function, for
+    one, is found only when code is generated. The code is thrown away, and never runs.
     """
-    _run_parser(lambda source: symtable(source, "<unknown>", "exec"), text)
+    _run_parser(_compile, text)
+
+
+def _compile(source: str) -> None:
+    # Under `python -O`, the compiler would skip each `assert` and the errors in it.
+    compile(source, "<unknown>", "exec", dont_inherit=True, optimize=0)
 
 
 def _run_parser(parser: Callable[[str], _T], text: str) -> _T:

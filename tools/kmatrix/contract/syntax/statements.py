@@ -4,7 +4,7 @@
 |------------------------|--------------------|-------|
 | `except* E:`           | `except E:`        | 3.11  |
 | `def f[T: int = int](` | `def f(`           | 3.12  |
-| `type X[T] = value`    | `X: value = ...`   | 3.12  |
+| `type X[T] = value`    | `(X): value = ...` | 3.12  |
 | `except A, B:`         | `except (A, B):`   | 3.14  |
 | `lazy import x`        | `import x`         | 3.15  |
 | `[*x for x in y]`      | `[x for x in y]`   | 3.15  |
@@ -141,8 +141,9 @@ def _alias_edits(statement: list[_Token], source: str) -> Iterator[_Edit]:
         case _:
             return
     if name.isidentifier():
-        yield _Edit(statement[0].start, statement[1].start, "")
-        yield _Edit(equals.start, equals.end, ":")
+        # Without the brackets, a name that is declared `global` could not be annotated.
+        yield _Edit(statement[0].start, statement[1].start, "(")
+        yield _Edit(equals.start, equals.end, "):")
         yield _Edit(statement[-1].end, statement[-1].end, " = ...")
 
 
