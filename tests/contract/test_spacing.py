@@ -46,7 +46,7 @@ MODULES = {
     "operator": "import torch\ndef g():\n    torch.ops.lib.op(1, 2)",
     "loaded": "import importlib\ndef g():\n    importlib.import_module('lib').gone9()",
     "leak": "from flashinfer.a import b",
-    "copy": "from enum import IntEnum\nfrom lib.modes import QuantMode as Q\n"
+    "copy": "from enum import IntEnum\nfrom lib.modes import QuantMode as Q\nQ(1)\n"
     "class QuantMode(IntEnum):\n    A = 1\n    B = 0",
     "caller": "def g():\n    from lib import gone10\ndef h():\n    try:\n        g()\n"
     "    except ImportError:\n        pass",
