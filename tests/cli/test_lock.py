@@ -114,3 +114,30 @@ def test_only_a_base_that_is_known_to_have_no_digest_is_excused(workspace, kind)
     origin.remember(Store(workspace.folder / "store"), base, None, origin.Root(kind, "1"))
     assert check(pip=["a"]) == (1, ["the pip packages of b"], 1)
     assert check() == (0, [], 1)
+
+
+@pytest.mark.parametrize("ref", ["v1", "stable", "tags/v1", "refs/tags/stable"])
+@pytest.mark.parametrize("is_tag", [True, False])
+def test_a_moved_tag_is_found_whatever_its_spelling_and_its_entry(workspace, repo, ref, is_tag):
+    tag = ref.rpartition("/")[2]
+    repo.commit(tag=tag)
+    workspace.matrix({"a": pin(ref=ref)}, BASES)
+    here(workspace, "lock")
+    edited = workspace.lock
+    edited["sources"]["tiny/a"]["tag"] = is_tag
+    (workspace.folder / "matrix.lock").write_text(json.dumps(edited))
+    assert here(workspace, "lock", "--check").status == 0
+    moved = repo.commit(tag=tag)
+    ran = here(workspace, "lock", "--check")
+    assert (ran.status, f"has moved to {moved[:12]}" in ran.out) == (1, True)
+
+
+@pytest.mark.parametrize(("ref", "offline"), [("main", 3), ("refs/heads/main", 0)])
+def test_a_branch_may_move_once_it_is_known_to_be_one(workspace, repo, ref, offline):
+    repo.commit()
+    with servers.git_server(workspace.folder) as url:
+        workspace.matrix({"a": {"git": f"{url}/upstream", "ref": ref}}, BASES)
+        here(workspace, "lock")
+        repo.commit()
+        assert here(workspace, "lock", "--check").status == 0
+    assert here(workspace, "lock", "--check").status == offline

@@ -12,6 +12,9 @@ from kmatrix.matrix.dockerfile_syntax import instructions
         ("RUN \\\n a \\ \r\n  # why\n\n b\n", [("RUN", "a  b", "")]),
         ("RUN <<A <<-'B'\nFROM x\nA\n\tB\n", [("RUN", "<<A <<-'B'", "\nFROM x\nA\n\tB")]),
         ("RUN echo 'a <<B'\nUSER c", [("RUN", "echo 'a <<B'", ""), ("USER", "c", "")]),
+        ("# escape=`\nRUN a `\n b\\\nUSER c", [("RUN", "a  b\\", ""), ("USER", "c", "")]),
+        ("#syntax=x\r\n# ESCAPE = ` \r\nRUN`\r\n a", [("RUN", "a", "")]),
+        ("# too late\n# escape=`\nRUN a \\\n`b`\n", [("RUN", "a `b`", "")]),
     ],
 )
 def test_a_dockerfile_is_split_into_whole_instructions(text, expected):

@@ -176,11 +176,16 @@ def _check_tags(resolver: Resolver, cells: Sequence[Cell], report: LockReport) -
         if not entry or key in resolver.written:
             continue
         try:
-            warning = project.fetcher.moved_tag(source, entry)
+            warning = project.fetcher.moved_tag(source, entry, any_ref=True)
         except KmatrixError as error:
             is_on_purpose = project.packages_only and is_remote(source.location)
             lines = report.unchecked if is_on_purpose else report.skipped
-            lines.append(f"whether the tag {source.ref} of {name} has moved: {error.message}")
+            question = (
+                f"the tag {source.ref} of {name} has moved"
+                if entry.get("tag")
+                else f"{source.ref} of {name} is a branch, and not a tag that has moved"
+            )
+            lines.append(f"whether {question}: {error.message}")
         else:
             if warning:
                 report.moved.append(warning)

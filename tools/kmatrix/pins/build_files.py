@@ -1,19 +1,23 @@
-"""Read each of a tree's build files with the reader for its kind."""
+"""Read each of a tree's build files with the reader for its kind, and the files that it uses."""
 
-import posixpath
-from collections.abc import Sequence
+from collections import defaultdict, deque
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from kmatrix.errors import InputError
 from kmatrix.pins import cmake, declared, dockerfile, syntax
-from kmatrix.pins.discovery import FileFinder
+from kmatrix.pins.discovery import FileFinder, TreeFile
+from kmatrix.pins.includes import Include, Includes, Reference
 from kmatrix.pins.known import KnownLibrary, name_pattern, normalised, pin_pattern
 from kmatrix.pins.model import UnreadFile
 from kmatrix.pins.shell import Shell
 from kmatrix.pins.text import LocatedText
 from kmatrix.pins.uses import PinUse
 from kmatrix.pins.variables import Variables
+
+_Reading = tuple[TreeFile, str]  # a file, and the kind that it is read as
 
 
 @dataclass(frozen=True)
@@ -29,52 +33,97 @@ class BuildFile:
 def read_build_files(
     root: Path, libraries: Sequence[KnownLibrary], skip: Sequence[str] = ()
 ) -> tuple[dict[str, BuildFile], list[UnreadFile]]:
-    """Read the build files under `root` that mention one of `libraries`, by relative path.
+    """Read the build files under `root` that may pin one of `libraries`, by relative path.
 
-    Also return the files that may hold a pin and were not read in full.
+    These are the files that mention one, those that use such a file, and all that either use. Also
+    return the files that may hold a pin and were not read in full.
     """
     finder = FileFinder(root, name_pattern(libraries), skip)
-    found = list(finder.find())
+    names = finder.names()
+    reader = _BuildFileReader(Includes(finder, names), libraries)
+    readings = reader.read_all(finder.build_files(names))
+    wanted = pin_pattern(libraries)
+    files: dict[str, BuildFile] = {}
     unread = finder.unread
-    reader = _BuildFileReader(found, libraries)
-    files = {}
-    for name, kind, text in found:
+    for (file, kind), read in readings.items():
+        if file.obstacle:
+            unread.append(UnreadFile(file.name, file.obstacle))
+            continue
+        too_deep = InputError(f"{file.name}: nested too deeply to be read")
+        if read is None:
+            raise too_deep
+        is_sourced = file in reader.sourced
         try:
-            uses, variables = reader.read(kind, text)
-            error = syntax.first_error(name, kind, text, pin_pattern(libraries))
+            error = syntax.first_error(file.name, kind, file.text, wanted, is_sourced=is_sourced)
         except RecursionError:
-            raise InputError(f"{name}: nested too deeply to be read") from None
-        files[name] = BuildFile(kind, text, uses, variables)
+            raise too_deep from None
+        if files.setdefault(file.name, read) is not read:
+            files[file.name].uses.extend(read.uses)
         if error:
-            unread.append(UnreadFile(name, f"it does not parse: {error}"))
-    return files, unread
+            unread.append(UnreadFile(file.name, f"it does not parse: {error}"))
+    return files, list(dict.fromkeys(unread))
 
 
 class _BuildFileReader:
-    """Reads one file at a time, and lets it see the other files that it may call or include."""
+    """Reads one file at a time, and notes the other files that it runs, sources or includes."""
 
-    def __init__(
-        self, files: Sequence[tuple[str, str, LocatedText]], libraries: Sequence[KnownLibrary]
-    ) -> None:
+    def __init__(self, includes: Includes, libraries: Sequence[KnownLibrary]) -> None:
+        self.sourced: set[TreeFile] = set()
+        self._includes = includes
         self._library_names = {name for library in libraries for name in library.names}
-        self._scripts = {name: text for name, kind, text in files if kind == "shell"}
         self._cmake_variables = Variables()
-        for _, kind, text in files:
-            if kind == "cmake":
-                _, variables = cmake.read(text, Variables())
-                self._cmake_variables.values |= variables.values
+        self._used: dict[_Reading, list[_Reading]] = defaultdict(list)
 
-    def read(self, kind: str, text: LocatedText) -> tuple[list[PinUse], Variables]:
+    def read_all(self, found: Iterable[_Reading]) -> dict[_Reading, BuildFile | None]:
+        """Read these files and all that they use, and return those that bear on a library.
+
+        A file that is nested too deeply to be read has None.
+        """
+        read: dict[_Reading, BuildFile | None] = {}
+        waiting = deque(found)
+        while waiting:
+            reading = waiting.popleft()
+            if reading not in read:
+                read[reading] = self._read(reading)
+                waiting += self._used[reading]
+
+        users = defaultdict(list)
+        for user, used in self._used.items():
+            for reading in used:
+                users[reading].append(user)
+        leading = _reachable((reading for reading in read if reading[0].is_wanted), users)
+        bearing = _reachable(leading, self._used)
+        read = {reading: result for reading, result in read.items() if reading in bearing}
+
+        # A CMake file may use what any other has set. Those that mention a library come last.
+        lists = {reading: each for reading, each in read.items() if each and each.kind == "cmake"}
+        for reading in sorted(lists, key=lambda reading: reading[0].is_wanted):
+            self._cmake_variables.values |= lists[reading].variables.values
+        return read | {reading: self._read(reading) for reading in lists}
+
+    def _read(self, reading: _Reading) -> BuildFile | None:
+        file, kind = reading
+        try:
+            uses, variables = self._read_text(kind, file.text, partial(self._include, reading))
+        except RecursionError:
+            return None
+        return BuildFile(kind, file.text, uses, variables)
+
+    def _read_text(
+        self, kind: str, text: LocatedText, include: Include
+    ) -> tuple[list[PinUse], Variables]:
         """Return what a file fetches, and the variables that it sets."""
+        for reference in declared.references(kind, text):
+            include(reference)
         match kind:
             case "dockerfile":
-                return dockerfile.read(text, self._find_script)
+                return dockerfile.read(text, include)
             case "shell":
-                shell = Shell(self._find_script)
+                shell = Shell(include)
                 shell.run_file(text)
                 return shell.uses(), shell.variables
             case "cmake":
-                return cmake.read(text, self._cmake_variables)
+                return cmake.read(text, self._cmake_variables, include)
             case "json":
                 return declared.read_json(text, self._is_library)
             case "bake":
@@ -89,20 +138,23 @@ class _BuildFileReader:
     def _is_library(self, name: str) -> bool:
         return normalised(name) in self._library_names
 
-    def _find_script(self, path: str) -> LocatedText | None:
-        """Return the tree's script that a word of a command most likely means, if any.
+    def _include(self, user: _Reading, reference: Reference) -> list[LocatedText]:
+        """Return the text of each file that a reference may mean, and note that `user` uses it."""
+        files = self._includes.files(reference)
+        self._used[user] += ((file, reference.kind) for file in files)
+        if reference.role == "sourced":
+            self.sourced.update(files)
+        return [file.text for file in files]
 
-        A script is often copied elsewhere before it runs, so only its name has to match. Of several
-        with that name, the one whose path ends most like `path` wins.
-        """
-        if "/" not in path and "." not in path:
-            return None  # a program on PATH, or a plain word
-        name = posixpath.basename(path)
-        candidates = [script for script in self._scripts if posixpath.basename(script) == name]
-        if not candidates:
-            return None
 
-        def common_suffix_length(script: str) -> int:
-            return len(posixpath.commonprefix([script[::-1], path[::-1]]))
-
-        return self._scripts[max(candidates, key=common_suffix_length)]
+def _reachable(
+    start: Iterable[_Reading], steps: Mapping[_Reading, list[_Reading]]
+) -> set[_Reading]:
+    """Return `start` and all that any number of steps lead to from there."""
+    reached, waiting = set(), list(start)
+    while waiting:
+        reading = waiting.pop()
+        if reading not in reached:
+            reached.add(reading)
+            waiting += steps.get(reading, ())
+    return reached

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
+from kmatrix.pins.includes import Include, Reference, origin_of
 from kmatrix.pins.text import EMPTY, Arm, LocatedText
 from kmatrix.pins.uses import PinUse, uses_in_requirement
 from kmatrix.pins.variables import Values, Variables, concatenations
@@ -17,10 +18,14 @@ _TOKEN = re.compile(
 )
 _WORD_GROUPS = ("quoted", "bracket", "bare")
 _VARIABLE = re.compile(r"\$(?P<env>ENV)?\{(?P<name>[^{}]*)\}")
+# The files that each command may read, given its first argument.
+_INCLUDED_PATHS = {"include": ("{}", "{}.cmake"), "add_subdirectory": ("{}/CMakeLists.txt",)}
 _TRUE = ("1", "ON", "TRUE", "YES")
 
 
-def read(file: LocatedText, elsewhere: Variables) -> tuple[list[PinUse], Variables]:
+def read(
+    file: LocatedText, elsewhere: Variables, include: Include
+) -> tuple[list[PinUse], Variables]:
     """Return a file's uses and the variables that it sets, following `set` and `if`.
 
     `elsewhere` is what other files set, since any of them may include this one.
@@ -46,6 +51,10 @@ def read(file: LocatedText, elsewhere: Variables) -> tuple[list[PinUse], Variabl
                 variables.values.pop(variable, None)
                 set_here.add(variable)
             variables.set(variable, values)
+        elif command in _INCLUDED_PATHS and arguments:
+            for path in _expand(arguments[0], variables):
+                for form in _INCLUDED_PATHS[command]:
+                    include(Reference(form.format(path.value), "cmake", origin_of(file)))
         elif command != "message":
             uses += _uses_in_command(name, arguments, variables)
     return uses, Variables({variable: variables.values[variable] for variable in set_here})

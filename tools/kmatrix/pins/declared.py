@@ -7,6 +7,8 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
+from kmatrix.pins import commands
+from kmatrix.pins.includes import Reference, origin_of
 from kmatrix.pins.known import gpus_in
 from kmatrix.pins.text import EMPTY, LocatedText
 from kmatrix.pins.uses import PinUse, uses_in_requirement
@@ -14,9 +16,15 @@ from kmatrix.pins.variables import Variables
 
 _STRING = r'"((?:[^"\\\n]|\\.)*)"'
 _COMMENT_OR_STRING = re.compile(rf"#.*|{_STRING}|'([^'\n]*)'")
+_QUOTED_OR_WORD = re.compile(r"""["'][^"']*["']|\S+""")
 _START_OF_REQUIREMENT = re.compile(r"git\+|[\w.-]+ *[\[=@(]")
 _TOML_GIT_TABLE = re.compile(r'(?m)^[^#\n]*\{[^}\n]*\bgit *= *"(?P<url>[^"]+)"[^}\n]*')
 _TOML_GIT_REF = re.compile(r'\b(?P<key>rev|tag|branch) *= *"(?P<ref>[^"]+)"')
+# setuptools' `dependencies = {file = [...]}`, and the same for each extra
+_TOML_FILES = re.compile(
+    r"""(?m)^ *(?!readme|license|description|version|classifiers|entry-points)[\w.-]+?"""
+    r"""( *= *\{ *|\.)file *= *(?P<files>\[[^]]*\]|"[^"]*"|'[^']*')"""
+)
 _BAKE_DEFAULT = re.compile(
     r'variable\s+"(?P<name>\w+)"\s*\{[^}]*?\bdefault\s*=\s*"(?P<value>[^"$]*)"'
 )
@@ -32,12 +40,35 @@ _REF_KEYS = (
 _JsonPath = tuple[str, ...]
 
 
+def references(kind: str, file: LocatedText) -> Iterator[Reference]:
+    """Yield the other build files that a file of requirements, a project or a bake file names."""
+    origin = origin_of(file)
+    if kind == "requirements":
+        for line in _requirement_lines(file):
+            arguments = [word.strip("\"'") for word in _QUOTED_OR_WORD.findall(line.value)]
+            for path in commands.requirements_in(arguments):
+                yield Reference(path, "requirements", origin)
+    elif kind == "project" and origin.endswith(".toml"):
+        for entry in _TOML_FILES.finditer(file.value):
+            for string in _COMMENT_OR_STRING.finditer(entry["files"]):
+                if string.lastindex:
+                    yield Reference(string[string.lastindex], "requirements", origin)
+    elif kind == "bake":
+        for dockerfile in read_bake(file).values.get("dockerfile", ()):
+            yield Reference(dockerfile.value, "dockerfile", origin)
+
+
 def read_requirements(file: LocatedText) -> Iterator[PinUse]:
     """Yield the uses in a pip requirements or constraints file."""
+    for line in _requirement_lines(file):
+        yield from uses_in_requirement(line)
+
+
+def _requirement_lines(file: LocatedText) -> Iterator[LocatedText]:
     without_comments = file.blanked(r"(?m)(?<!\S)#.*")
     joined = without_comments.blanked(r"\\\r?\n")
     for line in re.finditer(r".+", joined.value):
-        yield from uses_in_requirement(joined.group(line, 0))
+        yield joined.group(line, 0)
 
 
 def read_metadata(file: LocatedText) -> Iterator[PinUse]:

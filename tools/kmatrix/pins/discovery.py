@@ -1,25 +1,28 @@
-"""Find the build files of a tree that mention a library, and name those that cannot be read."""
+"""Find the build files of a tree and open them, or say why one cannot be read."""
 
 import json
 import os
 import re
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from kmatrix.errors import InputError
 from kmatrix.pins.model import UnreadFile
-from kmatrix.pins.text import LocatedText
+from kmatrix.pins.text import EMPTY, LocatedText
 from kmatrix.sources import folder
 from kmatrix.sources.git import git_in
 
+SHELL_NAME = r"(?:ba|da|a|z|m?k)?sh"
+_SHELL_SHEBANG = re.compile(rf"#!.*\b{SHELL_NAME}\b")
 _MAX_PARSED_BYTES = 2_000_000
 _MAX_SEARCHED_BYTES = 64_000_000  # up to this size, a file can still prove to mention no library
 # The kind of a file, by its path. The first that matches wins, so Dockerfile.md is ignored.
 _PATHS_BY_KIND = {
     "ignored": r".*\.(md|rst|patch|diff|orig|rej|bak|dockerignore|ya?ml)",
-    "shell": r".*\.(sh|bash|env|sbatch|slurm)",
+    "shell": r".*\.(sh|bash|dash|ash|zsh|ksh|env|sbatch|slurm)",
     "cmake": r".*(CMakeLists\.txt|\.cmake)",
     "json": r".*\.json",
     "bake": r".*\.hcl",
@@ -44,43 +47,83 @@ def as_utf8(content: bytes) -> tuple[bytes, str]:
     return content.decode(encoding, "surrogateescape").encode(errors="surrogateescape"), encoding
 
 
+@dataclass(frozen=True, eq=False)
+class TreeFile:
+    """A file that was opened. If there is an obstacle to reading it, its text is empty."""
+
+    name: str
+    is_wanted: bool  # it mentions a library, or we cannot tell that it does not
+    text: LocatedText = EMPTY
+    obstacle: str = ""
+
+
 @dataclass
 class FileFinder:
-    """Looks through one tree. What it has to pass over collects in `unread`."""
+    """Looks through one tree. The folders that it has to pass over collect in `unread`."""
 
     root: Path
-    wanted: re.Pattern[str]  # matches the lower-case text of a file that is worth parsing
+    wanted: re.Pattern[str]  # matches the lower-case text of a file that mentions a library
     skip: Sequence[str] = ()  # globs of the paths that the user has ruled out
     unread: list[UnreadFile] = field(default_factory=list)
+    _opened: dict[Path, TreeFile | None] = field(default_factory=dict)
 
-    def find(self) -> Iterator[tuple[str, str, LocatedText]]:
-        """Yield the path, the kind and the text of each build file that matches `wanted`."""
+    def names(self) -> list[str]:
+        """Return the path of every file in the tree, whatever its kind."""
         self._note_closed_folders()
-        seen: set[Path] = set()  # a file that has several paths is read under the first
-        for name in self._names():
+        return list(self._names())
+
+    def build_files(self, names: Iterable[str]) -> Iterator[tuple[TreeFile, str]]:
+        """Yield each file whose name or first line shows it to be a build file, with its kind."""
+        seen: set[TreeFile] = set()
+        for name in names:
             kind = _kind_of(name)
-            if kind == "ignored":
-                continue
-            path = Path(os.path.realpath(self.root / name))
-            if path in seen:
-                continue
-            try:
-                text = self._read(name, kind, path)
-            except OSError as error:
-                self._note(name, f"it cannot be opened: {error.strerror}")
-            except UnicodeError:
-                self._note(name, "it is not valid text in the encoding that it starts in")
-            else:
-                if text:
-                    seen.add(path)
-                    yield name, "shell" if kind == "no_extension" else kind, text
+            if kind == "no_extension":
+                kind = "shell" if self.is_script(name) else "ignored"
+            file = None if kind == "ignored" else self.open(name)
+            # JSON and metadata use no other file, so only what they say themselves can count.
+            if file and file not in seen and (file.is_wanted or kind not in ("json", "metadata")):
+                seen.add(file)
+                yield file, kind
+
+    def open(self, name: str) -> TreeFile | None:
+        """Return a file, or None for a device or a pipe. One with several paths keeps the first."""
+        path = Path(os.path.realpath(self.root / name))
+        if path in self._opened:
+            return self._opened[path]
+        try:
+            file = self._read(name, path)
+        except OSError as error:
+            file = TreeFile(name, True, obstacle=f"it cannot be opened: {error.strerror}")
+        except UnicodeError:
+            obstacle = "it is not valid text in the encoding that it starts in"
+            file = TreeFile(name, True, obstacle=obstacle)
+        if not file or (file.is_wanted and file.obstacle):  # each of its paths is named
+            return file
+        return self._opened.setdefault(path, file)
+
+    def is_script(self, name: str, *, is_run: bool = False) -> bool:
+        """Return whether a file is a shell script. If it `is_run`, text with no `#!` is one too."""
+        kind, path = _kind_of(name), self.root / name
+        if kind == "shell":
+            return True
+        try:
+            if not path.is_file():
+                return False
+            with path.open("rb") as file:
+                content = file.read(512)
+        except OSError:  # it may be one, and `open` gives the cause
+            return is_run or kind == "no_extension"
+        start = content.decode(json.detect_encoding(content), "ignore")
+        if start.startswith("#!"):
+            return bool(_SHELL_SHEBANG.match(start))
+        return is_run and "\0" not in start and not name.endswith(".py")
 
     def _names(self) -> Iterator[str]:
         """Yield the tree's files, and after them its links to files and its linked folders' files.
 
         A link counts although its target is in the tree, because a file's path decides its kind.
         """
-        names = [name for name in folder.files(self.root) if not self._is_skipped(name)]
+        names = [name for name in self._listing() if not self.is_skipped(name)]
         links = deque(name for name in names if (self.root / name).is_symlink())
         link_names = set(links)
         yield from (name for name in names if name not in link_names)
@@ -98,7 +141,18 @@ class FileFinder:
             elif target not in entered and not self._leads_back(name, target):
                 entered.add(target)
                 below = (f"{name}/{each}" for each in sorted(folder.walk(target)))
-                links.extend(each for each in below if not self._is_skipped(each))
+                links.extend(each for each in below if not self.is_skipped(each))
+
+    def _listing(self) -> list[str]:
+        """Return the tree's files and links, as far as its folders can be listed."""
+        try:
+            return folder.files(self.root)
+        except InputError:
+            if not self.unread:
+                raise
+        # The closed folders are noted, so the result is not green. Show the pins beside them.
+        paths = (Path(parent, name) for parent, _, names in os.walk(self.root) for name in names)
+        return sorted(path.relative_to(self.root).as_posix() for path in paths)
 
     def _leads_back(self, link: str, target: Path) -> bool:
         return (self.root / link).parent.resolve().is_relative_to(target)
@@ -106,7 +160,8 @@ class FileFinder:
     def _is_inside(self, path: Path) -> bool:
         return path.is_relative_to(self.root.resolve())
 
-    def _is_skipped(self, name: str) -> bool:
+    def is_skipped(self, name: str) -> bool:
+        """Return whether the user has ruled out a path, or it is not the engine's own."""
         globs = (each for glob in self.skip for each in (glob, f"{glob.rstrip('/')}/*"))
         return bool(_NOT_THE_ENGINES.search(name)) or any(fnmatchcase(name, g) for g in globs)
 
@@ -124,42 +179,34 @@ class FileFinder:
 
         for parent, folders, _ in os.walk(self.root, onerror=note):
             start = Path(parent).relative_to(self.root)
-            folders[:] = [name for name in folders if not self._is_skipped(str(start / name))]
+            folders[:] = [name for name in folders if not self.is_skipped(str(start / name))]
 
-    def _read(self, name: str, kind: str, path: Path) -> LocatedText | None:
-        """Return the text of a file that is worth parsing, or else None."""
+    def _read(self, name: str, path: Path) -> TreeFile | None:
         if path.exists() and not path.is_file():  # a link to a device or a pipe holds no pin
-            return None
-        if kind == "no_extension" and not _is_shell_script(path):
             return None
         size = path.stat().st_size
         if size > _MAX_SEARCHED_BYTES:
-            self._note(name, f"it is larger than {_MAX_SEARCHED_BYTES // 10**6} MB")
-            return None
+            obstacle = f"it is larger than {_MAX_SEARCHED_BYTES // 10**6} MB"
+            return TreeFile(name, True, obstacle=obstacle)
         # In Latin-1 each byte is one character, so a position in the text is one in the bytes.
         content = as_utf8(path.read_bytes())[0].decode("latin-1")
         # Without its NULs, text in an encoding that was not recognised still shows its names.
-        if not self.wanted.search(content.lower().replace("\0", "")):
-            return None
-        if not self._is_inside(path):  # `sync` must never write there
-            self._note(name, "it is a link to a file outside the tree")
+        is_wanted = bool(self.wanted.search(content.lower().replace("\0", "")))
+        if name.startswith("../"):  # `sync` must never write outside the tree
+            obstacle = "it is outside the tree"
+        elif not self._is_inside(path):
+            obstacle = "it is a link to a file outside the tree"
         elif size > _MAX_PARSED_BYTES:
-            self._note(name, f"it is larger than {_MAX_PARSED_BYTES // 10**6} MB")
+            obstacle = f"it is larger than {_MAX_PARSED_BYTES // 10**6} MB"
         elif "\0" in content:
-            self._note(name, "it has NUL bytes, so it is not text in UTF-8, UTF-16 or UTF-32")
+            obstacle = "it has NUL bytes, so it is not text in UTF-8, UTF-16 or UTF-32"
         elif "\r" in content.rstrip() and "\n" not in content.rstrip():
-            self._note(name, "its lines end in a bare carriage return")
+            obstacle = "its lines end in a bare carriage return"
         else:
-            return LocatedText.of(content, name)
-        return None
+            return TreeFile(name, is_wanted, LocatedText.of(content, name))
+        return TreeFile(name, is_wanted, obstacle=obstacle)
 
 
 def _kind_of(name: str) -> str:
     match = _KIND.fullmatch(name)
     return str(match.lastgroup) if match else "ignored"
-
-
-def _is_shell_script(path: Path) -> bool:
-    with path.open("rb") as file:
-        start = file.read(512)
-    return bool(re.match(r"#!.*\b(ba)?sh\b", start.decode(json.detect_encoding(start), "ignore")))

@@ -1,14 +1,17 @@
 """Find what a Dockerfile fetches, following ARG and ENV through its stages into each RUN."""
 
+import posixpath
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
 
-from kmatrix.matrix.dockerfile_syntax import CONTINUATION, instructions
+from kmatrix.matrix.dockerfile_syntax import continuation, instructions
 from kmatrix.pins import words
 from kmatrix.pins.clones import Clones, resolve_path
+from kmatrix.pins.includes import Include, Reference
 from kmatrix.pins.known import gpus_in
-from kmatrix.pins.shell import ScriptFinder, Shell
+from kmatrix.pins.shell import Shell
 from kmatrix.pins.text import EMPTY, LocatedText
 from kmatrix.pins.uses import PinUse, uses_in_requirement
 from kmatrix.pins.variables import Values, Variables, distinct
@@ -27,13 +30,14 @@ class _StageState:
     clones: Clones = field(default_factory=Clones)
 
 
-def read(file: LocatedText, find_script: ScriptFinder) -> tuple[list[PinUse], Variables]:
+def read(file: LocatedText, include: Include) -> tuple[list[PinUse], Variables]:
     """Return a Dockerfile's uses, and every value that each variable has in any stage."""
     preamble = _StageState()  # what stands before the first FROM
     stage = preamble
     stages: dict[str, _StageState] = {}
     uses: list[PinUse] = []
     all_variables = Variables()
+    copies: dict[str, str] = {}  # where each file that was copied so far is in the context
     for keyword, arguments in _instructions(file):
         if keyword == "FROM":
             stage = _add_stage(arguments, preamble, stages)
@@ -43,12 +47,15 @@ def read(file: LocatedText, find_script: ScriptFinder) -> tuple[list[PinUse], Va
         elif keyword == "WORKDIR":
             path = words.expand(arguments, stage.variables)[0]
             stage.folder = resolve_path(stage.folder, path.value.strip())
-        elif keyword == "ADD":
-            uses += _uses_in_add(arguments, stage.variables)
+        elif keyword in ("ADD", "COPY"):
+            copies.update(_copies(arguments, stage))
+            if keyword == "ADD":
+                uses += _uses_in_add(arguments, stage.variables)
         elif keyword == "RUN":
             # Clones outlast a RUN, but the variables that it sets do not.
             variables = Variables(stage.variables.values, stage.variables.stage_gpus)
-            shell = Shell(find_script, variables, stage.folder, stage.clones)
+            include_here = partial(_include_copied, include, copies)
+            shell = Shell(include_here, variables, stage.folder, stage.clones)
             shell.run(_shell_code(arguments))
             uses += shell.downloads
     return uses + preamble.clones.uses(), all_variables
@@ -63,8 +70,9 @@ def shell_codes(file: LocatedText) -> Iterator[LocatedText]:
 
 def _instructions(file: LocatedText) -> Iterator[tuple[str, LocatedText]]:
     """Yield each instruction's keyword, and its arguments on one line followed by its heredocs."""
+    line_break = continuation(file.value)
     for instruction in instructions(file.value):
-        arguments = file.cut(*instruction.arguments_span).blanked(CONTINUATION)
+        arguments = file.cut(*instruction.arguments_span).blanked(line_break)
         yield instruction.keyword, arguments + file.cut(*instruction.heredocs_span)
 
 
@@ -128,6 +136,30 @@ def _define(
         elif name in global_args.values:  # a bare `ARG NAME` brings a global one into the stage
             variables.values[name] = global_args.values[name]
         yield name
+
+
+def _copies(arguments: LocatedText, stage: _StageState) -> Iterator[tuple[str, str]]:
+    """Yield each path in the image that a COPY or an ADD may write, with its source."""
+    for expanded in words.expand_command(_shell_code(arguments), stage.variables):
+        paths = [word.value for word in expanded]
+        for source in paths[:-1]:
+            target = resolve_path(stage.folder, paths[-1])
+            yield target, source  # whether the target is a file or a folder is not known
+            yield posixpath.join(target, posixpath.basename(source)), source
+
+
+def _include_copied(
+    include: Include, copies: Mapping[str, str], reference: Reference
+) -> list[LocatedText]:
+    """Return the files that a path in the image means, even if COPY gave it another name."""
+    paths = [resolve_path(reference.folder, reference.path)]
+    if "/" not in reference.path and reference.role == "program":
+        paths = [f"{folder}/{reference.path}" for folder in ("/usr/local/bin", "/usr/bin", "/bin")]
+    for path in paths:
+        source = copies.get(path)
+        if source and (files := include(replace(reference, path=f"./{source}", folder="/"))):
+            return files
+    return include(reference)
 
 
 def _shell_code(arguments: LocatedText) -> LocatedText:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from kmatrix.errors import InputError
+from kmatrix.matrix.cells import Matrix
 from kmatrix.matrix.source import Source, without_credentials
 from kmatrix.pins.build_files import BuildFile, read_build_files
 from kmatrix.pins.known import KnownLibrary, gpus_in, normalised, repository_of
@@ -33,9 +34,32 @@ def open_engine(spec: str, store: Store, *, matrix: Path | None, packages_only: 
         source = Source.parse(spec)
         if source.kind == "pypi":
             return Fetcher(store, packages_only).open(replace(source, format="sdist"))
+    # A folder is read in place. Its snapshot would lack the links that a scan has to report.
     if spec and Path(spec).is_dir():  # a scan needs no key, so do not hash the folder
         return Tree(Path(spec), key="", label=spec, stored=False)
+    if local := _folder_in_matrix(spec, matrix):
+        return Tree(Path(local.address), key="", label=local.label, stored=False)
     return open_named(spec, store, matrix=matrix, packages_only=packages_only)
+
+
+def _folder_in_matrix(name: str, path: Path | None) -> Source | None:
+    """Return the source that a name in the matrix stands for, if it is a folder with no patches."""
+    with suppress(InputError):
+        Source.parse(name)
+        return None
+    if not (path and path.exists()):
+        return None
+    matrix = Matrix.read(path)
+    sources = {
+        pin.source_name: pin.source
+        for cell in matrix.cells
+        for pin in cell.libraries
+        if name in (cell.id, pin.source_name, pin.pin_name)
+    }
+    named = [matrix.engines[name]] if name in matrix.engines else list(sources.values())
+    if len(named) != 1 or named[0].kind != "path" or named[0].patches:
+        return None
+    return named[0] if Path(named[0].address).is_dir() else None
 
 
 def scan(root: Path, libraries: Sequence[KnownLibrary], skip: Sequence[str] = ()) -> ScanResult:

@@ -2,8 +2,8 @@
 
 import posixpath
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import pairwise
@@ -11,29 +11,32 @@ from itertools import pairwise
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-from kmatrix.pins import words
+from kmatrix.pins import commands, words
 from kmatrix.pins.clones import Clones, resolve_path
+from kmatrix.pins.discovery import SHELL_NAME
+from kmatrix.pins.includes import Include, Reference, Role, origin_of
 from kmatrix.pins.text import EMPTY, Arm, LocatedText
 from kmatrix.pins.uses import PinUse, uses_in_requirement
 from kmatrix.pins.variables import Variables
 
 _MAX_CALL_DEPTH = 6
 _WINDOWS_LINE_END = r"\\\r\n|\r"  # the parser does not know these
-_SHELLS = ("sh", "bash", "zsh", "dash")
-_SHELL_READING_STDIN = re.compile(rf"\b({'|'.join(_SHELLS)})( +-\w*)* *$")
+_SHELL_READING_STDIN = re.compile(rf"\b{SHELL_NAME}( +-\w*)* *$")
+# `cat FILE | sh` and `sh < FILE`
+_SCRIPT_ON_STDIN = re.compile(
+    rf"cat +(?P<piped>[^|<>]+)\|[^|]*(?<![\w.-]){SHELL_NAME}(?!\S)"
+    rf"|.*(?<![\w.-]){SHELL_NAME}( +-\w*)* *< *(?P<redirected>[^\s<(]+)"
+)
 # These only handle text and files, so a URL or a command among their arguments fetches nothing.
 _INERT_COMMANDS = ("echo", "printf", "grep", "sed", "jq", "cp", "mv", "chmod", "cat", "rm", "test")
 _DOWNLOADERS = re.compile(r"pip[0-9.]*|uv|curl|wget")
-
-# Returns the script of the scanned tree that a path in a command means, if there is one.
-ScriptFinder = Callable[[str], LocatedText | None]
 
 
 @dataclass
 class Shell:
     """The state of a shell as it walks a script, and the functions and scripts that it calls."""
 
-    find_script: ScriptFinder
+    include: Include
     variables: Variables = field(default_factory=Variables)
     folder: str = "/"
     clones: Clones = field(default_factory=Clones)
@@ -81,6 +84,9 @@ class Shell:
                 self._functions[name] = script, node.named_children[-1]
             case "heredoc_body":
                 self._visit_heredoc(script, node)
+            case "pipeline" | "redirected_statement":
+                self._visit_all(script, node.named_children)
+                self._run_standard_input(_text(script, node))
             case "subshell":
                 folder = self.folder
                 self._visit_all(script, node.named_children)
@@ -103,6 +109,14 @@ class Shell:
         command = _text(script, statement.child_by_field_name("body"))
         if _SHELL_READING_STDIN.search(command.value):
             self._run_inline(_text(script, node))
+
+    def _run_standard_input(self, statement: LocatedText) -> None:
+        """Walk the files that a statement gives to a shell as its input."""
+        if match := _SCRIPT_ON_STDIN.match(statement.value):
+            paths = statement.group(match, "piped" if match["piped"] else "redirected")
+            for expanded in list(words.expand_command(paths, self.variables)):
+                for script in self._files([path.value for path in expanded], "shell", statement):
+                    self._call_script(script, [], sourced=False)
 
     def _visit_list(self, script: LocatedText, node: Node) -> None:
         """Walk commands joined by `&&` and `||`. One after `[ ... ]` is an arm of that test."""
@@ -207,6 +221,7 @@ class Shell:
         It need not be the first of all, since a wrapper such as sudo, env or retry may precede it.
         """
         values = [argument.value for argument in arguments]
+        self._files(commands.dockerfiles_in(values), "dockerfile", command)
         for index, value in enumerate(values):
             program, rest = posixpath.basename(value), arguments[index + 1 :]
             if program == "git":
@@ -214,18 +229,35 @@ class Shell:
                 return
             wraps_git = bool(rest) and rest[0].value == "git"
             is_downloader = _DOWNLOADERS.fullmatch(program) or value == "install"
+            is_shell = re.fullmatch(SHELL_NAME, program)
+            role = commands.role_after(values[:index])
             if value in self._functions and not wraps_git:
                 self._call_function(value, rest)
-            elif program in _SHELLS and len(rest) > 1 and re.fullmatch(r"-\w*c", rest[0].value):
+            elif is_shell and len(rest) > 1 and re.fullmatch(r"-\w*c", rest[0].value):
                 self._run_inline(rest[1])
-            elif script := self.find_script(value):
-                self._call_script(script, rest, sourced=values[0] in (".", "source"))
+            elif scripts := self._files([value], role, command):
+                self._call_one_of(scripts, rest, command, sourced=role == "sourced")
+                self._download(rest, command)
+                continue  # the script may be a wrapper too
             elif not is_downloader or "uninstall" in values:
                 continue
-            # A function or a script may well pass its arguments on to pip.
-            for argument in rest:
-                self.downloads += uses_in_requirement(argument, self.variables.gpus)
+            self._download(rest, command)
             return
+
+    def _download(self, arguments: list[LocatedText], command: LocatedText) -> None:
+        """Take these as pip's arguments. A function or a script may well pass its own on to pip."""
+        for argument in arguments:
+            self.downloads += uses_in_requirement(argument, self.variables.gpus)
+        paths = list(commands.requirements_in([argument.value for argument in arguments]))
+        for name in commands.REQUIREMENTS_VARIABLES:
+            for value in self.variables.values.get(name, ()):
+                paths += value.value.split()
+        self._files(paths, "requirements", command)
+
+    def _files(self, paths: Iterable[str], role: Role, command: LocatedText) -> list[LocatedText]:
+        """Return the tree's files that a command uses. Each is also read as a build file."""
+        references = (Reference(path, role, origin_of(command), self.folder) for path in paths)
+        return [text for reference in references for text in self.include(reference)]
 
     def _run_git(self, arguments: list[LocatedText], command: LocatedText) -> None:
         template = PinUse(
@@ -275,6 +307,20 @@ class Shell:
             with self._deeper():
                 self.run(code)
             self.folder = folder
+
+    def _call_one_of(
+        self,
+        scripts: list[LocatedText],
+        arguments: list[LocatedText],
+        command: LocatedText,
+        *,
+        sourced: bool,
+    ) -> None:
+        """Walk each script that a command may mean, so that none hides what another has set."""
+        for number, script in enumerate(scripts):
+            is_a_choice = sourced and len(scripts) > 1
+            with self._in_arm(Arm.of(command, number, "")) if is_a_choice else nullcontext():
+                self._call_script(script, arguments, sourced=sourced)
 
     def _call_script(
         self, script: LocatedText, arguments: list[LocatedText], *, sourced: bool

@@ -18,11 +18,16 @@ _STRING_OR_COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|//.*|/\*(?s:.*?)\*/')
 _STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\\n]|\\.)*")|,(?=\s*[]}])')
 
 
-def first_error(name: str, kind: str, text: LocatedText, wanted: re.Pattern[str]) -> str | None:
+def first_error(
+    name: str, kind: str, text: LocatedText, wanted: re.Pattern[str], *, is_sourced: bool
+) -> str | None:
     """Return the cause and the place of a file's first syntax error, or None if it has none.
 
     `wanted` matches lower-case text that may pin a library. In any other file no error counts.
+    In a script that `is_sourced`, any assignment may be a pin.
     """
+    if is_sourced:
+        wanted = re.compile(rf"{wanted.pattern}|(?m:^(export )?\w+=)")
     if not wanted.search(text.value.lower()):
         return None
     try:

@@ -117,16 +117,22 @@ class Fetcher:
             self.store.path("downloads", file["sha256"], file["name"]).is_file() for file in files
         )
 
-    def moved_tag(self, source: Source, entry: Entry) -> str | None:
+    def moved_tag(self, source: Source, entry: Entry, *, any_ref: bool = False) -> str | None:
         """Return a warning if a locked tag has moved or was deleted.
 
-        Return None if it has not, and raise if the remote cannot tell.
+        Return None if it has not, and raise if the remote cannot tell. With `any_ref`, the remote
+        is also asked about a ref that the entry calls a branch, since the entry may be wrong.
         """
-        if not entry.get("tag"):
+        was_tag = (
+            entry.get("tag")
+            or source.ref.startswith("refs/tags/")
+            or entry.get("describe", "").startswith(f"{source.ref}-0-g")
+        )
+        may_be_tag = any_ref and not source.ref.startswith("refs/heads/")
+        if not source.ref or not (was_tag or may_be_tag):
             return None
-        ref = f"refs/tags/{source.ref.removeprefix('refs/tags/')}"
-        now = self.repository(source).remote_refs(ref, ref + "^{}", timeout=10).get(ref)
-        if now == entry["commit"]:
+        now = self.repository(source).find_tag(source.ref, timeout=10)
+        if now == entry["commit"] or not (now or was_tag):
             return None
         change = f"has moved to {now[:12]}" if now else "was deleted"
         return (

@@ -116,10 +116,14 @@ def describe(git: Callable[..., process.Finished], commit: str) -> str:
     return tagged.text or f"0.0-{git('rev-list', '--count', commit).text}-g{commit[:9]}"
 
 
+def possible_names(ref: str) -> tuple[str, ...]:
+    """Return the full names that a short name may mean. As in git, a tag comes before a branch."""
+    return f"refs/tags/{ref}", f"refs/heads/{ref}", ref, f"refs/{ref}"
+
+
 def full_name(ref: str, refs: Collection[str]) -> str | None:
-    """Return the one of `refs` that a short name means. As in git, a tag wins over a branch."""
-    names = (f"refs/tags/{ref}", f"refs/heads/{ref}", ref, f"refs/{ref}")
-    return next((name for name in names if name in refs), None)
+    """Return the one of `refs` that a short name means."""
+    return next((name for name in possible_names(ref) if name in refs), None)
 
 
 def short_names(refs: Collection[str]) -> list[str]:
@@ -232,6 +236,12 @@ class GitRepository:
         is_sha = re.fullmatch(r"[0-9a-fA-F]{7,40}", ref)
         hint = "a SHA goes in `commit`" if is_sha else suggest(ref, short_names(refs))
         raise InputError(f"{self.where}: {self.name} has no tag or branch {ref!r}", hint=hint)
+
+    def find_tag(self, ref: str, *, timeout: float) -> str | None:
+        """Return the commit of the remote's tag that `ref` names, or None if it has no such tag."""
+        names = [name for name in possible_names(ref) if name.startswith("refs/tags/")]
+        refs = self.remote_refs(*names, *(name + "^{}" for name in names), timeout=timeout)
+        return next((refs[name] for name in names if name in refs), None)
 
     def refresh(self, *, is_reachable: bool = False) -> None:
         """Fetch every branch and tag. File contents are fetched later, when a tree needs them.
