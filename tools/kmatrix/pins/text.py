@@ -86,11 +86,14 @@ class LocatedText:
         kept = []
         offset = 0  # of the current piece in the value
         for piece in self.pieces:
-            low = max(start - offset, 0)
-            high = min(end - offset, piece.length)
-            if low < high:
-                kept.append(Span(piece.file, piece.start + low, piece.start + high))
-            offset += piece.length
+            if offset >= end:
+                break
+            length = piece.length
+            if offset + length > start:
+                low, high = max(start - offset, 0), min(end - offset, length)
+                if low < high:
+                    kept.append(Span(piece.file, piece.start + low, piece.start + high))
+            offset += length
         return LocatedText(self.value[start:end], tuple(kept), self.arms, self.variables, self.gpus)
 
     def group(self, match: re.Match[str], name: str | int) -> "LocatedText":

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import islice, product
 
 from kmatrix.pins.text import EMPTY, LocatedText, can_all_be_taken
@@ -65,6 +66,11 @@ def _fields(word: LocatedText, value: LocatedText) -> list[LocatedText]:
     is_list = re.search(r'(\$@|@\]?\})"$', word.value)  # "$@" or "${NAME[@]}"
     if is_quoted and not is_list:
         return [value]
+    return _at_whitespace(value)
+
+
+@lru_cache(maxsize=4096)  # a script may pass one long list of options to many commands
+def _at_whitespace(value: LocatedText) -> list[LocatedText]:
     return [value.group(match, 0) for match in re.finditer(r"\S+", value.value)]
 
 
