@@ -11,6 +11,7 @@ from kmatrix.build.run import BuildRun
 from kmatrix.errors import InputError, MachineError, UnreachableError
 from kmatrix.matrix.cells import Cell, PinnedLibrary
 from kmatrix.records import CHECK_ORDER, CellResult
+from kmatrix.resources import hashes
 from kmatrix.verify.requests import check_keys, plan_checks
 from kmatrix.verify.target import CheckTarget
 
@@ -85,9 +86,9 @@ class CellTest:
             message = f"the good end, {short(self._versions.good_end)}, cannot be tested: {why}"
             raise NothingToFind(message, hint="choose another --good")
         self._tracked = [failure for failure in new if failure.check == check]
-        recipe = self._library.recipe
+        recipe = hashes(self._library.recipe.files)
         signatures = [[*failure.site, *sorted(failure.signature)] for failure in self._tracked]
-        key = [self._good.fingerprint, bad.fingerprint, self._last_check, recipe.files, signatures]
+        key = [self._good.fingerprint, bad.fingerprint, self._last_check, recipe, signatures]
         # A step also depends on the checks' code, on the engines, and on the pin's excuses.
         target = CheckTarget.of(self._cell)
         checks = check_keys(plan_checks(target, self._trials.engines(self._cell)))

@@ -11,6 +11,7 @@ from kmatrix.errors import InputError
 from kmatrix.matrix.cells import Cell
 from kmatrix.records.comparison import Comparison
 from kmatrix.records.losses import Loss, check_of
+from kmatrix.resources import hashes
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,8 @@ class LossTest:
         """Return the losses to look for. The bump has tested both ends already."""
         losses = tuple(map(str, self._tracked))
         fingerprints = [side["fingerprint"] for side in (self.ends.old, self.ends.new)]
-        return TrackedFailures(losses, [fingerprints, self.assessor.library.recipe.files, losses])
+        recipe = hashes(self.assessor.library.recipe.files)
+        return TrackedFailures(losses, [fingerprints, recipe, losses])
 
     def test(self, point: str) -> StepResult:
         """Build one version, and compare it with the old pin."""
