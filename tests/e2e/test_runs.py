@@ -230,10 +230,10 @@ def test_a_container_whose_input_stays_open_ends_unless_it_is_greeted(
     stages = StageRunner(Daemon.connect(), store, packages_only=True)
     site = probe.Container(stages, stages.daemon.require(base["image"]))
     job = {"check": "inventory", "archs": [], "owns": [], "timeout": 300}
-    assert ask(site, job, None, log)["cases"][0]["status"] == "passed"
+    assert ask(site, job, {}, log)["cases"][0]["status"] == "passed"
 
     monkeypatch.setattr(container.RunningContainer, "send", lambda *_: None)
     monkeypatch.setattr(probe, "HANDSHAKE_SECONDS", 1)
     with pytest.raises(MachineError, match="stopped from outside"):
-        ask(site, job, None, log)
+        ask(site, job, {}, log)
     assert "no word from the host within 1 s" in log.path.read_text()
