@@ -204,10 +204,10 @@ class Scene(contextlib.ExitStack):
         for path in store.root.glob("wheels/*"):
             with zipfile.ZipFile(next(path.glob("*.whl"))) as wheel:
                 assert wheel.testzip() is None
-        whole = folder.content_hash(self.repo.path, folder.files(self.repo.path))
+        whole = _contents(self.repo.path, folder.files(self.repo.path))
         for tree in store.root.glob("trees/*/src"):
             is_engine = (tree / "engine" / "__init__.py").exists()
-            assert is_engine or folder.content_hash(tree, folder.walk(tree)) == whole
+            assert is_engine or _contents(tree, folder.walk(tree)) == whole
         if (work.folder / "matrix.lock").exists():
             entry = work.lock["sources"][f"tiny/{self.word}"]
             assert (entry["commit"], entry["describe"][:7]) == (self.commit, "v1.0-0-")
@@ -220,3 +220,8 @@ class Scene(contextlib.ExitStack):
         assert self.alias not in tags or cell.verdict.status == "cpu-verified"
         assert self.fixed_tags.items() <= tags.items()
         self.fixed_tags = tags
+
+
+def _contents(tree, names):
+    """Return the hash of each named file, and whether it is executable."""
+    return {name: (file_digest(tree / name), os.access(tree / name, os.X_OK)) for name in names}

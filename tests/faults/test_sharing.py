@@ -98,7 +98,8 @@ def test_a_folder_is_flushed_before_it_gets_its_name(store, monkeypatch):
 
     monkeypatch.setattr(os, "fsync", watched)
     store.ensure("wheels", "key", lambda folder: write_files(folder, {"inner/a.whl": ""}))
-    assert named == {"staged": False, "inner": False, "a.whl": False}
+    [size_note] = [name for name in named if name.startswith(".key.")]
+    assert named == {"staged": False, "inner": False, "a.whl": False, size_note: False}
 
 
 def test_clean_refuses_beside_a_run_and_then_frees_a_full_store(store):
@@ -109,8 +110,9 @@ def test_clean_refuses_beside_a_run_and_then_frees_a_full_store(store):
             clean(store)
         assert tree.exists()
         del run
+        size_note = store.path("sizes", "trees", "key").stat().st_size
         disk.fill()
-        assert (clean(store).store_bytes, tree.exists()) == (9999, False)
+        assert (clean(store).store_bytes, tree.exists()) == (9999 + size_note, False)
 
 
 def test_a_clean_that_is_stopped_leaves_no_half_of_a_tree(store, monkeypatch):

@@ -9,7 +9,7 @@ import pytest
 
 from kmatrix.errors import BuildError, InputError, MachineError, UnreachableError
 from kmatrix.host import process
-from kmatrix.matrix.source import Source
+from kmatrix.matrix.source import Patch, Source
 from kmatrix.sources import Fetcher, git, releases
 from tests.faults.parts import small_disk
 from tests.support import servers
@@ -134,7 +134,7 @@ def test_wherever_the_disk_ends_git_says_so_and_later_goes_on(repo, pin, store):
 def test_a_change_that_does_not_apply_has_a_log(repo, pin, store, tmp_path, kind):
     _, change = repo.commit({"a": "wanted\n"}), repo.commit({"a": "changed\n"})
     (patch := tmp_path / "p").write_text(repo.git("show") + "\n")
-    spec = {"patches": (patch,)} if kind == "patch" else {"reverts": (change,)}
+    spec = {"patches": (Patch(patch, "here"),)} if kind == "patch" else {"reverts": (change,)}
     with pytest.raises(BuildError) as caught:
         Fetcher(store).open(pin(commit=repo.commit({"a": "other\n"}), **spec))
     said = "while searching for:\nwanted" if kind == "patch" else "with conflicts"

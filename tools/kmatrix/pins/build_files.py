@@ -9,7 +9,7 @@ from pathlib import Path
 from kmatrix.errors import InputError
 from kmatrix.pins import cmake, declared, dockerfile, syntax
 from kmatrix.pins.discovery import FileFinder, TreeFile
-from kmatrix.pins.includes import Include, Includes, Reference
+from kmatrix.pins.includes import Include, Includes, NamedPath
 from kmatrix.pins.known import KnownLibrary, name_pattern, normalised, pin_pattern
 from kmatrix.pins.model import UnreadFile
 from kmatrix.pins.shell import Shell
@@ -138,7 +138,7 @@ class _BuildFileReader:
     def _is_library(self, name: str) -> bool:
         return normalised(name) in self._library_names
 
-    def _include(self, user: _Reading, reference: Reference) -> list[LocatedText]:
+    def _include(self, user: _Reading, reference: NamedPath) -> list[LocatedText]:
         """Return the text of each file that a reference may mean, and note that `user` uses it."""
         files = self._includes.files(reference)
         self._used[user] += ((file, reference.kind) for file in files)

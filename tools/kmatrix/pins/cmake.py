@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from kmatrix.pins.includes import Include, Reference, origin_of
+from kmatrix.pins.includes import Include, NamedPath, origin_of
 from kmatrix.pins.text import EMPTY, Arm, LocatedText
 from kmatrix.pins.uses import PinUse, uses_in_requirement
 from kmatrix.pins.variables import Values, Variables, concatenations
@@ -54,7 +54,7 @@ def read(
         elif command in _INCLUDED_PATHS and arguments:
             for path in _expand(arguments[0], variables):
                 for form in _INCLUDED_PATHS[command]:
-                    include(Reference(form.format(path.value), "cmake", origin_of(file)))
+                    include(NamedPath(form.format(path.value), "cmake", origin_of(file)))
         elif command != "message":
             uses += _uses_in_command(name, arguments, variables)
     return uses, Variables({variable: variables.values[variable] for variable in set_here})

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from kmatrix.pins import commands
-from kmatrix.pins.includes import Reference, origin_of
+from kmatrix.pins.includes import NamedPath, origin_of
 from kmatrix.pins.known import gpus_in
 from kmatrix.pins.text import EMPTY, LocatedText
 from kmatrix.pins.uses import PinUse, uses_in_requirement
@@ -40,22 +40,22 @@ _REF_KEYS = (
 _JsonPath = tuple[str, ...]
 
 
-def references(kind: str, file: LocatedText) -> Iterator[Reference]:
+def references(kind: str, file: LocatedText) -> Iterator[NamedPath]:
     """Yield the other build files that a file of requirements, a project or a bake file names."""
     origin = origin_of(file)
     if kind == "requirements":
         for line in _requirement_lines(file):
             arguments = [word.strip("\"'") for word in _QUOTED_OR_WORD.findall(line.value)]
             for path in commands.requirements_in(arguments):
-                yield Reference(path, "requirements", origin)
+                yield NamedPath(path, "requirements", origin)
     elif kind == "project" and origin.endswith(".toml"):
         for entry in _TOML_FILES.finditer(file.value):
             for string in _COMMENT_OR_STRING.finditer(entry["files"]):
                 if string.lastindex:
-                    yield Reference(string[string.lastindex], "requirements", origin)
+                    yield NamedPath(string[string.lastindex], "requirements", origin)
     elif kind == "bake":
         for dockerfile in read_bake(file).values.get("dockerfile", ()):
-            yield Reference(dockerfile.value, "dockerfile", origin)
+            yield NamedPath(dockerfile.value, "dockerfile", origin)
 
 
 def read_requirements(file: LocatedText) -> Iterator[PinUse]:

@@ -9,7 +9,7 @@ from functools import partial
 from kmatrix.matrix.dockerfile_syntax import continuation, instructions
 from kmatrix.pins import words
 from kmatrix.pins.clones import Clones, resolve_path
-from kmatrix.pins.includes import Include, Reference
+from kmatrix.pins.includes import Include, NamedPath
 from kmatrix.pins.known import gpus_in
 from kmatrix.pins.shell import Shell
 from kmatrix.pins.text import EMPTY, LocatedText
@@ -149,7 +149,7 @@ def _copies(arguments: LocatedText, stage: _StageState) -> Iterator[tuple[str, s
 
 
 def _include_copied(
-    include: Include, copies: Mapping[str, str], reference: Reference
+    include: Include, copies: Mapping[str, str], reference: NamedPath
 ) -> list[LocatedText]:
     """Return the files that a path in the image means, even if COPY gave it another name."""
     paths = [resolve_path(reference.folder, reference.path)]

@@ -18,7 +18,7 @@ Role = Literal["word", "program", "shell", "sourced", "requirements", "cmake", "
 
 
 @dataclass(frozen=True)
-class Reference:
+class NamedPath:
     """A path that a build file names."""
 
     path: str
@@ -33,7 +33,7 @@ class Reference:
 
 
 # Returns the text of each file of the scanned tree that a reference may mean.
-Include = Callable[[Reference], list[LocatedText]]
+Include = Callable[[NamedPath], list[LocatedText]]
 
 
 def origin_of(text: LocatedText) -> str:
@@ -50,7 +50,7 @@ class Includes:
         for name in names:
             self._by_last_part[posixpath.basename(name)].append(name)
 
-    def files(self, reference: Reference) -> list[TreeFile]:
+    def files(self, reference: NamedPath) -> list[TreeFile]:
         """Return the files that a reference most likely means, or all that are equally likely.
 
         A file is often copied elsewhere before it is used, so only its name has to match. Of
@@ -73,7 +73,7 @@ class Includes:
         chosen = [name for name in nearby if name in best] or best
         return list(dict.fromkeys(filter(None, map(self._finder.open, chosen))))
 
-    def _nearby(self, reference: Reference) -> list[str]:
+    def _nearby(self, reference: NamedPath) -> list[str]:
         """Return the files that the path names from its own file's folder, or from the tree's top.
 
         These are looked for on the disk, since git may ignore them, or they may be above the tree.

@@ -14,7 +14,7 @@ from tree_sitter import Language, Node, Parser
 from kmatrix.pins import commands, words
 from kmatrix.pins.clones import Clones, resolve_path
 from kmatrix.pins.discovery import SHELL_NAME
-from kmatrix.pins.includes import Include, Reference, Role, origin_of
+from kmatrix.pins.includes import Include, NamedPath, Role, origin_of
 from kmatrix.pins.text import EMPTY, Arm, LocatedText
 from kmatrix.pins.uses import PinUse, uses_in_requirement
 from kmatrix.pins.variables import Variables
@@ -256,7 +256,7 @@ class Shell:
 
     def _files(self, paths: Iterable[str], role: Role, command: LocatedText) -> list[LocatedText]:
         """Return the tree's files that a command uses. Each is also read as a build file."""
-        references = (Reference(path, role, origin_of(command), self.folder) for path in paths)
+        references = (NamedPath(path, role, origin_of(command), self.folder) for path in paths)
         return [text for reference in references for text in self.include(reference)]
 
     def _run_git(self, arguments: list[LocatedText], command: LocatedText) -> None:
