@@ -95,6 +95,18 @@ def test_a_cell_that_cannot_be_built_here_is_skipped_and_says_so(spoiled, base):
     assert workspace.run("bump", "tiny", "up", spoiled.shas[5]).status == 0
 
 
+def test_a_candidate_that_alone_cannot_be_built_here_is_not_passed_over(make):
+    upstream = make({1: {"pyproject.toml": '[build-system]\nrequires = ["new-tool"]\n'}}, 1)
+    workspace = upstream.workspace
+    assert workspace.build().status == 0
+    workspace.env["PIP_INDEX_URL"] = f"http://127.0.0.1:{servers.free_port()}/simple"
+    before = upstream.files
+    ran = workspace.run("bump", "tiny", "up", upstream.shas[1], "--json")
+    assert (ran.status, ran.json["cells"][0]["outcome"]) == (1, "regressed")
+    assert "the old pin has an image, and the candidate has none" in ran.json["failures"][0]
+    assert upstream.files == before
+
+
 def test_a_module_that_stops_loading_stops_a_bump_and_a_deleted_one_is_only_listed(make):
     added = {"tiny/spare.py": "", "tiny/old.py": ""}
     upstream = make({1: added, 2: {"tiny/old.py": None}, 3: {"tiny/spare.py": "def f(:"}}, 4)
