@@ -7,6 +7,7 @@ import pytest
 from kmatrix.daemon.build import failure
 from kmatrix.errors import BuildError, MachineError, UnreachableError
 
+RETRY = "WARNING: Retrying (Retry(total=%d, read=None)) after connection broken by '%s': /simple/a/"
 END = 'ERROR: failed to solve: process "/bin/sh" did not complete successfully: exit code: 1'
 
 
@@ -25,6 +26,10 @@ END = 'ERROR: failed to solve: process "/bin/sh" did not complete successfully: 
             UnreachableError,
             "cannot reach a mirror",
         ),
+        (RETRY % (0, "RemoteDisconnected()"), True, UnreachableError, "RemoteDisconnected"),
+        (RETRY % (0, "ConnectTimeoutError()"), True, UnreachableError, "ConnectTimeoutError"),
+        # One broken connection that pip got over does not explain a failure.
+        (RETRY % (4, "RemoteDisconnected()"), True, BuildError, "exit 1"),
         # With no network, reaching for one is the build script's own fault.
         ("fatal: Could not resolve host: example.com", False, BuildError, "Could not resolve"),
     ],
