@@ -1,5 +1,8 @@
 # Ask pip what it would add here. Wheels only: an sdist would run its own code while online.
 set -eu
+# When an index refuses a page, pip prints that no version fits. Only its log has the cause.
+export PIP_LOG=/tmp/pip.log
+trap '[ $? = 0 ] || grep -so "Could not fetch URL .*" "$PIP_LOG" >&2' EXIT
 mkdir -p /kmatrix-out/files
 /kmatrix/steps/bin/pip install --dry-run --only-binary :all: --report /tmp/report.json \
     -r /kmatrix/job/requirements.txt -c /kmatrix/job/constraints.txt

@@ -41,6 +41,8 @@ _OFFLINE = re.compile(
     r"|too many 5\d\d error|CERTIFICATE_VERIFY_FAILED|failed to resolve source metadata"
     # After its last try at an index that hangs up or times out, pip says only that no version fits.
     r"|Retry\(total=0,.* after connection broken"
+    # A 403 or a 404 is left out, since that is how an index says that it lacks a package.
+    r"|\b(40[178]|429) Client Error|\b5\d\d Server Error|too many (408|429) error"
 )
 _STEP_EXITED = re.compile(r"(did not complete successfully|executor failed running .*): exit code")
 _ERROR_LINE = re.compile(
