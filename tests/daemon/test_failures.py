@@ -43,6 +43,20 @@ def test_whose_fault_and_why(said, online, kind, cause):
 
 
 @pytest.mark.parametrize(
+    ("answer", "kind"),
+    [
+        *((f"{status} Client Error", UnreachableError) for status in (401, 407, 408, 429)),
+        *((f"{status} Server Error", UnreachableError) for status in (500, 504)),
+        *((f"too many {status} error responses", UnreachableError) for status in (408, 429, 503)),
+        *((f"{status} Client Error", BuildError) for status in (403, 404)),
+    ],
+)
+def test_an_index_that_refuses_is_told_from_one_that_lacks_the_package(answer, kind):
+    lines = [f"#6 1.5 Could not fetch URL http://index/simple/a/: {answer}", END]
+    assert type(failure(lines, Path("log"), online=True)) is kind
+
+
+@pytest.mark.parametrize(
     ("last", "has_user_dockerfile", "kind"),
     [
         ("", False, MachineError),

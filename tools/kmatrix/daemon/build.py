@@ -38,11 +38,11 @@ _MACHINE_FAULTS = {
 _OFFLINE = re.compile(
     r"Temporary failure (resolving|in name)|Could not (resolve|connect)|Failed to fetch"
     r"|Max retries exceeded|Failed to establish a new connection|Read timed out"
-    r"|too many 5\d\d error|CERTIFICATE_VERIFY_FAILED|failed to resolve source metadata"
+    r"|CERTIFICATE_VERIFY_FAILED|failed to resolve source metadata"
     # After its last try at an index that hangs up or times out, pip says only that no version fits.
     r"|Retry\(total=0,.* after connection broken"
     # A 403 or a 404 is left out, since that is how an index says that it lacks a package.
-    r"|\b(40[178]|429) Client Error|\b5\d\d Server Error|too many (408|429) error"
+    r"|\b(40[178]|429) Client Error|\b5\d\d Server Error|too many (408|429|5\d\d) error"
 )
 _STEP_EXITED = re.compile(r"(did not complete successfully|executor failed running .*): exit code")
 _ERROR_LINE = re.compile(
