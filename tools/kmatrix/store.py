@@ -17,6 +17,9 @@ from typing import Any
 from kmatrix.errors import MachineError, check_interrupt, interrupted, writing
 from kmatrix.files import replacing
 
+# The folders whose entries reach other machines through the repository. See `Store.shared`.
+SHARED_FOLDERS = ("carried", "cases", "inventories", "kernels")
+
 _MARKERS = ".kmatrix"  # holds an empty file for each top-level folder that we created
 _SCRATCH_LOCK = ".kmatrix-held"  # suffix of a file that a scratch folder's owner keeps locked
 _SIZES = "sizes"  # holds the number and the size of the files in each folder that `ensure` made
@@ -146,6 +149,15 @@ class Store:
     def path(self, *parts: str) -> Path:
         """Return a path in the store, and create nothing."""
         return self.root.joinpath(*parts)
+
+    def shared(self, folder: str, *parts: str) -> Path:
+        """Return the path of a cache entry that other machines may use too, and create nothing.
+
+        A cell's view of the store fetches the folder's published entries first, and notes this
+        one for `publish`. So whoever reads or writes such an entry must get its path from here.
+        """
+        assert folder in SHARED_FOLDERS
+        return self.path(folder, *parts)
 
     def folder(self, *parts: str) -> Path:
         """Return a folder in the store, and create it if it is missing."""

@@ -58,7 +58,7 @@ class KernelStore:
 
     def _get(self, key: str) -> bytes:
         try:
-            stored = self.store.path(_FOLDER, key[:2], key).read_bytes()
+            stored = self.store.shared(_FOLDER, key[:2], key).read_bytes()
         except FileNotFoundError:
             return b""
         content = stored[_CHECKSUM_BYTES:]
@@ -69,7 +69,8 @@ class KernelStore:
     def _put(self, key: str, content: bytes) -> None:
         if len(content) > _MAX_ENTRY_BYTES:
             raise ValueError(f"it has more than {_MAX_ENTRY_BYTES >> 20} MiB")
-        path = self.store.folder(_FOLDER, key[:2]) / key
+        path = self.store.shared(_FOLDER, key[:2], key)
+        self.store.folder(_FOLDER, key[:2])
         write_atomic(path, _checksum(key, content) + content, keep_identity=False)
 
     def _count(self, event: str) -> None:
