@@ -171,6 +171,13 @@ def test_a_matrix_that_is_named_must_be_there(workspace, command):
     assert ran.status and "gone.yaml: there is no such file" in ran.out + ran.err
 
 
+@pytest.mark.parametrize("options", [[], ["--simulate=H100"]])
+def test_verify_with_no_matrix_points_to_what_needs_none(workspace, options):
+    ran = workspace.run("verify", *options)
+    assert ran.status == 2 and "--image REF, --here" in ran.err
+    assert "kmatrix init" not in ran.err
+
+
 def test_list_gives_each_reason_once_and_whole_in_any_locale(workspace):
     pins = {"a": {"path": "caf\xe9/" + "long " * 30 + "end"}}
     pins["w"] = workspace.source("w") | {"warm": {"cache": "~nobody-here/c"}}

@@ -68,6 +68,13 @@ def test_an_unknown_name_is_told_the_known_ones(tmp_path):
         find_profile("../H100", tmp_path)
 
 
+@pytest.mark.parametrize("name", ["MI300X", "mi355x", "gfx942", "AMD Instinct MI325X"])
+def test_an_amd_gpu_is_not_offered_a_capture_that_cannot_work(tmp_path, name):
+    with pytest.raises(InputError, match="only NVIDIA's can be simulated") as raised:
+        find_profile(name, tmp_path)
+    assert "--capture" not in str(raised.value)
+
+
 def test_a_broken_profile_stops_only_those_who_ask_for_it(tmp_path):
     write(tmp_path, "mine.json", b"{")
     assert find_profile("h200", tmp_path).name == "H200"

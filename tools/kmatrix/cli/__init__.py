@@ -24,19 +24,19 @@ from kmatrix.errors import InputError, KmatrixError, MachineError
 # `add_arguments(parser)`, and `run(args, context)`, which returns the exit status.
 COMMANDS = {
     "warm": "compile a model's kernels with no GPU, into an engine's image or a folder",
-    "init": "write a starter matrix.yaml",
+    "init": "write a starter matrix.yaml, or one from an engine's pins",
     "list": "show every cell and its status",
     "lock": "record exact commits, digests and package versions in matrix.lock",
     "build": "build cells into images, and verify them",
     "verify": "run the checks on built cells, on any image, or in this Python",
     "compare": "show what changes between two cells, images or saved results",
-    "check": "check an engine against a library by reading their sources",
+    "check": "check an engine against its kernel libraries by reading their sources",
     "bump": "move a pin to another version, if that version passes",
-    "bisect": "find the first commit that breaks an engine or a cell",
+    "bisect": "find the first commit or release that breaks an engine or a cell",
     "pins": "find or update a library's pins in an engine's build files",
     "publish": "push the images that passed, and all check results, to a registry",
     "pull": "fetch the best published image for this host",
-    "report": "show which pin works with which base and engine",
+    "report": "show which image serves which model, and which pin works where",
     "devices": "list the GPUs that can be simulated, or capture this host's",
     "doctor": "check that this host has what a build needs",
     "clean": "remove the images and cached files that kmatrix made",
@@ -86,7 +86,8 @@ def main_parser() -> argparse.ArgumentParser:
     listing = "".join(f"\n  {name:<9}{summary}" for name, summary in COMMANDS.items())
     parser = _ArgumentParser(
         "kmatrix",
-        description="Build GPU kernel libraries into container images, and check that they work.",
+        description="Compile an inference engine's GPU kernels ahead of time, and check that its\n"
+        "kernel libraries work with it. Neither needs a GPU.",
         epilog=f"commands:{listing}\n\nRun `kmatrix COMMAND --help` for the options of a command.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,

@@ -151,6 +151,7 @@ def run(args: argparse.Namespace, context: CommandContext) -> int:
     if not args.here and args.image is None:
         from kmatrix.cli.build import verify_cells
 
+        _require_matrix(context)
         return verify_cells(args, context, simulation)
     wanted = DiscoveryOptions(
         library=args.library,
@@ -182,6 +183,13 @@ def _sort_out_engine_args(args: argparse.Namespace) -> None:
     if args.engine_args[0].startswith("-"):
         raise InputError("an engine's arguments after `--` go with --model")
     args.cells += args.engine_args
+
+
+def _require_matrix(context: CommandContext) -> None:
+    """Point to `--image` and `--here` if there is no matrix. A new one has no cell to verify."""
+    if not context.has_matrix:
+        hint = "say what to check: --image REF, --here for this Python, or -f with your matrix"
+        raise InputError(f"{context.matrix}: there is no such file", hint=hint)
 
 
 def _simulation(args: argparse.Namespace, context: CommandContext, known: Known) -> Simulation:

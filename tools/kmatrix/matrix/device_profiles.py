@@ -22,6 +22,7 @@ _MAX_ATTRIBUTE_ID = 255
 _INT32 = (-(2**31), 2**31 - 1)  # the driver answers with a C int
 _KEYS = ("version", "name", "arch", "total_memory", "driver_cuda_version", "origin", "attributes")
 _ORIGINS = ("captured", "documents")
+_AMD_NAME = re.compile(r"AMD|Instinct|Radeon|MI[ -]?\d|gfx\d", re.IGNORECASE)  # a model or an arch
 
 
 @dataclass(frozen=True, eq=False)  # compared by identity, so that it can be a cache's key
@@ -104,7 +105,11 @@ def find_profile(name: str, beside: Path) -> DeviceProfile:
     files = profile_files(beside)
     if name.lower() not in files:
         known = ", ".join(path.stem for _, path in sorted(files.items()))
-        hint = f"choose from: {known}; `kmatrix devices --capture` makes a profile of another GPU"
+        if _AMD_NAME.match(name):
+            message = f"{name!r} is one of AMD's GPUs, and only NVIDIA's can be simulated"
+            hint = "on a host with that GPU, `kmatrix build` and `verify` use it with no profile"
+            raise InputError(message, hint=hint)
+        hint = f"choose from: {known}; `kmatrix devices --capture` adds another NVIDIA GPU"
         raise InputError(f"unknown device {name!r}", hint=hint)
     return DeviceProfile.read(files[name.lower()])
 
