@@ -34,6 +34,13 @@ def test_a_library_that_the_engine_does_not_use_has_not_passed(engine):
     assert (ran.status, ran.out.splitlines()[2:]) == (0, ["1 passed, 1 unused"])
 
 
+def test_what_the_engine_survives_is_counted_and_listed_only_on_request(engine):
+    engine.write({CODE: "import deep_ep\nif hasattr(deep_ep, 'gone'):\n    deep_ep.gone()\n"})
+    ran = engine.check()
+    assert ran.status == 0 and "2 guarded" in ran.out and "gone" not in ran.out
+    assert "missing-name (guarded) `deep_ep` has no `gone`" in engine.check("--verbose").out
+
+
 def test_a_second_library_does_not_replace_the_first(engine):
     ran = engine.check("--library", "../DeepEP", "--library", "flashmla", "--json")
     assert (ran.status, verdicts(ran)) == (1, {"deep_ep": False, "flash_mla": True})

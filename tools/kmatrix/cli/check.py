@@ -95,7 +95,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-v",
         "--verbose",
         action="store_true",
-        help="also list the uses that could not be resolved, and the notes on every finding",
+        help="list every finding with its notes, and the uses that could not be resolved",
     )
 
 

@@ -17,7 +17,7 @@ def terminal(outcome: Outcome, stream: TextIO, *, verbose: bool) -> Iterator[str
     seen: set[Finding] = set()
     for each in outcome.checked:
         library, result = each.library, each.result
-        shown = result if verbose else _new_findings(result, seen)
+        shown = result if verbose else _new_findings(_without_harmless(result), seen)
         *listing, _ = findings.terminal(shown, stream, verbose=verbose)
         # Of a library that is not used, the row says all.
         if listing and (shown.uses or shown.findings or shown.unused_acceptances):
@@ -30,6 +30,14 @@ def terminal(outcome: Outcome, stream: TextIO, *, verbose: bool) -> Iterator[str
     yield table(rows, stream)
     counts = Counter(row[0] for row in rows)
     yield ", ".join(f"{count} {verdict}" for verdict, count in sorted(counts.items()))
+
+
+def _without_harmless(result: Result) -> Result:
+    """Return a result without its guarded findings and advice, which the library's row counts."""
+    kept = (
+        each for each in result.findings if not each.guarded or each.unavailable or each.accepted
+    )
+    return result._replace(findings=tuple(kept))
 
 
 def _verdict(result: Result) -> str:
