@@ -4,28 +4,20 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from itertools import pairwise
 
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Node
 
 from kmatrix.pins import commands, words
 from kmatrix.pins.clones import Clones, resolve_path
 from kmatrix.pins.discovery import SHELL_NAME
 from kmatrix.pins.includes import Include, NamedPath, Role, may_be_file, origin_of
+from kmatrix.pins.shell_syntax import parse, text_of
 from kmatrix.pins.text import EMPTY, Arm, LocatedText
 from kmatrix.pins.uses import PinUse, uses_in_requirement, uses_in_url_at_ref
 from kmatrix.pins.variables import Variables
 
 _MAX_CALL_DEPTH = 6
-_WINDOWS_LINE_END = r"\\\r\n|\r"  # the parser does not know these
-# Valid text in which the parser loses its way. It need not look inside, since `words` does that.
-_OPAQUE_TEXT = re.compile(
-    r"""(?<=[ ]=~[ ]).+?(?=[ ]\]\](?![^\s;]))  # the pattern of [[ $A =~ PATTERN ]]
-      | (?<=:[-=])[\w.+, ]*;[\w.+, ;]*(?=\})  # the default of ${ARCHS:-gfx942;gfx950}""",
-    re.VERBOSE,
-)
 _SHELL = re.compile(SHELL_NAME)
 _SHELL_READING_STDIN = re.compile(rf"\b{SHELL_NAME}( +-\w*)* *$")
 # `cat FILE | sh` and `sh < FILE`
@@ -68,8 +60,7 @@ class Shell:
 
     def run(self, script: LocatedText) -> None:
         """Walk some shell code."""
-        script = script.blanked(_WINDOWS_LINE_END)
-        self._visit(script, _parse(script.value))
+        self._visit(*parse(script))
 
     # Statements
 
@@ -87,16 +78,16 @@ class Shell:
                 self._visit_case(script, node)
             case "for_statement":
                 for item in node.children_by_field_name("value"):
-                    self._note_urls_at_refs(words.expand(_text(script, item), self.variables))
+                    self._note_urls_at_refs(words.expand(text_of(script, item), self.variables))
                 self._visit_all(script, node.named_children)
             case "function_definition":
-                name = _text(script, node.child_by_field_name("name")).value
+                name = text_of(script, node.child_by_field_name("name")).value
                 self._functions[name] = script, node.named_children[-1]
             case "heredoc_body":
                 self._visit_heredoc(script, node)
             case "pipeline" | "redirected_statement":
                 self._visit_all(script, node.named_children)
-                self._run_standard_input(_text(script, node))
+                self._run_standard_input(text_of(script, node))
             case "subshell":
                 folder = self.folder
                 self._visit_all(script, node.named_children)
@@ -116,9 +107,9 @@ class Shell:
         if not statement:
             self._visit_all(script, node.named_children)
             return
-        command = _text(script, statement.child_by_field_name("body"))
+        command = text_of(script, statement.child_by_field_name("body"))
         if _SHELL_READING_STDIN.search(command.value):
-            self._run_inline(_text(script, node))
+            self._run_inline(text_of(script, node))
 
     def _run_standard_input(self, statement: LocatedText) -> None:
         """Walk the files that a statement gives to a shell as its input."""
@@ -144,7 +135,7 @@ class Shell:
         for index, item in enumerate(items):
             self._has_fallback = had_fallback or "||" in operators[index : index + 2]
             if index > 0 and items[index - 1].type == "test_command":
-                test = _text(script, items[index - 1])
+                test = text_of(script, items[index - 1])
                 condition = test.value if operators[index] == "&&" else ""
                 with self._in_arm(Arm.of(test, 0, condition)):
                     self._visit(script, item)
@@ -157,8 +148,8 @@ class Shell:
         for number, clause in enumerate([node, *clauses]):
             parts = [child for child in clause.children if child not in clauses]
             then = next((index for index, part in enumerate(parts) if part.type == "then"), 0)
-            condition = "".join(_text(script, part).value for part in parts[:then])
-            with self._in_arm(Arm.of(_text(script, node), number, condition)):
+            condition = "".join(text_of(script, part).value for part in parts[:then])
+            with self._in_arm(Arm.of(text_of(script, node), number, condition)):
                 self._visit_all(script, [part for part in parts if part.is_named])
 
     def _visit_case(self, script: LocatedText, node: Node) -> None:
@@ -168,23 +159,23 @@ class Shell:
         with the arguments shifted up to that option. The other arms see no arguments.
         """
         given = [argument.value for argument in self._arguments]
-        parses_options = "1" in _text(script, node.child_by_field_name("value")).value
+        parses_options = "1" in text_of(script, node.child_by_field_name("value")).value
         items = [child for child in node.named_children if child.type == "case_item"]
         for number, item in enumerate(items):
-            patterns = _text(script, item).value.partition(")")[0]
+            patterns = text_of(script, item).value.partition(")")[0]
             matched = [option for option in re.findall(r"-[\w-]+", patterns) if option in given]
             if parses_options and matched:
                 with self._with_arguments(self._arguments[given.index(matched[0]) :]):
                     self._visit_all(script, item.named_children)
             else:
-                arm = Arm.of(_text(script, node), number, patterns)
+                arm = Arm.of(text_of(script, node), number, patterns)
                 arguments = () if parses_options else self._arguments
                 with self._in_arm(arm), self._with_arguments(arguments):
                     self._visit_all(script, item.named_children)
 
     def _visit_assignment(self, script: LocatedText, node: Node) -> None:
         """Set a variable. An array becomes one text, which is split into words where it is used."""
-        assignment = _text(script, node)
+        assignment = text_of(script, node)
         pattern = r"(?P<name>\w+)=(?:\((?P<array>.*)\)|(?P<scalar>.*))"
         match = re.fullmatch(pattern, assignment.value, re.DOTALL)
         if not match:
@@ -200,7 +191,7 @@ class Shell:
     def _visit_command(self, script: LocatedText, node: Node) -> None:
         """Follow a command once for each list of arguments that it may have."""
         name = node.child_by_field_name("name")
-        if not name or _text(script, name).value in _INERT_COMMANDS:
+        if not name or text_of(script, name).value in _INERT_COMMANDS:
             return
         command = script.cut(name.start_byte, node.end_byte)
         # Assignments in front of a command last only for that command.
@@ -388,32 +379,3 @@ class Shell:
             values[str(number)] = arguments[number - 1 : number]
         space = LocatedText.of(" ")
         values["@"] = [sum((argument + space for argument in arguments), EMPTY)]
-
-
-def unparsed_statements(script: LocatedText) -> Iterator[LocatedText]:
-    """Yield each of a script's outermost statements that the parser could not make out."""
-    root = _parse(script.blanked(_WINDOWS_LINE_END).value)
-    for statement in [root] if root.is_error else root.children:
-        if _has_error(statement):
-            yield _text(script, statement)
-
-
-def _has_error(node: Node) -> bool:
-    # The parser wants a `;` in some valid code, as between `fi` and `fi`, and reads on unharmed.
-    if node.is_error or (node.is_missing and node.type != ";"):
-        return True
-    return node.has_error and any(map(_has_error, node.children))
-
-
-@lru_cache(maxsize=1024)
-def _parse(code: str) -> Node:
-    """Return the syntax tree of shell code."""
-    # The tree counts bytes of UTF-8. With only ASCII, those are also offsets in `code`.
-    ascii_only = re.sub(r"[^\x01-\x7f]", "_", code)
-    simplified = _OPAQUE_TEXT.sub(lambda match: "_" * len(match[0]), ascii_only)
-    return Parser(Language(tree_sitter_bash.language())).parse(simplified.encode()).root_node
-
-
-def _text(script: LocatedText, node: Node | None) -> LocatedText:
-    """Return the part of a script that a node covers."""
-    return script.cut(node.start_byte, node.end_byte) if node else EMPTY

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 import yaml
 
-from kmatrix.pins import cmake, dockerfile, shell, workflow
+from kmatrix.pins import cmake, dockerfile, shell_syntax, workflow
 from kmatrix.pins.text import LocatedText
 
 _FETCHING_PROGRAM = re.compile(r"\b(git|pip[0-9.]*|uv|curl|wget)\b")
@@ -67,7 +67,7 @@ def _shell_error(scripts: Iterable[LocatedText], wanted: re.Pattern[str]) -> int
     The parser also stumbles over a few valid scripts, so the other statements are let pass.
     """
     for script in scripts:
-        for statement in shell.unparsed_statements(script):
+        for statement in shell_syntax.unparsed_statements(script):
             if _FETCHING_PROGRAM.search(statement.value) or wanted.search(statement.value.lower()):
                 return statement.pieces[0].start
     return None

@@ -23,8 +23,8 @@ The interpreter is one class, `Walker`, built up in layers. Each subclasses the 
 - `statements`: imports, assignments and the other simple statements
 - `walker`: definitions, parameters and nested scopes
 
-Beside them, `choices` remembers which branch chose a value, and `versions` evaluates tests of the
-library's version.
+Beside them, `operations` indexes, joins and tests values, `choices` remembers which branch chose a
+value, and `versions` evaluates tests of the library's version.
 
 Throughout, a *feature test* is a test of what the library has, such as `hasattr(lib, "f")`.
 """

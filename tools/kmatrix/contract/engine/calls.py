@@ -8,8 +8,8 @@ from kmatrix.contract.conditions import Condition
 from kmatrix.contract.engine import choices, versions
 from kmatrix.contract.engine import values as v
 from kmatrix.contract.engine.containers import call_signature_method, call_string_method
-from kmatrix.contract.engine.expressions import literal_type
 from kmatrix.contract.engine.frame import NO_SITE
+from kmatrix.contract.engine.operations import literal_type
 from kmatrix.contract.engine.program import DIRECT
 from kmatrix.contract.engine.reflection import ReflectionWalker
 from kmatrix.contract.engine.results import CallContext

@@ -7,8 +7,8 @@ import ast
 
 from kmatrix.contract.conditions import either
 from kmatrix.contract.engine import values as v
-from kmatrix.contract.engine.expressions import (
-    ExpressionWalker,
+from kmatrix.contract.engine.expressions import ExpressionWalker
+from kmatrix.contract.engine.operations import (
     concatenated,
     container,
     includes,

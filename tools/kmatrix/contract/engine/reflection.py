@@ -7,8 +7,8 @@ from kmatrix.contract.conditions import Condition, all_of, any_of, both, negated
 from kmatrix.contract.engine import values as v
 from kmatrix.contract.engine import versions
 from kmatrix.contract.engine.containers import ContainerWalker
-from kmatrix.contract.engine.expressions import container
 from kmatrix.contract.engine.frame import NO_SITE
+from kmatrix.contract.engine.operations import container
 from kmatrix.contract.engine.values import UNKNOWN, Arguments, Entry, Ref, String, Value
 from kmatrix.contract.model import Place
 from kmatrix.contract.uses import (

@@ -6,8 +6,8 @@ import re
 from kmatrix.contract.conditions import both
 from kmatrix.contract.engine import values as v
 from kmatrix.contract.engine import versions
-from kmatrix.contract.engine.expressions import item_at
 from kmatrix.contract.engine.flow import FlowWalker
+from kmatrix.contract.engine.operations import item_at
 from kmatrix.contract.engine.reflection import instances
 from kmatrix.contract.engine.results import CallContext
 from kmatrix.contract.engine.values import UNKNOWN, Defined, Items, Ref, Value

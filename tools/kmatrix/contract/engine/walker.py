@@ -6,8 +6,8 @@ import re
 from kmatrix.contract.conditions import Condition, both, either, facts
 from kmatrix.contract.engine import choices, versions
 from kmatrix.contract.engine import values as v
-from kmatrix.contract.engine.expressions import container
 from kmatrix.contract.engine.frame import NO_SITE
+from kmatrix.contract.engine.operations import container
 from kmatrix.contract.engine.program import Program
 from kmatrix.contract.engine.results import RESULT, WalkResult
 from kmatrix.contract.engine.statements import StatementWalker

@@ -5,6 +5,7 @@ returns the `objects` that it may be, reading only the files that the answer nee
 
 - `modules` knows which modules exist, and `files` caches what is parsed from each Python file.
 - `summary` lists the names that a file binds, and `dynamic` those that it provides at run time.
+  `bindings` and `run_time` follow each kind to the objects that it stands for.
 - `stars` indexes what many star imports bring.
 - `details` describes one function or class, and `definitions` makes an object of that.
 - `native` finds pybind11 bindings and enums in the C++ source, which `cpp_files` searches and
