@@ -1,7 +1,7 @@
 # `./nox -s docs` builds this site into site/. The pages are also read in the repository, so they
 # use only Markdown that GitHub renders too.
 site_name: kmatrix
-site_description: A containerized build matrix for GPU kernel libraries
+site_description: Checked and warm images of inference engines and their kernel libraries, made with no GPU
 use_directory_urls: false  # so that the site also works from file://
 
 theme:

@@ -548,7 +548,7 @@ reports:
     options: [--since, earlier/library]
     caveat: >-
       The thread does not say whether DeepGEMM was too old or absent; here it is too old. vLLM starts
-      all the same, so without `--since` the finding is listed as guarded.
+      all the same, so without `--since` the finding is listed as unavailable, and fails only with `--strict`.
     says: ["`deep_gemm` has no `fp8_paged_mqa_logits`", "has nothing else to call"]
     both:
       library/deep_gemm/__init__.py: "def fp8_paged_mqa_logits(q, kv): ..."
@@ -579,7 +579,7 @@ reports:
     kind: API
     what: vLLM passes a bool where the installed `grouped_topk` takes a string
     check: null
-    caveat: The call binds, and the types of arguments are not checked.
+    caveat: The call binds, and the type of an argument is checked only if it is a literal.
     both:
       library/aiter/__init__.py: 'def grouped_topk(gating, scoring_func: str = "softmax"): ...'
       engine/vllm/__init__.py: |
