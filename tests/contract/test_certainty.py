@@ -74,6 +74,26 @@ def test_a_factory_class_stands_for_what_it_makes(failures):
     assert failures(engine, LIBRARY) == [("missing-name", "lib.Box.width")]
 
 
+@pytest.mark.parametrize(
+    ("base", "expected"),
+    [("Descriptor", []), ("object", [("missing-name", "lib.Setting.lower")])],
+)
+def test_a_descriptor_stands_for_what_it_returns(failures, base, expected):
+    library = f"""
+        class Descriptor:
+            def __get__(self, instance, owner): ...
+        class Setting({base}): ...
+    """
+    engine = """
+        from lib import Setting
+        class Config:
+            level = Setting()
+            def is_on(self):
+                return self.level.lower() == "on"
+    """
+    assert failures(engine, library) == expected
+
+
 def test_a_doubtful_use_is_listed_and_not_counted_as_checked(run):
     result = run("import lib\nlib.f(1)\nlib.Task().store(value=1)", LIBRARY)
     assert [(entry.line, "decorator" in entry.reason) for entry in result.unresolved] == [(3, True)]

@@ -178,6 +178,8 @@ class _PythonClass:
             return []
         if self._details["makes_attributes"]:
             return [Unknown("its class makes attributes at run time")]
+        if "__get__" in self._bindings and on_instance:
+            return [Unknown("its class is a descriptor, which stands for what `__get__` returns")]
         if self._details["is_factory"] and on_instance:
             return [Unknown("its class has no objects of its own, and stands for those it makes")]
         if self._definitions.doubt_from(self._file, self._details["decorators"]):
