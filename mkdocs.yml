@@ -74,6 +74,7 @@ nav:
       - explanation/warm.md
       - explanation/contract.md
       - explanation/publishing.md
+      - explanation/shared-caches.md
       - explanation/failures.md
       - explanation/architecture.md
   - The project:

@@ -141,3 +141,13 @@ USER 0:0
 # kmatrix: settings
 RUN --mount=type=bind,target=/kmatrix ["/bin/sh", "/kmatrix/steps/kernels.sh"]
 USER ${PARENT_USER}
+
+# Files into or out of the cache mount, for the caches that machines share through a repository.
+FROM ${PARENT} AS cache-copy
+USER 0:0
+RUN --mount=type=bind,target=/kmatrix \
+    --mount=type=cache,id=kmatrix,target=/kmatrix-cache \
+    ["python3", "-I", "-S", "/kmatrix/steps/cache_mount.py"]
+
+FROM scratch AS cache-files
+COPY --from=cache-copy /kmatrix-out/files/ /

@@ -18,7 +18,7 @@ from kmatrix.errors import MachineError, check_interrupt, interrupted, writing
 from kmatrix.files import replacing
 
 # The folders whose entries reach other machines through the repository. See `Store.shared`.
-SHARED_FOLDERS = ("carried", "cases", "inventories", "kernels")
+SHARED_FOLDERS = ("carried", "inventories", "kernels")
 
 _MARKERS = ".kmatrix"  # holds an empty file for each top-level folder that we created
 _SCRATCH_LOCK = ".kmatrix-held"  # suffix of a file that a scratch folder's owner keeps locked

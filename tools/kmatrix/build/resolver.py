@@ -7,6 +7,8 @@ from functools import partial
 from typing import Literal
 
 from kmatrix.build import reuse, stack_resolver
+from kmatrix.caches.notes import CacheNotes
+from kmatrix.caches.reader import CacheReader
 from kmatrix.catalog.published import PublishedRepository
 from kmatrix.daemon import Daemon, Image
 from kmatrix.errors import DeniedError, DownError, InputError, KmatrixError, UnreachableError
@@ -94,6 +96,22 @@ class Resolver(OfflineResolver):
     def remote(self) -> PublishedRepository | None:
         """The repository to reuse, or None if there is none or it cannot be read."""
         return self.once("remote", self._open_remote)
+
+    def caches(self, cell: Cell) -> CacheReader | None:
+        """Return the reader of the cell's published caches, or None if there is no repository."""
+        if not self.repository:
+            return None
+        notes = CacheNotes(self._store, self.repository, cell)
+        activity = Activity(cell.id, self.progress)
+        return self.once(
+            ("caches", cell.id, cell.trial),
+            lambda: CacheReader(self.stages, notes, self.remote, activity),
+        )
+
+    def stages_for(self, cell: Cell) -> StageRunner:
+        """Return the runner for a cell's builds and checks, which brings in its caches."""
+        caches = self.caches(cell)
+        return caches.stages if caches else self.stages
 
     def source(self, name: str, source: Source, *, trial: bool = False) -> Entry:
         """Return a source's exact commit or file. That of a trial never enters the lock."""
@@ -218,14 +236,18 @@ class Resolver(OfflineResolver):
 
     def cell_builder(self, resolved: ResolvedCell) -> CellBuilder:
         """Return a builder for the cell, after fetching its wheels if they are published."""
-        if remote := self.remote:
-            for wheel_key in resolved.wheel_keys:
-                reuse.fetch_wheel(remote, wheel_key, self._store)
-        return CellBuilder(resolved, self.base_builder(resolved.cell, resolved.root), self._fetcher)
+        for wheel_key in resolved.wheel_keys:
+            self._fetch_wheel(wheel_key)
+        bases = self.base_builder(resolved.cell, resolved.root)
+        return CellBuilder(resolved, bases, self._fetcher, self._fetch_wheel)
+
+    def _fetch_wheel(self, key: str) -> None:
+        if self.remote:
+            reuse.fetch_wheel(self.remote, key, self._store)
 
     def base_builder(self, cell: Cell, root: Root) -> BaseBuilder:
         """Return the builder of the cell's base, or raise if this daemon may not build it."""
-        stages = self.stages
+        stages = self.stages_for(cell)
         if cell.base.cpu != stages.daemon.cpu and not self._emulate:
             raise UnreachableError(
                 f"its base is for {cell.base.cpu}, and this daemon runs on {stages.daemon.cpu}",

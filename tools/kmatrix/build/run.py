@@ -113,7 +113,7 @@ class BuildRun:
                 summaries.record_first_seen(self._store, cell.id, fingerprint)
             # Cells or runs with the same inputs take turns, and the second builds nothing.
             with self._store.lock("cell", fingerprint):
-                result = self._build_and_verify(resolved)
+                result = self._with_shared_caches(resolved)
             self._results.note_no_image(cell, None)
         except warm_cell.StackBlocks as error:
             result = self._result_of_block(cell, fingerprint, error)
@@ -150,6 +150,17 @@ class BuildRun:
                     return True
         return False
 
+    def _with_shared_caches(self, resolved: ResolvedCell) -> CellResult:
+        """Build and verify a cell, and note which cache entries that used, for `publish`."""
+        caches = self._resolver.caches(resolved.cell)
+        try:
+            result = self._build_and_verify(resolved)
+        finally:  # a later run may finish the cell, and would not ask for these again
+            if caches and not resolved.cell.trial:
+                caches.note_use(resolved.fingerprint)
+        result.notes += caches.warnings if caches else []
+        return result
+
     def _build_and_verify(self, resolved: ResolvedCell) -> CellResult:
         cell, fingerprint = resolved.cell, resolved.fingerprint
         engines = self._resolver.engines(cell)
@@ -163,7 +174,7 @@ class BuildRun:
         existing = find_image(self._stages, resolved)
         image, built = self._provide_image(resolved, existing, activity)
         target = CheckTarget.of(cell, fingerprint).asking(self._simulation)
-        runner = runner_for(self._stages, target, image, engines, activity)
+        runner = runner_for(self._resolver.stages_for(cell), target, image, engines, activity)
         self._results.note_built(fingerprint, built)
         summaries.note_labels(self._store, built.config, image.labels)
         verdict = runner.run(again=self._verify_only, upto=self._upto, overlap=self._has_cores())
@@ -264,7 +275,8 @@ class BuildRun:
         if resolved.cell.warm:
             if not existing:
                 self._provide_stack(resolved.cell)
-                notes = warm_cell.build_image(self._stages, resolved, activity)
+                stages = self._resolver.stages_for(resolved.cell)
+                notes = warm_cell.build_image(stages, resolved, activity)
             if lacks_wheel:
                 self._note_wheels(resolved, self._resolver.cell_builder(resolved).wheels())
         elif not existing or lacks_wheel:

@@ -1,6 +1,6 @@
 """Name the tags of a published repository.
 
-Only the tags of the catalogue, of referrers, of cells and of aliases ever move.
+Only the tags of the catalogue, of referrers, of caches, of cells and of aliases ever move.
 """
 
 import re
@@ -50,6 +50,16 @@ def record(fingerprint: str, result: Record) -> str:
 def card(summary: CellSummary) -> str:
     """Return a card's tag, which ends in a hash of the card."""
     return f"card-{summary.fingerprint or NO_FINGERPRINT}-{digest(summary.to_json())[:16]}"
+
+
+def cache(family: str, cell: str) -> str:
+    """Return the tag of a cell's caches. The cell's name is hashed, since it may fill a tag."""
+    return f"cache-{family}-{digest(cell)[:16]}"
+
+
+def is_cache_of(family: str, tag: str) -> bool:
+    """Return whether a tag is that of the caches of a cell in this family."""
+    return tag.startswith(f"cache-{family}-")
 
 
 def referrers(manifest: str) -> str:

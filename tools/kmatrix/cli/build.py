@@ -61,8 +61,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_emulate(parser)
     parser.add_argument(
         "--repository",
-        help="reuse the bases, wheels, images and results published in this repository; pass `''` "
-        "to reuse nothing; default: `KMATRIX_REPOSITORY`, or else the matrix's `repository`",
+        help="reuse the bases, wheels, images, results and caches published in this repository; "
+        "pass `''` to reuse nothing; default: `KMATRIX_REPOSITORY`, or else the matrix's "
+        "`repository`",
     )
     parser.add_argument(
         "--pull",

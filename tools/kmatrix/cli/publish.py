@@ -23,9 +23,9 @@ from kmatrix.publish.selection import select_exports
 from kmatrix.publish.uploader import UploadResult
 
 DESCRIPTION = """
-Push each image that passed to a repository, with its base and its wheel. The check results of every
-cell are pushed too, failures included. `pull` and `report` then work from the repository alone, and
-`build` reuses what is there. Nothing is uploaded twice.
+Push each image that passed to a repository, with its base, its wheel and its caches. The check
+results of every cell are pushed too, failures included. `pull` and `report` then work from the
+repository alone, and `build` reuses what is there. Nothing is uploaded twice.
 """
 EPILOG = """
 The exit status is 1 if a cell named in CELLS has failed. It is 3 if the registry is down or denies
@@ -103,7 +103,7 @@ def run(args: argparse.Namespace, context: CommandContext) -> int:
         hint = "pass --repository, set KMATRIX_REPOSITORY, or give the matrix a `repository`"
         raise InputError("there is no repository to publish to", hint=hint)
     with live_progress() as progress:
-        items = [] if args.rebuild_catalogue else _items(args, project, progress)
+        items = [] if args.rebuild_catalogue else _items(args, project, repository, progress)
         settings = publishing.Options(
             dry_run=args.dry_run,
             allow_less_verified=args.allow_less_verified,
@@ -120,7 +120,7 @@ def run(args: argparse.Namespace, context: CommandContext) -> int:
 
 
 def _items(
-    args: argparse.Namespace, project: Project | None, progress: ProgressReporter
+    args: argparse.Namespace, project: Project | None, repository: str, progress: ProgressReporter
 ) -> list[PublishItem]:
     """Return what to publish: the contents of `--from`, or what this machine has built."""
     matrix = project.matrix if project else None
@@ -133,7 +133,7 @@ def _items(
         return []
     cells = Selection(args.cells, args.platform, everything=True).apply(project.matrix)
     collect = gather.of_bases if args.bases_only else gather.of_cells
-    return list(collect(Resolver(project, progress, "refuse"), cells))
+    return list(collect(Resolver(project, progress, "refuse", repository=repository), cells))
 
 
 def _extra_record_cells(args: argparse.Namespace, items: list[PublishItem]) -> list[str]:

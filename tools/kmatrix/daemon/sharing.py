@@ -15,13 +15,18 @@ from kmatrix.daemon.client import Daemon
 from kmatrix.errors import MachineError
 from kmatrix.store import digest, try_lock, wait_for_lock
 
+_joined: weakref.WeakSet[Daemon] = weakref.WeakSet()
+
 
 def join(daemon: Daemon) -> None:
     """Wait for any `clean` to end, and keep out new ones for as long as this connection lives."""
+    if daemon in _joined:
+        return
     with suppress(OSError):  # a machine with no writable temporary folder can still build
         file = _open(daemon)
         weakref.finalize(daemon, os.close, file)
         wait_for_lock(file, fcntl.LOCK_SH)
+        _joined.add(daemon)
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Build the layers of a cell's image on the daemon."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,7 +27,13 @@ class CellBuilder:
         base: The image that the libraries go on. That of a stack holds its engine.
     """
 
-    def __init__(self, resolved: ResolvedCell, bases: BaseBuilder, fetcher: Fetcher) -> None:
+    def __init__(
+        self,
+        resolved: ResolvedCell,
+        bases: BaseBuilder,
+        fetcher: Fetcher,
+        fetch_wheel: Callable[[str], None],
+    ) -> None:
         self._resolved = resolved
         self._stages = bases.stages
         self._activity = bases.activity
@@ -38,7 +44,7 @@ class CellBuilder:
         )
         self._kernels = KernelCacheBuilder(bases.stages, resolved.cell.base.archs, bases.activity)
         self._wheel_builders = [
-            WheelBuilder(layer, self.base, bases.stages, fetcher, bases.activity)
+            WheelBuilder(layer, self.base, bases.stages, fetcher, bases.activity, fetch_wheel)
             for layer in resolved.library_layers
         ]
 

@@ -51,6 +51,11 @@ class Stage:
         return _COMMANDS[self.target]
 
     @property
+    def has_cache_mount(self) -> bool:
+        """Return whether the stage runs a recipe, which gets a folder that outlasts the build."""
+        return self.target in ("wheel", "image", "library")
+
+    @property
     def online(self) -> bool:
         """Return whether the stage has a network."""
         return self.command.startswith("online.sh")

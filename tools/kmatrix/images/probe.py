@@ -83,6 +83,7 @@ def inventory(stages: StageRunner, tag: str, activity: Activity) -> Inventory:
     image, store = stages.daemon.require(tag), stages.store
     name = digest([image.id, hashes(shipped("probe"))])[:24]
     with store.lock("inventory", name):
+        store.shared("inventories", f"{name}.json")  # another machine may have looked already
         facts = store.read_json("inventories", f"{name}.json")
         if not facts:
             log_path = stages.log_path(f"inventory-{name}")

@@ -7,12 +7,15 @@ of the source. For AITER that rest is a tenth of the files.
 import base64
 import hashlib
 import os
+import re
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from stat import S_ISLNK, S_ISREG, S_IXUSR
 
+from kmatrix.errors import KmatrixError
 from kmatrix.images.library_layers import LibraryLayer
 from kmatrix.matrix import keys
 from kmatrix.once import slow_property
@@ -22,6 +25,7 @@ from kmatrix.store import Store, digest
 
 # These decide which of a folder's files are packed, so they are part of each folder's key.
 _PACKAGING = ("setup.py", "setup.cfg", "pyproject.toml", "MANIFEST.in")
+_STORED_WHEEL = re.compile(r"wheels/([0-9a-f]{12})/[^/]+\.whl")
 _FileState = tuple[
     str, bool
 ]  # its hash as a wheel's RECORD writes it, and whether it is executable
@@ -44,15 +48,23 @@ class ReusedDirs:
     layer: LibraryLayer
     tree: Tree
     store: Store
+    fetch_wheel: Callable[[str], None]  # puts the wheel with a key in the store, if it is published
 
     @slow_property
     def earlier(self) -> dict[str, Path]:
         """Return a stored wheel for each unchanged folder, by that folder's place in the wheel."""
         wheels = {}
         for folder in self._copied_dirs:
-            name = self.store.read_json("carried", folder.key)
-            if name and zipfile.is_zipfile(self.store.path(name)):
-                wheels[folder.in_wheel] = self.store.path(name)
+            self.store.shared("carried", folder.key)  # the note may be another machine's
+            named = _STORED_WHEEL.fullmatch(str(self.store.read_json("carried", folder.key)))
+            if not named:
+                continue
+            path = self.store.path(named[0])
+            if not path.exists():
+                with suppress(KmatrixError):  # the folder is then packed anew
+                    self.fetch_wheel(named[1])
+            if zipfile.is_zipfile(path):
+                wheels[folder.in_wheel] = path
         return wheels
 
     def copy_the_rest(self, target: Path) -> None:
@@ -67,13 +79,15 @@ class ReusedDirs:
                 (target / folder.in_source / name).mkdir(parents=True, exist_ok=True)
 
     def remember(self, wheel: Path) -> None:
-        """Note a new wheel as the holder of each folder whose files it has packed unaltered."""
-        new = [folder for folder in self._copied_dirs if folder.in_wheel not in self.earlier]
-        if not new:
+        """Note a new wheel as the holder of each folder whose files it has packed unaltered.
+
+        It takes the place of an earlier holder, which may never have been published.
+        """
+        if not self._copied_dirs:
             return
         held = Wheel.read(wheel).files
         stored_name = wheel.relative_to(self.store.root).as_posix()
-        for folder in new:
+        for folder in self._copied_dirs:
             original = {folder.in_wheel + name: sha for name, (sha, _) in folder.files.items()}
             packed = {name: sha for name, sha in held.items() if name.startswith(folder.in_wheel)}
             if packed and packed.items() <= original.items():

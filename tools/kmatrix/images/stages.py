@@ -2,7 +2,7 @@
 
 import shlex
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,6 +19,14 @@ from kmatrix.store import Store, digest
 
 
 @dataclass(frozen=True)
+class CacheMount:
+    """A cache mount of BuildKit's, in place of the one that all builds share."""
+
+    id: str
+    prepare: Callable[[str], None]  # called before a stage mounts it, with that stage's parent
+
+
+@dataclass(frozen=True)
 class StageRunner:
     """Runs builds, and keeps their logs and the tags that they make in the store."""
 
@@ -27,6 +35,7 @@ class StageRunner:
     packages_only: bool
     threads: int = 1  # of one build
     builder: BuildxBuilder | None = None  # compiles the wheels in place of the daemon
+    cache_mount: CacheMount | None = None  # on the daemon; a builder keeps its own
 
     def __post_init__(self) -> None:
         sharing.join(self.daemon)
@@ -64,7 +73,12 @@ class StageRunner:
         """Build a stage on the image `parent`, into the image `tag` or the folder `output`."""
         image = self.daemon.require(parent)
         builder = self.builder if stage.target == "wheel" else None
-        context.write("Dockerfile", dockerfile.render(stage.env, stage.path, stage.entrypoint))
+        mount = self.cache_mount if stage.has_cache_mount and not builder else None
+        if mount:
+            mount.prepare(parent)
+        mount_id = mount.id if mount else None
+        text = dockerfile.render(stage.env, stage.path, stage.entrypoint, cache_mount=mount_id)
+        context.write("Dockerfile", text)
         if builder:
             context.write_job(stage, shared_by=builder.at_once)
             start = self._share_with(builder, image, activity)

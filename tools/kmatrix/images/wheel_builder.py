@@ -38,6 +38,7 @@ class WheelBuilder:
     stages: StageRunner
     fetcher: Fetcher
     activity: Activity
+    fetch_wheel: Callable[[str], None]  # see `ReusedDirs`
 
     @slow_property
     def tree(self) -> Tree | None:
@@ -54,7 +55,7 @@ class WheelBuilder:
             source = layer.pinned.source
             name = choose_prebuilt(source, layer.entry, self.base.inventory)
             return self.fetcher.file(source, layer.entry, name)
-        reused = ReusedDirs(layer, self.tree, store)
+        reused = ReusedDirs(layer, self.tree, store, self.fetch_wheel)
         wheel = _wheel_in(store.ensure("wheels", key, partial(self._build, self.tree, reused)))
         reused.remember(wheel)
         return wheel

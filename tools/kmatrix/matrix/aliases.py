@@ -9,6 +9,7 @@ from kmatrix.records.summary import NAME
 CATALOGUE = "catalogue"
 _RESERVED = re.compile(
     rf"{CATALOGUE}|sha256-.*|(?:image|sbom|card|record|base|wheel|pushed)-[0-9a-f]{{12}}(?:-.+)?"
+    r"|cache-[0-9a-f]{12}-[0-9a-f]{16}"
 )
 
 

@@ -18,17 +18,27 @@ def _template() -> str:
     return (DOCKER / "Dockerfile").read_text()
 
 
-def render(env: Mapping[str, str], path: Sequence[str] = (), entrypoint: Sequence[str] = ()) -> str:
+def render(
+    env: Mapping[str, str],
+    path: Sequence[str] = (),
+    entrypoint: Sequence[str] = (),
+    *,
+    cache_mount: str | None = None,
+) -> str:
     """Return the Dockerfile with lines for these variables, `PATH` folders and entry point.
 
     They have to be written into the text, since build arguments cannot name a variable.
+    `cache_mount` is the id of another cache mount than the one that all builds share.
     """
     lines = [f'ENV {name}="{_escaped(value)}"' for name, value in env.items()]
     if path:
         lines.append(f'ENV PATH="{_escaped(":".join(path))}:$PATH"')
     if entrypoint:
         lines += [f"ENTRYPOINT {json.dumps(list(entrypoint))}", "CMD []"]
-    return _template().replace(_SETTINGS, "\n".join(lines))
+    text = _template()
+    if cache_mount:
+        text = text.replace("type=cache,id=kmatrix,", f"type=cache,id={cache_mount},")
+    return text.replace(_SETTINGS, "\n".join(lines))
 
 
 def _escaped(text: str) -> str:

@@ -1,25 +1,29 @@
 """Write and read exports: plain files that a job with no daemon and no matrix can publish.
 
 An export folder has a JSON file for each cell or base, `blobs/` with the images' configs and
-layers, and `wheels/KEY/` with each wheel.
+layers and the archives of caches, and `wheels/KEY/` with each wheel.
 
 A cell's file has its card's format, so that a release which cannot read that asks for an upgrade.
 """
 
 import json
 import shutil
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
+from kmatrix.caches import archive
+from kmatrix.caches.published import PARTS, PackedCaches, has_caches
 from kmatrix.catalog import tags
 from kmatrix.catalog.artifacts import LoggedRecord, parse_json
 from kmatrix.catalog.published import PublishedImage, PublishedRepository
 from kmatrix.daemon import layers
-from kmatrix.errors import InputError, MachineError
+from kmatrix.errors import InputError, KmatrixError, MachineError
 from kmatrix.files import MAX_JSON_BYTES, read_limited
 from kmatrix.matrix import aliases
 from kmatrix.publish.image_sources import DaemonImage, ExportedImage
@@ -28,7 +32,7 @@ from kmatrix.records import format1
 from kmatrix.records.summary import CellSummary, read_record
 from kmatrix.registry import Descriptor
 from kmatrix.registry.manifest import LAYER_TYPES
-from kmatrix.store import write_atomic
+from kmatrix.store import file_digest, write_atomic
 
 FORMATS = (1, 2, 3)
 SUFFIX = ".kmatrix.json"
@@ -54,6 +58,13 @@ class _Record(BaseModel):
     log: str = ""
 
 
+class _Caches(BaseModel):
+    """A cell's caches, whose archives are in `blobs/`."""
+
+    family: _Key
+    archives: dict[str, _Digest]  # by part
+
+
 class _ExportFile(BaseModel):
     """The JSON file of one cell or base."""
 
@@ -72,6 +83,7 @@ class _ExportFile(BaseModel):
     wheel_key: _Key | None = None
     wheel: _WheelName | None = None
     more_wheels: dict[_Key, _WheelName] = {}  # of a stack's other libraries
+    caches: _Caches | None = None
 
 
 @dataclass(frozen=True)
@@ -98,6 +110,8 @@ class Exporter:
         if not card or (card.verdict.verified and self._lacks(tags.image(str(card.fingerprint)))):
             self._add_images(file, item)
             self._add_wheels(file, item)
+        if card and card.verdict.verified:
+            self._add_caches(file, item)
         kind = "cell" if card else "base"
         path = self.folder / f"{kind}-{item.name}{SUFFIX}"
         write_atomic(path, json.dumps(file.model_dump(), indent=1, sort_keys=True) + "\n")
@@ -117,6 +131,22 @@ class Exporter:
                 file.more_wheels[key] = wheel.name
             else:
                 file.wheel_key, file.wheel = key, wheel.name
+
+    def _add_caches(self, file: _ExportFile, item: PublishItem) -> None:
+        """Export the cell's caches. It can be published without them, so a fault is only shown."""
+        blobs = self.folder / "blobs"
+        try:
+            with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
+                packed = item.load_caches(self.remote, Path(scratch))
+                if not packed:
+                    return
+                blobs.mkdir(exist_ok=True)
+                digests = {}
+                for part, path in packed.archives.items():
+                    digests[part] = f"sha256:{path.rename(blobs / file_digest(path)).name}"
+                file.caches = _Caches(family=packed.family, archives=digests)
+        except KmatrixError as error:
+            self.on_step(item.name, f"its caches are left out: {error.message}")
 
     def _add_images(self, file: _ExportFile, item: PublishItem) -> None:
         """Export the item's image, and its base and its engine unless those are published."""
@@ -204,7 +234,32 @@ def _read_item(path: Path) -> PublishItem:
         engine_key=file.engine_key,
         load_engine=_image_loader(path.parent, file.engine, file),
         wheels=_wheels(path, file),
+        load_caches=partial(_load_caches, path, file.caches, card),
     )
+
+
+def _load_caches(
+    path: Path,
+    caches: _Caches | None,
+    card: CellSummary | None,
+    remote: PublishedRepository | None,
+    _scratch: Path,
+) -> PackedCaches | None:
+    """Return the caches that a JSON file names. Each must be a plain file with the right hash."""
+    if not caches or not card:
+        return None
+    if remote and has_caches(remote, caches.family, card.cell, str(card.fingerprint)):
+        return None
+    archives = {}
+    for part in caches.archives.keys() & PARTS:
+        name = caches.archives[part].removeprefix("sha256:")
+        blob = archives[part] = path.parent / "blobs" / name
+        is_plain = blob.is_file() and blob.resolve() == blob
+        if not (is_plain and blob.stat().st_size <= archive.MAX_PACKED_BYTES):
+            raise _invalid(path, f"the export is damaged: {blob} is missing or too large")
+        if file_digest(blob) != name:
+            raise _invalid(path, f"the export is damaged: {blob} has another hash")
+    return PackedCaches(caches.family, archives) if archives else None
 
 
 def _wheels(path: Path, file: _ExportFile) -> dict[str, Path]:

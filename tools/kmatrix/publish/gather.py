@@ -3,12 +3,18 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 from kmatrix.build.resolver import Resolver
+from kmatrix.caches import packing
+from kmatrix.caches.notes import CacheNotes
+from kmatrix.caches.published import PackedCaches
 from kmatrix.catalog.artifacts import LoggedRecord
+from kmatrix.catalog.published import PublishedRepository
 from kmatrix.daemon import Image
 from kmatrix.errors import KmatrixError
-from kmatrix.images import bases
+from kmatrix.host.log import Activity
+from kmatrix.images import bases, cache_mount
 from kmatrix.images.lookup import find_image
 from kmatrix.images.origin import Root
 from kmatrix.images.resolved import ResolvedCell
@@ -66,6 +72,7 @@ def of_cells(resolver: Resolver, cells: Sequence[Cell]) -> Iterator[PublishItem]
                 for key in plan.wheel_keys
                 for wheel in store.path("wheels", key).glob("*.whl")
             },
+            load_caches=partial(_load_caches, resolver, plan),
             first_seen=first_seen,
         )
 
@@ -85,6 +92,22 @@ def of_bases(resolver: Resolver, cells: Sequence[Cell]) -> Iterator[PublishItem]
                 base_key=keys.base_key(cell.base, root.identity, packages),
                 load_base=partial(_load_base, resolver, cell, root, packages),
             )
+
+
+def _load_caches(
+    resolver: Resolver, plan: ResolvedCell, remote: PublishedRepository | None, folder: Path
+) -> PackedCaches | None:
+    """Pack the caches that the cell's build used, if it was built for the resolver's repository."""
+    cell, fingerprint = plan.cell, plan.fingerprint
+    if not resolver.repository:
+        return None
+
+    def copy_mount(mount: str, target: Path) -> None:
+        activity = Activity(cell.id, resolver.progress)
+        cache_mount.copy_out(resolver.stages, mount, cell.tag(fingerprint), target, activity)
+
+    notes = CacheNotes(resolver.project.store, resolver.repository, cell)
+    return packing.pack(notes, fingerprint, remote, folder, copy_mount)
 
 
 def _load_image(resolver: Resolver, plan: ResolvedCell, config: str) -> DaemonImage | None:

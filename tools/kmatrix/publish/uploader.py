@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import partial
 
+from kmatrix.caches import published as caches
 from kmatrix.catalog import artifacts, tags
 from kmatrix.catalog.artifacts import LoggedRecord
 from kmatrix.catalog.history import HistoryEntry, PublishHistory
@@ -40,7 +41,7 @@ class UploadResult:
 
 @dataclass(kw_only=True)
 class Uploader:
-    """Writes the tags that never move. `reconcile` moves the others afterwards."""
+    """Writes the caches, and the tags that never move. `reconcile` moves the others afterwards."""
 
     remote: PublishedRepository
     store: Store
@@ -132,6 +133,21 @@ class Uploader:
         if not card.verdict.verified:
             result.notes += card.verdict.reason.splitlines()[:1]
         self._upload_card(card, image, item.first_seen, result)
+        current = self.history.current.get(card.cell)
+        # A stale checkout must not take the caches back to an older pin.
+        if card.verdict.verified and current and current.fingerprint == fingerprint:
+            self._upload_caches(item, current, result)
+
+    def _upload_caches(self, item: PublishItem, card: HistoryEntry, result: UploadResult) -> None:
+        """Replace the cell's caches. The cell is published by now, so a fault is only a note."""
+        try:
+            with self.store.scratch() as folder:
+                packed = item.load_caches(self.remote, folder)
+                if packed:
+                    self.progress.step(item.name, "pushing its caches")
+                    caches.put(self.remote, packed, card.cell, str(card.fingerprint), card.created)
+        except (KmatrixError, OSError) as error:
+            result.notes.append(f"its caches were not published: {error}")
 
     def _ensure_base(self, item: PublishItem) -> PublishedImage | None:
         """Return the published image that the item's libraries go on, pushing ours if need be.

@@ -1,0 +1,114 @@
+"""Fetch a cell's published caches when its build first needs them, and note what it uses."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+from kmatrix.caches import archive, published
+from kmatrix.caches.notes import CacheNotes
+from kmatrix.catalog.published import PublishedRepository
+from kmatrix.errors import KmatrixError, MachineError, UnreachableError
+from kmatrix.host.log import Activity
+from kmatrix.images import cache_mount
+from kmatrix.images.stages import CacheMount, StageRunner
+from kmatrix.once import Once
+from kmatrix.registry import Descriptor
+from kmatrix.store import Store
+
+_Install = Callable[[Path, list[str]], None]  # gets a folder, and the names of the files in it
+
+
+class CacheReader:
+    """Serves one cell in one run. It never writes to the repository, and never fails a build.
+
+    Attributes:
+        stages: The runner to build and check the cell with, so that it gets the caches.
+        warnings: Why a published cache could not be used.
+    """
+
+    def __init__(
+        self,
+        stages: StageRunner,
+        notes: CacheNotes,
+        remote: PublishedRepository | None,
+        activity: Activity,
+    ) -> None:
+        self.warnings: list[str] = []
+        self._plain = stages
+        self._notes = notes
+        self._remote = remote
+        self._activity = activity
+        self._once = Once()
+        self._used: dict[str, set[str]] = {}
+        store = _WatchedStore(stages.store.root, stages.store, self._use_entry)
+        mount = notes.mount
+        self.stages = replace(
+            stages,
+            store=store,
+            cache_mount=CacheMount(mount, partial(self._use_mount, mount)) if mount else None,
+        )
+
+    def note_use(self, fingerprint: str) -> None:
+        """Store the names of the entries that were used so far, for `publish` to find."""
+        with suppress(OSError):  # a full disk must not hide the cell's own result
+            self._notes.add_used(fingerprint, self._used)
+
+    def _use_entry(self, folder: str, name: str) -> None:
+        self._used.setdefault(folder, set()).add(name)
+        self._once(folder, partial(self._fetch, folder, partial(self._move_to_store, folder)))
+
+    def _use_mount(self, mount: str, parent: str) -> None:
+        def fill(folder: Path, names: list[str]) -> None:
+            cache_mount.fill(self._plain, mount, parent, folder, self._activity)
+
+        self._used.setdefault(published.BUILD, set())
+        self._once(published.BUILD, partial(self._fetch, published.BUILD, fill))
+
+    def _move_to_store(self, folder: str, unpacked: Path, names: list[str]) -> None:
+        root = self._plain.store.folder(folder)
+        for name in names:
+            if not (root / name).exists():
+                (root / name).parent.mkdir(parents=True, exist_ok=True)
+                (unpacked / name).rename(root / name)
+
+    def _fetch(self, part: str, install: _Install) -> None:
+        """Download, unpack and install one part of each of the caches that the cell may read."""
+        remote = self._remote
+        if not remote:
+            return
+        try:
+            caches = self._once("caches", partial(published.to_read, remote, self._notes.cell))
+            for blob in filter(None, (published.parts_of(each).get(part) for each in caches)):
+                if not self._notes.has_archive(blob.digest):
+                    self._install(remote, blob, install)
+        except (KmatrixError, OSError) as error:
+            if isinstance(error, UnreachableError):  # each further part would wait as long
+                self._remote = None
+            cause = str(error).partition("\n")[0]
+            self.warnings.append(f"the published cache {part!r} was not used: {cause}")
+
+    def _install(self, remote: PublishedRepository, blob: Descriptor, install: _Install) -> None:
+        if blob.size > archive.MAX_PACKED_BYTES:
+            raise MachineError(f"it is too large: {blob.size} bytes")
+        with self._plain.store.scratch() as scratch:
+            remote.repo.download(blob, scratch / "packed")
+            (scratch / "files").mkdir()
+            install(scratch / "files", archive.unpack(scratch / "packed", scratch / "files"))
+        self._notes.add_archive(blob.digest)
+
+
+@dataclass(frozen=True)
+class _WatchedStore(Store):
+    """The same store as `plain`, which calls `on_use` before it gives out a shared entry."""
+
+    plain: Store
+    on_use: Callable[[str, str], None] = field(compare=False)
+
+    def shared(self, folder: str, *parts: str) -> Path:
+        self.on_use(folder, "/".join(parts))
+        return super().shared(folder, *parts)
+
+    def _join(self) -> None:
+        self.plain._join()  # a lock for each of a thousand cells would use up the open files
