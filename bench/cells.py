@@ -10,6 +10,7 @@ from pathlib import Path
 
 import yaml
 
+from bench import new_runner
 from bench.baseline import ByHand, docker, remove_images
 from bench.measure import KMATRIX, ROOT, Row, environment, slower, sooner, timed
 from kmatrix.matrix.cells import Matrix
@@ -136,6 +137,7 @@ def aiter(scratch: Path, rounds: int) -> Iterator[Row]:
     trial = Trial(scratch, "aiter", "rocm6.4-debian", "amd-aiter==0.1.7.post2.dev18")
     try:
         yield from trial.rows("aiter/ops/quant.py")
+        yield from new_runner.rows(trial)
         yield trial.cost_of_audits("aiter/ops/quant.py")
         open_source(_ENGINE, Store.default())
         good = f"git+{trial.repo.path.as_uri()}@{trial.commit}"
@@ -153,5 +155,6 @@ def deepgemm(scratch: Path, rounds: int) -> Iterator[Row]:
     trial = Trial(scratch, "deepgemm", "cuda13.0-debian", "deepinfer-gemm==2.8.2")
     try:
         yield from trial.rows("deep_gemm/utils/math.py")
+        yield from new_runner.rows(trial)
     finally:
         trial.tidy()
