@@ -41,6 +41,7 @@ class Starts:
 
     def __init__(self, server: Server, folder: Path, env: Mapping[str, str], scratch: Path) -> None:
         self._server, self._folder, self._scratch = server, folder, scratch
+        self._own = server.results / "own-caches"
         self._manifest = read_manifest(folder)
         # An image may set these. Without them, every cache is below HOME or TMPDIR.
         moving = {*self._manifest["variables"], "KMATRIX_WARM", "XDG_CACHE_HOME", "CUDA_CACHE_PATH"}
@@ -50,20 +51,32 @@ class Starts:
     def ours(self, name: str) -> EngineRun:
         """Start as a new pod does: with the warm folder, and with nothing of an earlier run."""
         try:
-            return self._run(name, name, [sys.executable, str(self._folder / "seed.py")])
+            launcher = [sys.executable, str(self._folder / "seed.py")]
+            return self._run(name, self._scratch / name, launcher)
         finally:
             shutil.rmtree(self._manifest["root"], ignore_errors=True)
 
-    def own(self, name: str) -> EngineRun:
-        """Start with the engine's own caches, which are empty the first time."""
-        return self._run(name, "own")
+    def cold(self) -> EngineRun:
+        """Start with empty caches, unless the results hold a finished cold start and its caches."""
+        figures = self._server.results / "cold.json"
+        if figures.exists() and self._own.is_dir():
+            print(f"cold: taken from {figures}")
+            return EngineRun.read(figures)
+        figures.unlink(missing_ok=True)
+        shutil.rmtree(self._own, ignore_errors=True)
+        return self._run("cold", self._own)
 
-    def _run(self, name: str, user: str, launcher: Sequence[str] = ()) -> EngineRun:
-        places = {variable: self._scratch / user / variable for variable in ("HOME", "TMPDIR")}
+    def filled(self, name: str) -> EngineRun:
+        """Start with the caches that the cold start left."""
+        return self._run(name, self._own)
+
+    def _run(self, name: str, user: Path, launcher: Sequence[str] = ()) -> EngineRun:
+        places = {"HOME": user / "home", "TMPDIR": user / "tmp"}
         watch = self._scratch / f"watch-{name}"
         for place in (*places.values(), watch):
             place.mkdir(parents=True, exist_ok=True)
         env = self._env | {variable: str(place) for variable, place in places.items()}
+        env["VLLM_RPC_BASE_PATH"] = "."  # a socket's path has 107 bytes at most
         run = self._server.run(name, env, watch, launcher)
         # A cold start takes many minutes, and this much is worth having if it is cut short.
         print(f"{name}: first tokens after {run.first_tokens:.1f} s; {_count(run.compiles)}")
@@ -161,13 +174,17 @@ def _arguments(words: Sequence[str]) -> argparse.Namespace:
     parser.add_argument(
         "--rounds",
         type=int,
-        choices=range(1, 10),
+        choices=range(10),
         default=2,
         metavar="N",
-        help="of each warm start",
+        help="of each warm start; 0 ends after the cold start",
     )
     parser.add_argument("--no-cold", action="store_true", help="only start once with our cache")
-    parser.add_argument("--keep", type=Path, help="a folder for each run's log and figures")
+    parser.add_argument(
+        "--keep",
+        type=Path,
+        help="a folder for each run's log and figures; a cold start that it holds is not repeated",
+    )
     parser.add_argument("--simulate", action="store_true", help="with no GPU: only the compiles")
     return parser.parse_args(words)
 
@@ -180,7 +197,7 @@ def rows(words: Sequence[str]) -> Iterator[Row]:
         sys.exit(f"each start must seed {manifest['root']} anew: remove it, if no engine uses it")
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(temporary).resolve()
-        workdir, results = scratch / "work", options.keep or scratch
+        workdir, results = scratch / "work", (options.keep or scratch).resolve()
         for place in (workdir, results):
             place.mkdir(parents=True, exist_ok=True)
         place_model(manifest, options.weights, workdir)
@@ -194,16 +211,17 @@ def rows(words: Sequence[str]) -> Iterator[Row]:
             yield compile_row(ours)
             print("skipped the watch's control, tokens and times: they need a cold start")
             return
-        cold = starts.own("cold")
+        cold = starts.cold()
         yield control_row(cold)
-        if options.simulate:
+        if options.simulate or not options.rounds:
             yield compile_row(ours)
-            print("skipped tokens and times: a simulated GPU runs no kernel")
+            why = "a simulated GPU runs no kernel" if options.simulate else "no round was asked for"
+            print(f"skipped tokens and times: {why}")
             return
-        filled = [starts.own("filled-1")]
+        filled = [starts.filled("filled-1")]
         for turn in range(2, options.rounds + 1):
             ours.append(starts.ours(f"ours-{turn}"))
-            filled.append(starts.own(f"filled-{turn}"))
+            filled.append(starts.filled(f"filled-{turn}"))
     yield compile_row(ours)
     yield from token_rows(cold, ours, filled)
     yield from time_rows(cold, ours, filled)

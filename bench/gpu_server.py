@@ -26,6 +26,12 @@ class EngineRun:
     answers: list[list[int]]  # the greedy tokens for each length of prompt
     steady: dict[str, float]  # seconds, by kind of work
 
+    @classmethod
+    def read(cls, path: Path) -> "EngineRun":
+        """Return the run whose figures were saved in a file."""
+        figures = json.loads(path.read_bytes())
+        return cls(**figures | {"compiles": [Compile(*each) for each in figures["compiles"]]})
+
 
 @dataclass(frozen=True)
 class Server:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -42,6 +43,7 @@ def bench(tmp_path):
 
     def run(names, *options):
         files = {f"vllm/{name}": weights / "config.json" for name in names}
+        shutil.rmtree(tmp_path / "warm", ignore_errors=True)
         folder.write(tmp_path / "warm", manifest, ["vllm"], files)
         command = [sys.executable, ROOT / "bench/gpu.py", "engine", tmp_path / "warm"]
         command += [f"--weights={weights}", f"--keep={tmp_path / 'kept'}", *options]
@@ -65,6 +67,16 @@ def test_a_whole_cache_compiles_nothing_and_gives_the_same_tokens(bench, tmp_pat
     ]
     assert json.loads((tmp_path / "kept/filled-1.json").read_text())["compiles"] == []
     assert not (tmp_path / "root").exists()
+
+
+def test_a_second_run_takes_up_the_cold_start_that_was_kept(bench):
+    whole = ["graph", "0.o", "1.o"]
+    assert "skipped tokens and times: no round" in bench(whole, "--rounds=0").stdout
+    lines = bench(whole, "--rounds=1").stdout.splitlines()
+    assert lines[1].startswith("cold: taken from ")
+    assert lines[2] == "held   from cold, it compiled cc1 2, graph 1"
+    assert lines[3].startswith("filled-1: ")
+    assert lines[3].endswith("compiled nothing")
 
 
 def test_a_kernel_that_only_a_later_request_needs_is_a_miss(bench):
