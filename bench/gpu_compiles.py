@@ -14,12 +14,15 @@ from typing import NamedTuple
 # The programs that do the work for gcc, clang, nvcc and Triton, and the linkers.
 _BACK_ENDS = re.compile(r"cc1|cc1plus|clang(\+\+)?(-\d+)?|cicc|ptxas(-\w+)?|(.+-)?ld(\.\w+)?")
 _ONLY_ASKING = {"--version", "-V", "--help", "-E"}
-# Compilers that work inside the engine's process load these when they first compile.
+# Compilers that work inside the engine's process read these when they first compile. torch loads
+# NVRTC's as it is imported, which brings 20 kB of it into memory. The least compile brings 700.
 _LIBRARIES = {"NVRTC": "libnvrtc-builtins", "the driver's JIT": "libnvidia-ptxjitcompiler"}
-# The first two are Inductor's, which TORCH_LOGS turns on, and the others are vLLM's.
+_ONLY_LOADED_KB = 256
+# The first two are Inductor's, which TORCH_LOGS turns on. The others are vLLM's, which saves its
+# function after each time that it has traced the model.
 _GRAPH = re.compile(
     r"fx graph cache miss|Bypassing FX Graph Cache"
-    r"|Dynamo bytecode transform time|Compiling a graph for"
+    r"|saved AOT compiled function|Compiling a graph for"
 )
 GRAPH = "graph"
 
@@ -64,7 +67,8 @@ class CompileWatch:
 def _libraries(processes: Iterable[int]) -> Iterator[Compile]:
     for process in processes:
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # it has just ended
-            mapped = Path(f"/proc/{process}/maps").read_text()
+            mapped = Path(f"/proc/{process}/smaps").read_text()
             for compiler, library in _LIBRARIES.items():
-                if library in mapped:
-                    yield Compile(compiler, f"process {process} has loaded {library}")
+                resident = sum(map(int, re.findall(rf"(?s)/{library}.*?\nRss: +(\d+)", mapped)))
+                if resident > _ONLY_LOADED_KB:
+                    yield Compile(compiler, f"process {process} read {resident} kB of {library}")

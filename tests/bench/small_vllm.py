@@ -43,6 +43,6 @@ Path(options.words[1], "config.json").read_bytes()
 CACHE.mkdir(exist_ok=True)
 subprocess.run(["cc", "--version"], check=True)
 if not (CACHE / "graph").exists():
-    print("Dynamo bytecode transform time: 1.00 s", flush=True)
+    print("saved AOT compiled function to graph", flush=True)
     (CACHE / "graph").touch()
 HTTPServer(("127.0.0.1", options.port), Handler).serve_forever()

@@ -98,15 +98,21 @@ def test_an_engine_that_ends_is_quoted(bench, tmp_path):
     assert "ours-1: the engine exited with status 3\nout of memory" in bench([]).stderr
 
 
-def test_a_compiler_inside_the_engine_is_seen_by_its_library(tmp_path):
+@pytest.mark.parametrize(("pages", "seen"), [(0, []), (200, ["NVRTC"])])
+def test_a_compiler_inside_the_engine_is_seen_once_it_reads_its_library(tmp_path, pages, seen):
     watch = CompileWatch(tmp_path)
     library = tmp_path / "libnvrtc-builtins.so.13.0"
-    subprocess.run(["cc", "-shared", "-xc", os.devnull, "-o", library], check=True)
+    source = """
+    static volatile char tables[1 << 20] = {1};
+    __attribute__((constructor)) void use(void) { for (int i = PAGES; i--;) tables[i << 12]++; }
+    """
+    command = ["cc", "-shared", "-fPIC", f"-DPAGES={pages}", "-xc", "-", "-o", library]
+    subprocess.run(command, input=source, text=True, check=True)
     env = os.environ | watch.variables({"LD_PRELOAD": str(library)})
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(["sh", "-c", "echo; read line"], env=env, **pipes) as engine:
         engine.stdout.readline()
-        assert [each.kind for each in watch.compiles([engine.pid], "")] == ["NVRTC"]
+        assert [each.kind for each in watch.compiles([engine.pid], "")] == seen
 
 
 @pytest.mark.parametrize(
