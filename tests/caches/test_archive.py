@@ -15,10 +15,11 @@ from tests.support.workspace import write_files
 DAY = 24 * 3600
 
 
-def round_trip(tmp_path, **options):
+def round_trip(tmp_path):
     """Pack the folder `in`, unpack it as `out`, and return the names that arrive."""
-    archive.pack(tmp_path / "in", walk(tmp_path / "in"), tmp_path / "zip", **options)
-    return archive.unpack(tmp_path / "zip", tmp_path / "out")
+    archive.pack(tmp_path / "in", archive.dates_in(tmp_path / "in"), tmp_path / "zip")
+    archive.unpack(tmp_path / "zip", tmp_path / "out")
+    return sorted(walk(tmp_path / "out"))
 
 
 def aged(folder, **days):
@@ -35,7 +36,7 @@ def test_plain_files_arrive_with_their_times_and_links_stay_behind(tmp_path):
     (tmp_path / "in/link").symlink_to(tmp_path / "secret")
     (tmp_path / "in/above").symlink_to(tmp_path)
     os.mkfifo(tmp_path / "in/pipe")
-    assert round_trip(tmp_path, dated=True) == ["deep/.tool", "old"]
+    assert round_trip(tmp_path) == ["deep/.tool", "old"]
     assert (tmp_path / "out/deep/.tool").stat().st_mode & 0o7100 == 0o100
     assert (tmp_path / "out/old").read_text() == "0123456789"
     assert time.time() - (tmp_path / "out/old").stat().st_mtime == pytest.approx(3 * DAY, abs=60)
@@ -48,15 +49,13 @@ def test_plain_files_arrive_with_their_times_and_links_stay_behind(tmp_path):
 def test_the_oldest_files_give_way_to_a_limit(tmp_path, monkeypatch, limit, value, kept):
     monkeypatch.setattr(archive, limit, value)
     aged(tmp_path / "in", a=101, b=100, c=113, d=115)
-    assert round_trip(tmp_path, dated=True) == list(kept)
+    assert round_trip(tmp_path) == list(kept)
 
 
-def test_the_same_entries_give_the_same_archive_on_every_machine(tmp_path):
-    for name, age in (("one", 1), ("two", 50)):
-        aged(tmp_path / name, a=age, b=30)
-        assert archive.pack(tmp_path / name, ["b", "a", "gone"], tmp_path / f"{name}.zip")
-    assert (tmp_path / "one.zip").read_bytes() == (tmp_path / "two.zip").read_bytes()
-    assert not archive.pack(tmp_path / "one", ["gone"], tmp_path / "empty.zip")
+def test_a_file_that_has_gone_or_a_date_in_the_future_spoils_no_other(tmp_path):
+    aged(tmp_path / "in", a=1, b=-400)
+    assert round_trip(tmp_path) == ["a", "b"]
+    assert not archive.pack(tmp_path / "in", {"gone": time.time()}, tmp_path / "empty.zip")
 
 
 @pytest.mark.parametrize("name", ["../x", "a/../../x", "{folder}/x", "a//x", "a/", "x\ny"])
@@ -98,9 +97,9 @@ def test_random_damage_never_yields_another_content(tmp_path):
         (tmp_path / "zip").write_bytes(damaged)
         out = tmp_path / str(number)
         try:
-            names = archive.unpack(tmp_path / "zip", out)
+            archive.unpack(tmp_path / "zip", out)
         except (MachineError, OSError):
             refused += 1
         else:
-            assert {name: (out / name).read_text() for name in names}.items() <= files.items()
+            assert {name: (out / name).read_text() for name in walk(out)}.items() <= files.items()
     assert refused > 50

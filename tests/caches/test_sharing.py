@@ -2,6 +2,7 @@
 
 import base64
 import json
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -97,14 +98,20 @@ def runner(storage, cells, tmp_path):
     return lambda cell=STACK: Run(Store(tmp_path / uuid.uuid4().hex), repository, cells[cell])
 
 
-def test_only_what_the_last_build_used_crosses(runner):
+def test_what_a_cell_has_lately_used_crosses_and_nothing_else(runner, monkeypatch):
     first = runner()
     replace(first, repository=f"{first.repository}-private").compile("private").publish()
     assert first.compile("kept", "dropped").publish("1") == [first.tag]
     bump = runner()
     assert bump.finds("kept", "private") == ["kept"]
     assert (bump.compile("new").publish("2"), bump.publish("2")) == ([bump.tag], [])
-    assert runner().finds("kept", "dropped", "new") == ["kept", "new"]
+    assert runner().finds("kept", "dropped", "new") == ["kept", "dropped", "new"]
+
+    later = time.time() + archive.MAX_AGE_SECONDS + 60
+    monkeypatch.setattr(time, "time", lambda: later)
+    next_month = runner()
+    assert (next_month.finds("kept"), next_month.publish("3")) == (["kept"], [bump.tag])
+    assert runner().finds("kept", "dropped", "new") == ["kept"]
     assert list(Repository.open(bump.repository).tags()) == [bump.tag]
 
 

@@ -114,6 +114,7 @@ def test_the_first_night_builds_the_base_once_and_publishes_the_cell(world, firs
     idle = {name for name, result in first_night.results.items() if result == "skipped"}
     assert idle == {"models", "publish-models", "plan-gpus", "gpus", "publish-gpus"}
     assert first_night.ran("publish-bases")[0].pushes and first_night.ran("publish")[0].pushes
+    assert "/manifests/cache-" in str(first_night.ran("publish")[0].pushes)
     assert CELL in first_night.artifact("github-pages/index.html").read_text()
     assert "cpu-verified" in first_night.ran("grid")[0].summary
     assert trial(first_night, "tiny+p")["outcome"] == "current" and not world.hub.open()

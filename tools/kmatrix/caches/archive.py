@@ -7,37 +7,38 @@ import stat
 import time
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from kmatrix.errors import MachineError
+from kmatrix.sources.folder import walk
 
 MAX_BYTES = 4 << 30  # of one archive's files together
 MAX_FILES = 200_000
 MAX_PACKED_BYTES = MAX_BYTES + (256 << 20)  # names and headers come on top
-MAX_AGE_SECONDS = 14 * 24 * 3600
+MAX_AGE_SECONDS = 30 * 24 * 3600
 _EARLIEST = calendar.timegm((1980, 1, 1, 0, 0, 0))  # that a zip can hold
 # zipfile unpacks only these in pieces of a bounded size.
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 
 
-def pack(root: Path, names: Iterable[str], target: Path, *, dated: bool = False) -> bool:
+def pack(root: Path, last_used: Mapping[str, float], target: Path) -> bool:
     """Write the named files below `root` to a zip, and return whether there were any.
 
-    Links are left out, and so are the oldest files once a limit is reached. With `dated`, a file's
-    time says when it was last used: it is kept, and a file far older than the newest is left out.
+    Each is dated by its last use. Links are left out, and so are the files that `recent` drops, and
+    the oldest once there are too many bytes.
     """
-    files = sorted(_plain_files(root, names), key=lambda file: (-file[1].st_mtime, file[0]))
     chosen, room = {}, MAX_BYTES
-    for name, status in files[:MAX_FILES]:
-        is_stale = dated and files[0][1].st_mtime - status.st_mtime > MAX_AGE_SECONDS
-        if status.st_size <= room and not is_stale:
-            chosen[name] = status
-            room -= status.st_size
+    for name in filter(_is_safe, recent(last_used)):
+        with suppress(FileNotFoundError):
+            status = (root / name).lstat()
+            if stat.S_ISREG(status.st_mode) and status.st_size <= room:
+                chosen[name] = status
+                room -= status.st_size
     with zipfile.ZipFile(target, "w") as archive:
         for name, status in sorted(chosen.items()):
-            moment = min(max(status.st_mtime, _EARLIEST), time.time()) if dated else _EARLIEST
+            moment = min(max(last_used[name], _EARLIEST), time.time())
             member = zipfile.ZipInfo(name, time.gmtime(moment)[:6])
             member.external_attr = (0o755 if status.st_mode & stat.S_IXUSR else 0o644) << 16
             member.compress_type, member.file_size = zipfile.ZIP_DEFLATED, status.st_size
@@ -46,16 +47,23 @@ def pack(root: Path, names: Iterable[str], target: Path, *, dated: bool = False)
     return bool(chosen)
 
 
-def _plain_files(root: Path, names: Iterable[str]) -> Iterator[tuple[str, os.stat_result]]:
-    for name in filter(_is_safe, names):
-        with suppress(FileNotFoundError):
-            status = (root / name).lstat()
-            if stat.S_ISREG(status.st_mode):
-                yield name, status
+def recent(last_used: Mapping[str, float]) -> dict[str, float]:
+    """Return the entries that are worth keeping, newest first.
+
+    Age counts from the newest entry, so that a cell which is seldom built keeps its last work.
+    """
+    newest = min(max(last_used.values(), default=0), time.time())
+    entries = sorted(last_used.items(), key=lambda entry: -entry[1])[:MAX_FILES]
+    return {name: moment for name, moment in entries if newest - moment <= MAX_AGE_SECONDS}
 
 
-def unpack(path: Path, target: Path) -> list[str]:
-    """Write an archive's files into a new folder, all as plain files, and return their names.
+def dates_in(folder: Path) -> dict[str, float]:
+    """Return the time of each file below a folder, by its name."""
+    return {name: (folder / name).lstat().st_mtime for name in walk(folder)}
+
+
+def unpack(path: Path, target: Path) -> None:
+    """Write an archive's files into a new folder, all as plain files with their dates.
 
     Raise MachineError if it is damaged, passes a limit, or names a place outside the folder.
     """
@@ -74,7 +82,6 @@ def unpack(path: Path, target: Path) -> list[str]:
                 os.utime(file, (moment, moment))
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError) as error:
         raise MachineError(f"its archive is damaged: {error}") from error
-    return [member.filename for member in members]
 
 
 def _check(members: list[zipfile.ZipInfo]) -> None:

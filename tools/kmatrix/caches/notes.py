@@ -1,8 +1,10 @@
 """What a store remembers about a cell's caches, from its build until they are published."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
+from kmatrix.caches import archive
 from kmatrix.caches.published import family_of
 from kmatrix.matrix.cells import Cell
 from kmatrix.store import Store, digest
@@ -32,29 +34,44 @@ class CacheNotes:
         owner = [str(self.store.root), self.repository, family_of(self.cell)]
         return f"kmatrix-{digest(owner)[:12]}"
 
-    def used(self, fingerprint: str) -> dict[str, list[str]]:
-        """Return the entries that the build of this fingerprint asked for, by part."""
-        note = self.store.read_json(_FOLDER, self._name) or {}
-        return dict(note.get(fingerprint, {}))
+    def parts_used(self, fingerprint: str) -> list[str]:
+        """Return the parts that the build of this fingerprint asked for."""
+        return list(self._read("parts").get(fingerprint, ()))
 
-    def add_used(self, fingerprint: str, used: Mapping[str, Set[str]]) -> None:
-        """Add to those entries, and forget the ones of any other fingerprint."""
-        known = self.used(fingerprint)
-        merged = known | {part: sorted({*known.get(part, ()), *used[part]}) for part in used}
-        if merged != known:
-            self.store.write_json(_FOLDER, self._name, value={fingerprint: merged})
+    def add_parts(self, fingerprint: str, parts: Iterable[str]) -> None:
+        """Add to those parts, and forget the ones of any other fingerprint."""
+        self._write("parts", {fingerprint: sorted({*self.parts_used(fingerprint), *parts})})
+
+    def last_used(self, folder: str) -> dict[str, float]:
+        """Return the cell's entries in a folder of the store, each with the time of its last use.
+
+        Those of earlier builds count too. A case that is reused as a whole does not ask for its
+        kernels, and the next build may need them again.
+        """
+        return self._read(folder)
+
+    def add_entries(self, folder: str, last_used: Mapping[str, float]) -> None:
+        """Add to those entries, and forget the ones that are too old."""
+        known = self.last_used(folder)
+        later = {name: max(moment, known.get(name, 0)) for name, moment in last_used.items()}
+        self._write(folder, archive.recent(known | later))
 
     def has_archive(self, blob: str) -> bool:
-        """Return whether this machine has packed or unpacked the archive with this digest."""
+        """Return whether the archive with this digest was packed or unpacked here for the cell."""
         return self.store.path(_FOLDER, self._marker(blob)).exists()
 
     def add_archive(self, blob: str) -> None:
         """Note that the files of the archive with this digest are here."""
         (self.store.folder(_FOLDER) / self._marker(blob)).touch()
 
-    @property
-    def _name(self) -> str:
-        return f"{digest([self.repository, self.cell.id])[:24]}.json"
+    def _read(self, note: str) -> dict[str, Any]:
+        return dict(self.store.read_json(_FOLDER, self._file(note)) or {})
+
+    def _write(self, note: str, value: Mapping[str, Any]) -> None:
+        self.store.write_json(_FOLDER, self._file(note), value=value)
+
+    def _file(self, note: str) -> str:
+        return f"{digest([self.repository, self.cell.id])[:24]}.{note}.json"
 
     def _marker(self, blob: str) -> str:
-        return digest([self.mount, blob])[:24]
+        return digest([self.repository, self.cell.id, blob])[:24]

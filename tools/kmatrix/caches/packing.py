@@ -7,7 +7,6 @@ from kmatrix.caches import archive, published
 from kmatrix.caches.notes import CacheNotes
 from kmatrix.caches.published import PackedCaches
 from kmatrix.catalog.published import PublishedRepository
-from kmatrix.sources.folder import walk
 from kmatrix.store import file_digest
 
 
@@ -22,18 +21,18 @@ def pack(
 
     `copy_mount` copies the cache mount with an id to a folder.
     """
-    used, family = notes.used(fingerprint), published.family_of(notes.cell)
+    used, family = notes.parts_used(fingerprint), published.family_of(notes.cell)
     if not used or (remote and published.has_caches(remote, family, notes.cell.id, fingerprint)):
         return None
     archives = {}
-    for part in published.PARTS:
+    for part in used:
         path = folder / f"{part}.zip"
-        if part == published.BUILD and part in used and notes.mount:
+        if part == published.BUILD and notes.mount:
             with notes.store.scratch() as files:
                 copy_mount(notes.mount, files)
-                has_files = archive.pack(files, walk(files), path, dated=True)
+                has_files = archive.pack(files, archive.dates_in(files), path)
         else:
-            has_files = archive.pack(notes.store.path(part), used.get(part, ()), path)
+            has_files = archive.pack(notes.store.path(part), notes.last_used(part), path)
         if has_files:
             archives[part] = path
             notes.add_archive(f"sha256:{file_digest(path)}")

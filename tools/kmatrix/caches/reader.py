@@ -1,5 +1,6 @@
 """Fetch a cell's published caches when its build first needs them, and note what it uses."""
 
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -17,7 +18,7 @@ from kmatrix.once import Once
 from kmatrix.registry import Descriptor
 from kmatrix.store import Store
 
-_Install = Callable[[Path, list[str]], None]  # gets a folder, and the names of the files in it
+_Install = Callable[[Path], None]  # takes the files of a folder
 
 
 class CacheReader:
@@ -52,23 +53,26 @@ class CacheReader:
 
     def note_use(self, fingerprint: str) -> None:
         """Store the names of the entries that were used so far, for `publish` to find."""
+        used = dict(self._used)
         with suppress(OSError):  # a full disk must not hide the cell's own result
-            self._notes.add_used(fingerprint, self._used)
+            for folder in used.keys() - {published.BUILD}:
+                self._notes.add_entries(folder, dict.fromkeys(used[folder], time.time()))
+            if used:
+                self._notes.add_parts(fingerprint, used)
 
     def _use_entry(self, folder: str, name: str) -> None:
         self._used.setdefault(folder, set()).add(name)
         self._once(folder, partial(self._fetch, folder, partial(self._move_to_store, folder)))
 
     def _use_mount(self, mount: str, parent: str) -> None:
-        def fill(folder: Path, names: list[str]) -> None:
-            cache_mount.fill(self._plain, mount, parent, folder, self._activity)
-
+        fill = partial(cache_mount.fill, self._plain, mount, parent, activity=self._activity)
         self._used.setdefault(published.BUILD, set())
         self._once(published.BUILD, partial(self._fetch, published.BUILD, fill))
 
-    def _move_to_store(self, folder: str, unpacked: Path, names: list[str]) -> None:
-        root = self._plain.store.folder(folder)
-        for name in names:
+    def _move_to_store(self, folder: str, unpacked: Path) -> None:
+        root, last_used = self._plain.store.folder(folder), archive.dates_in(unpacked)
+        self._notes.add_entries(folder, last_used)
+        for name in last_used:
             if not (root / name).exists():
                 (root / name).parent.mkdir(parents=True, exist_ok=True)
                 (unpacked / name).rename(root / name)
@@ -95,7 +99,8 @@ class CacheReader:
         with self._plain.store.scratch() as scratch:
             remote.repo.download(blob, scratch / "packed")
             (scratch / "files").mkdir()
-            install(scratch / "files", archive.unpack(scratch / "packed", scratch / "files"))
+            archive.unpack(scratch / "packed", scratch / "files")
+            install(scratch / "files")
         self._notes.add_archive(blob.digest)
 
 
