@@ -114,7 +114,6 @@ def test_the_first_night_builds_the_base_once_and_publishes_the_cell(world, firs
     idle = {name for name, result in first_night.results.items() if result == "skipped"}
     assert idle == {"models", "publish-models", "plan-gpus", "gpus", "publish-gpus"}
     assert first_night.ran("publish-bases")[0].pushes and first_night.ran("publish")[0].pushes
-    assert "/manifests/cache-" in str(first_night.ran("publish")[0].pushes)
     assert CELL in first_night.artifact("github-pages/index.html").read_text()
     assert "cpu-verified" in first_night.ran("grid")[0].summary
     assert trial(first_night, "tiny+p")["outcome"] == "current" and not world.hub.open()
@@ -155,7 +154,7 @@ def good(world, first_night):
     return commit, world.night((*BUILDING, "canary", "propose"))
 
 
-def test_a_good_bump_is_a_pull_request_whose_own_run_builds_that_cell(world, good):
+def test_a_good_bump_is_a_pull_request_whose_own_run_builds_that_cell(world, first_night, good):
     commit, night = good
     (request,) = world.hub.open()
     assert (request["kind"], request["head"]) == ("pr", BRANCH)
@@ -176,6 +175,9 @@ def test_a_good_bump_is_a_pull_request_whose_own_run_builds_that_cell(world, goo
     (job,) = json.loads(checks.needs["plan"]["outputs"]["cells"])["include"]
     assert (job["cell"], job["runner"]) == (CELL, ["ubuntu-24.04"])
     assert "cpu-verified" in checks.ran("cells")[0].summary and not checks.ran("cells")[0].pushes
+    # Its store was empty, so this came from the caches that the first night published.
+    assert "looking into the base" in first_night.ran("cells")[0].log
+    assert "looking into the base" not in checks.ran("cells")[0].log
 
 
 def test_a_breaking_bump_is_an_issue_that_names_the_commit(world, good):
@@ -214,6 +216,13 @@ def stack_night(world, quick_base):
     return upstream, world.night((*BUILDING, *WARMING, "plan-gpus", "gpus", "publish-gpus", "grid"))
 
 
+def fetched_kernels(machine):
+    """Return the kernels that are older than a machine's store, and so were compiled elsewhere."""
+    began = (machine.folder / "store/.kmatrix/locks").stat().st_mtime
+    entries = (machine.folder / "store/kernels").glob("*/*")
+    return [entry for entry in entries if entry.stat().st_mtime < began]
+
+
 @pytest.mark.slow
 def test_a_stack_is_served_and_then_warmed_in_a_job_for_each_model_and_device(world, stack_night):
     _, night = stack_night
@@ -222,12 +231,19 @@ def test_a_stack_is_served_and_then_warmed_in_a_job_for_each_model_and_device(wo
     assert "pulling the published image" in night.ran("models")[0].log
     for job, device in zip(night.ran("models"), ("H100", "H200"), strict=True):
         assert f"{STACK}-tiny-{device}" in job.log and f"{STACK}: building" not in job.log
+        assert fetched_kernels(job) and not fetched_kernels(stack)
     assert "3 cpu-verified" in night.ran("grid")[0].log
 
     user = Workspace(world.hub.folder.parent / "user", world.registry.login(world.second))
     host = ("--gpu=H200", "--toolchain", "--json")
     pulled = user.run("pull", world.repository, "--model=tiny", *host).json
     assert (pulled["chosen"]["id"], pulled["pulled"]) == (f"{STACK}-tiny-H200", True)
+
+    stacks.add_recipes(user.folder)
+    user.env["KMATRIX_REPOSITORY"] = world.repository
+    model = ("--model=models/tiny", "--device=H100", "--output=kernels")
+    assert user.run("warm", f"--image={world.repository}:{STACK}", *model).status == 0
+    assert fetched_kernels(user)
 
 
 @pytest.mark.slow

@@ -40,11 +40,20 @@ def to_read(remote: PublishedRepository, cell: Cell) -> list[Manifest]:
     family = family_of(cell)
     own = _find(remote, tags.cache(family, cell.id))
     if not own:
-        names = sorted(tag for tag in remote.tags if tags.is_cache_of(family, tag))
+        names = sorted(tag for tag in remote.tags if tags.cache_family(tag) == family)
         relatives = filter(None, (_find(remote, tag) for tag in names[:_MOST_RELATIVES]))
         own = max(relatives, key=lambda each: each.annotations.get(_CREATED, ""), default=None)
     below = _find(remote, tags.cache(family, cell.warm.stack_id)) if cell.warm else None
     return [manifest for manifest in (own, below) if manifest]
+
+
+def of_image(remote: PublishedRepository, fingerprint: str) -> Manifest | None:
+    """Return the caches of a cell that was published with this fingerprint, if there are any."""
+    for card in remote.cards(fingerprint):
+        for tag in sorted(remote.tags):
+            if tag == tags.cache(tags.cache_family(tag), card.cell):
+                return _find(remote, tag)
+    return None
 
 
 def parts_of(manifest: Manifest) -> dict[str, Descriptor]:

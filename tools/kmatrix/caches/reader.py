@@ -7,18 +7,15 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
-from kmatrix.caches import archive, published
+from kmatrix.caches import archive, fetching, published
 from kmatrix.caches.notes import CacheNotes
 from kmatrix.catalog.published import PublishedRepository
-from kmatrix.errors import KmatrixError, MachineError, UnreachableError
+from kmatrix.errors import KmatrixError, UnreachableError
 from kmatrix.host.log import Activity
 from kmatrix.images import cache_mount
 from kmatrix.images.stages import CacheMount, StageRunner
 from kmatrix.once import Once
-from kmatrix.registry import Descriptor
 from kmatrix.store import Store
-
-_Install = Callable[[Path], None]  # takes the files of a folder
 
 
 class CacheReader:
@@ -69,15 +66,11 @@ class CacheReader:
         self._used.setdefault(published.BUILD, set())
         self._once(published.BUILD, partial(self._fetch, published.BUILD, fill))
 
-    def _move_to_store(self, folder: str, unpacked: Path) -> None:
-        root, last_used = self._plain.store.folder(folder), archive.dates_in(unpacked)
-        self._notes.add_entries(folder, last_used)
-        for name in last_used:
-            if not (root / name).exists():
-                (root / name).parent.mkdir(parents=True, exist_ok=True)
-                (unpacked / name).rename(root / name)
+    def _move_to_store(self, folder: str, files: Path) -> None:
+        self._notes.add_entries(folder, archive.dates_in(files))
+        fetching.move_missing(files, self._plain.store.folder(folder))
 
-    def _fetch(self, part: str, install: _Install) -> None:
+    def _fetch(self, part: str, install: Callable[[Path], None]) -> None:
         """Download, unpack and install one part of each of the caches that the cell may read."""
         remote = self._remote
         if not remote:
@@ -86,22 +79,14 @@ class CacheReader:
             caches = self._once("caches", partial(published.to_read, remote, self._notes.cell))
             for blob in filter(None, (published.parts_of(each).get(part) for each in caches)):
                 if not self._notes.has_archive(blob.digest):
-                    self._install(remote, blob, install)
+                    with fetching.unpacked(remote, blob, self._plain.store) as files:
+                        install(files)
+                    self._notes.add_archive(blob.digest)
         except (KmatrixError, OSError) as error:
             if isinstance(error, UnreachableError):  # each further part would wait as long
                 self._remote = None
             cause = str(error).partition("\n")[0]
             self.warnings.append(f"the published cache {part!r} was not used: {cause}")
-
-    def _install(self, remote: PublishedRepository, blob: Descriptor, install: _Install) -> None:
-        if blob.size > archive.MAX_PACKED_BYTES:
-            raise MachineError(f"it is too large: {blob.size} bytes")
-        with self._plain.store.scratch() as scratch:
-            remote.repo.download(blob, scratch / "packed")
-            (scratch / "files").mkdir()
-            archive.unpack(scratch / "packed", scratch / "files")
-            install(scratch / "files")
-        self._notes.add_archive(blob.digest)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ CATALOGUE = aliases.CATALOGUE
 NO_FINGERPRINT = "0" * 12  # stands in for a cell that failed before it had a fingerprint
 
 _OF_FINGERPRINT = re.compile(r"(?:image|sbom|card|record)-([0-9a-f]{12})(?:-.+)?")
+_OF_CACHES = re.compile(r"cache-([0-9a-f]{12})-[0-9a-f]{16}")
 
 
 def image(fingerprint: str) -> str:
@@ -57,9 +58,10 @@ def cache(family: str, cell: str) -> str:
     return f"cache-{family}-{digest(cell)[:16]}"
 
 
-def is_cache_of(family: str, tag: str) -> bool:
-    """Return whether a tag is that of the caches of a cell in this family."""
-    return tag.startswith(f"cache-{family}-")
+def cache_family(tag: str) -> str:
+    """Return the family that a tag of caches names. For any other tag it is empty."""
+    match = _OF_CACHES.fullmatch(tag)
+    return match[1] if match else ""
 
 
 def referrers(manifest: str) -> str:

@@ -7,14 +7,19 @@ from pathlib import Path
 from kmatrix.build.preflight import single_job_runner
 from kmatrix.build.verify_image import open_image
 from kmatrix.build.warm_image import full_tag, warm_image
+from kmatrix.caches.fetching import fetch_kernels
+from kmatrix.catalog.published import PublishedRepository
 from kmatrix.cli import model_options
 from kmatrix.cli.context import CommandContext
 from kmatrix.console.progress import live_progress
-from kmatrix.errors import InputError
+from kmatrix.daemon import Image
+from kmatrix.errors import InputError, KmatrixError
 from kmatrix.host.log import Activity
+from kmatrix.images.labels import FINGERPRINT
 from kmatrix.matrix.device_profiles import find_profile
 from kmatrix.matrix.known import Known
 from kmatrix.probe_client.python import Python
+from kmatrix.project.project import repository_name
 from kmatrix.report import warm as report
 from kmatrix.verify import warm_output
 from kmatrix.verify.warming import WarmRequest, warm_here
@@ -86,9 +91,24 @@ def run(args: argparse.Namespace, context: CommandContext) -> int:
         else:
             stages = single_job_runner(context.store, packages_only=context.packages_only)
             image = open_image(stages, args.image, progress)
+            _fetch_published_kernels(image, context)
             result = warm_image(stages, image, request, args.tag, Activity(args.image, progress))
     context.show(report.terminal(result, context.stream), report.document(result, warnings))
     return _EXIT_STATUSES[result.check.status]
+
+
+def _fetch_published_kernels(image: Image, context: CommandContext) -> None:
+    """If the image is a published stack's, put the kernels that it has compiled in the store."""
+    fingerprint = image.labels.get(FINGERPRINT)
+    if not fingerprint or context.packages_only:
+        return
+    try:
+        project = context.optional_project()
+        repository = repository_name(None, project.matrix if project else None)
+        if repository:
+            fetch_kernels(PublishedRepository.open(repository), fingerprint, context.store)
+    except (KmatrixError, OSError) as error:
+        context.say(f"warning: no published kernel is reused: {error}")
 
 
 def _refuse_bad_destinations(args: argparse.Namespace) -> None:
