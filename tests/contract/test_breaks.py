@@ -11,6 +11,8 @@ F = "def f(a): ..."
         "lib.f(1, **(dict(k=1) if x else {}))",
         "kw = {}\nif x:\n    kw['k'] = 1\nlib.f(1, **kw)",
         "kw = {}\nif x:\n    kw.update(k=1)\nlib.f(1, **kw)",
+        "kw = {}\nif x:\n    kw |= {'k': 1}\nlib.f(1, **kw)",
+        "def go(**kw):\n    kw |= dict(k=1)\n    lib.f(1, **kw)",
         "kw = {}\nif x:\n    kw = {'k': 1}\nlib.f(1, **kw)",
     ],
 )
@@ -123,6 +125,64 @@ def test_an_element_of_a_result_that_has_moved(new, fails, failures):
     before, after = (f"def f(out, lse, tmp): return {each}" for each in ("out, lse", new))
     engine = "import lib\nlib.f(1, 2, 3)[0]"
     assert failures(engine, after, since=before) == [("changed-result", "lib.f")] * fails
+
+
+@pytest.mark.parametrize(
+    ("use", "new", "fails"),
+    [
+        ("out[-1]", "a, b, c", True),
+        ("out[-1]", "a, b.max(), c", True),
+        ("out[-1]", "c, a, b", False),
+        ("*_, last = out", "a, b, c", True),
+        ("first, *_ = out", "a, b, c", False),
+        ("other(*out)", "a, b, c", True),
+        ("other(*out)", "a, c", False),
+        ("print(*out)", "a, b, c", False),
+        ("lib.g(*out)", "a, b, c", False),
+        ("if len(out) == 2: other(*out)", "a, b, c", False),
+    ],
+)
+def test_a_result_whose_length_has_changed(use, new, fails, failures):
+    before, after = (f"def g(*x): ...\ndef f(a, b, c): return {each}" for each in ("a, b", new))
+    engine = f"import lib\nout = lib.f(1, 2, 3)\n{use}"
+    assert failures(engine, after, since=before) == [("changed-result", "lib.f")] * fails
+
+
+@pytest.mark.parametrize(
+    ("use", "kinds"),
+    [
+        ("lib.f(1)[-2]", []),
+        ("lib.f(1)[-3]", ["bad-result"]),
+        ("*_, a, b, c = lib.f(1)", ["bad-unpack"]),
+    ],
+)
+def test_an_index_from_the_end_of_a_result(use, kinds, failures):
+    assert [kind for kind, _ in failures(f"import lib\n{use}", "def f(a): return a, a")] == kinds
+
+
+@pytest.mark.parametrize(("library", "fails"), [(F, False), (f"{F}\nnew = 1", True)])
+@pytest.mark.parametrize("test", ["generation() == '2'", "GENERATION != '1'"])
+def test_a_generation_that_the_engine_names_by_what_the_library_has(test, library, fails, failures):
+    probe = """
+        def generation():
+            if not installed():
+                return None
+            try:
+                from lib import new
+            except ImportError:
+                return "1"
+            return "2"
+    """
+    user = f"""
+        import lib
+        from eng.probe import generation
+        GENERATION = generation()
+        def go():
+            if {test}:
+                lib.f(1, k=2)
+    """
+    engine = {"eng/probe.py": probe, "eng/user.py": user}
+    assert failures(engine, library) == [("bad-keyword", "lib.f")] * fails
 
 
 @pytest.mark.parametrize(

@@ -17,10 +17,16 @@ _BUILT_IN: dict[str, type] = {"None": type(None), "tuple": tuple, "list": list, 
 
 def misused_results(uses: list[Use], judge: Judge) -> Iterator[Finding | Unresolved]:
     """Yield each use of a result that nothing which the function returns allows."""
-    for use in _result_uses(uses, judge):
+    badly_unpacked = set()
+    for use in sorted(_result_uses(uses, judge), key=lambda use: use.operation[0] != "="):
         found = _returns(use, judge)
+        call = use.file, use.line, use.path
         if found is None or _allows(found[0], use.operation):
             continue
+        if use.operation[0] == "=":
+            badly_unpacked.add(call)
+        elif use.operation.startswith("[-") and call in badly_unpacked:
+            continue  # as in `*_, last = f()`, which is one fault
         returns, place = found
         message = f"returns {_described(returns)}, where {_done(use.operation)}"
         if returns.is_spelled_out:
@@ -46,6 +52,7 @@ def changed_results(uses: list[Use], before: Judge, after: Judge) -> Iterator[Fi
         # If the same statements have a new annotation, the old one may just have been wrong.
         has_changed = old.statements != new.statements or not new.statements
         is_different = _shapes(old).isdisjoint(_shapes(new)) and use.operation == "passed"
+        is_different = is_different or _is_upset_by_length(old, new, use.operation)
         change = _moved_element(old, new, use.operation)
         if has_changed and (is_different or not _suits(new, use.operation)):
             change = f"returned {_described(old)} and now returns {_described(new)}"
@@ -53,6 +60,21 @@ def changed_results(uses: list[Use], before: Judge, after: Judge) -> Iterator[Fi
             guarded = not (after.holds(use.when) and after.holds(use.given))
             message = f"{change}, where {_done(use.operation)}"
             yield _finding("changed-result", use, guarded, message, place)
+
+
+def _is_upset_by_length(old: Returns, new: Returns, operation: str) -> bool:
+    """Return whether a result has another length, and a use counts from its end or takes it all."""
+    before, after = (
+        {kind.partition(" ")[2] for kind in each.kinds if kind != "None"} for each in (old, new)
+    )
+    if not (before and after) or "" in before | after or before & after:
+        return False
+    if not operation.startswith("[-"):
+        return operation == "spread"
+    # What was added may stand in front, which the same variable at the end would show.
+    index = int(operation.strip("[]"))
+    picked = {each.names[index] if len(each.names) >= -index else "" for each in (old, new)}
+    return len(picked) > 1 or picked == {""}
 
 
 def _moved_element(old: Returns, new: Returns, operation: str) -> str:
@@ -105,7 +127,7 @@ def _suits(returns: Returns, operation: str) -> bool:
 
     A tensor can be unpacked too, but code that unpacks a result expects a sequence.
     """
-    is_for_sequences = operation[0] in "=["
+    is_for_sequences = operation[0] in "=[" or operation == "spread"
     kinds = (kind for kind in returns.kinds if not is_for_sequences or _type_of(kind))
     return any(_kind_allows(kind, operation) for kind in kinds)
 
@@ -118,11 +140,11 @@ def _kind_allows(kind: str, operation: str) -> bool:
         return False
     if operation[0] == ".":
         return hasattr(built_in, operation[1:])
-    if not length:
+    if not length or operation == "spread":
         return kind != "None"
     number = int(operation.strip("=[]"))
     if operation[0] == "[":
-        return number < int(length)
+        return -int(length) <= number < int(length)
     return int(length) == number if number > 0 else int(length) >= -number
 
 
@@ -160,6 +182,8 @@ def _done(operation: str) -> str:
         return f"{operation[1:].replace('-', 'at least ')} are unpacked"
     if operation == "passed":
         return "the result is passed on as it is"
+    if operation == "spread":
+        return "the result is spread over a call's arguments"
     if operation == "arithmetic":
         return "the result is used as a number"
     return f"`{operation}` of the result is used"

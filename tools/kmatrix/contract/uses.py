@@ -60,7 +60,8 @@ class Use(NamedTuple):
     in_branch: bool = False  # under an `if` in a function
     rival: str = ""  # `OWN_RIVAL` or `FOREIGN_RIVAL`, if the use may be meant for that instead
     # For a result, what is done with it: ".name", "[index]", "=count" or "=-least" (unpacking),
-    # "arithmetic", "passed" on or "tested". For a distribution, the name that is asked for.
+    # "arithmetic", "passed" on, "spread" over a call's arguments or "tested". For a distribution,
+    # the name that is asked for.
     operation: str = ""
 
 

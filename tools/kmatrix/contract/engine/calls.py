@@ -32,6 +32,7 @@ _ASKS_FOR_VERSION = re.compile(r"version|distribution", re.IGNORECASE)
 _ASKS_FOR_SUPPORT = re.compile(
     r"support|accept|version|signature|schema|\bhas_|_has_", re.IGNORECASE
 )
+_VARIADIC = ("print", "zip", "min", "max")
 
 
 class CallWalker(ReflectionWalker):
@@ -53,7 +54,8 @@ class CallWalker(ReflectionWalker):
                 reason = "a call through `[...]` is not checked"
                 self.note_unresolved(self.at(node), ref.path, reason)
         if type(function) is not ast.Attribute:
-            return self._call(self.evaluate(function), name, self._arguments(node), node)
+            callee = self.evaluate(function)
+            return self._call(callee, name, self._arguments(node, callee), node)
         owner = self.evaluate(function.value)
         if owner is UNKNOWN:
             return self._pass(name, self._arguments(node)) or UNKNOWN
@@ -67,11 +69,15 @@ class CallWalker(ReflectionWalker):
         if all(type(atom) is String for atom in owner):
             return call_string_method(owner, name, self._arguments(node), node)
         callee = self.attribute(owner, name, self.at(node))
-        return self._call(callee, name, self._arguments(node), node)
+        return self._call(callee, name, self._arguments(node, callee), node)
 
-    def _arguments(self, node: ast.Call) -> Arguments:
+    def _arguments(self, node: ast.Call, callee: Value = UNKNOWN) -> Arguments:
         """Evaluate a call's arguments, spreading `*` and `**` as far as they are known."""
-        positional, more_positional, forwarded = self.evaluate_sequence(node.args)
+        # The library's functions change in step with its results, and `zip` takes any number.
+        takes_any = any(v.refs(callee)) or getattr(node.func, "id", "") in _VARIADIC
+        positional, more_positional, forwarded = self.evaluate_sequence(
+            node.args, length_matters=not takes_any
+        )
         keywords: dict[str, Entry] = {}
         written = []
         more_keywords = False

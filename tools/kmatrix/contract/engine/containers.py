@@ -52,14 +52,15 @@ class ContainerWalker(ExpressionWalker):
         elif method == "setdefault":
             self.store(items, key, arguments.get(1))
         elif method == "update":
-            self._update(items, arguments)
+            self.update(items, arguments)
         elif method in ("pop", "clear", "remove"):
             items.entries.clear()
             items.incomplete.add("changed")
         elif method != "get":
             items.incomplete.add("changed")
 
-    def _update(self, items: Items, arguments: Arguments) -> None:
+    def update(self, items: Items, arguments: Arguments) -> None:
+        """Apply `items.update(...)`."""
         other = v.only_items(arguments.get(0))
         added = (other.entries if other else {}) | arguments.keywords
         for key, entry in added.items():

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from kmatrix.contract.conditions import Condition, both
+from kmatrix.contract.conditions import Condition, any_of, both
 from kmatrix.contract.engine import choices, versions
 from kmatrix.contract.engine import values as v
 from kmatrix.contract.engine.frame import Frame
@@ -212,7 +212,7 @@ class ExpressionWalker(Frame):
         return choices.merged(branches, self.root)
 
     def on_Compare(self, node: ast.Compare) -> Value:
-        """Evaluate what can be a feature test: `in`, `is None`, and subsets or versions."""
+        """Evaluate what can be a feature test: `in`, `is None`, subsets, versions or labels."""
         left = self.evaluate(node.left)
         right, *_ = [self.evaluate(other) for other in node.comparators]
         operator = node.ops[0]
@@ -228,9 +228,14 @@ class ExpressionWalker(Frame):
             true, false = membership(left, right)
         elif isinstance(operator, ast.Is | ast.IsNot) and right == v.NONE:
             true, false = is_none(left)
+        elif isinstance(operator, ast.Eq | ast.NotEq) and (labels := versions.labels(left)):
+            label = v.only_text(right)
+            if label is None:
+                return UNKNOWN
+            true, false = labels.pop(label, False), any_of(labels.values())
         else:
             return UNKNOWN
-        is_negated = isinstance(operator, ast.NotIn | ast.IsNot)
+        is_negated = isinstance(operator, ast.NotIn | ast.IsNot | ast.NotEq)
         return v.boolean(false, true) if is_negated else v.boolean(true, false)
 
     def on_BinOp(self, node: ast.BinOp) -> Value:
@@ -267,10 +272,13 @@ class ExpressionWalker(Frame):
 
     on_List = on_Set = on_Tuple
 
-    def evaluate_sequence(self, nodes: list[ast.expr]) -> tuple[list[Entry], bool, bool]:
+    def evaluate_sequence(
+        self, nodes: list[ast.expr], *, length_matters: bool = False
+    ) -> tuple[list[Entry], bool, bool]:
         """Evaluate the elements of a tuple, or the positional arguments of a call.
 
         Return the entries, whether there may be more, and whether this function's `*args` is one.
+        With `length_matters`, a library's result that is spread among them counts as used.
         """
         entries, more, forwarded = [], False, False
         for node in nodes:
@@ -279,7 +287,10 @@ class ExpressionWalker(Frame):
                 name = "" if more else getattr(node, "id", None) or getattr(node, "attr", "")
                 entries.append(Entry(self.evaluate(node), name=name, literal=literal_type(node)))
                 continue
-            items = v.only_items(self.evaluate(node.value))
+            spread = self.evaluate(node.value)
+            if length_matters and self.program.index:
+                self.record_operation(spread, "spread")
+            items = v.only_items(spread)
             if items and items.kind != "dict":
                 entries += items.entries.values()
                 more = more or bool(items.incomplete)
@@ -323,6 +334,9 @@ class ExpressionWalker(Frame):
             return {Ref(index): True}
         if type(index) is int:
             self.record_operation(owner, f"[{index}]")
+        match node.slice:
+            case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(from_end))):
+                self.record_operation(owner, f"[{-from_end}]")
         return item_at(owner, index)
 
     def evaluate_iterable(self, node: ast.expr) -> Value:

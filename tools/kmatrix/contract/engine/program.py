@@ -12,6 +12,7 @@ from contextlib import contextmanager
 
 from kmatrix.contract.conditions import Condition, facts
 from kmatrix.contract.engine import values as v
+from kmatrix.contract.engine import versions
 from kmatrix.contract.engine.index import EngineIndex
 from kmatrix.contract.engine.results import RESULT, Slot, WalkResult
 from kmatrix.contract.engine.values import UNKNOWN, Value
@@ -158,6 +159,8 @@ class Program:
         level = max((self._atom_carries(atom, depth) for atom in value), default=NOTHING)
         if level or all(cond is True for cond in value.values()):
             return level
+        if versions.labels(value):
+            return TEST_RESULT
         true, false = v.truthy(value), v.falsy(value)
         depends_on_library = true != false and any(fact != ELSEWHERE for fact in facts(true))
         return TEST_RESULT if depends_on_library else NOTHING

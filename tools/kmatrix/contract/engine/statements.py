@@ -10,13 +10,14 @@ from kmatrix.contract.engine.flow import FlowWalker
 from kmatrix.contract.engine.operations import item_at
 from kmatrix.contract.engine.reflection import instances
 from kmatrix.contract.engine.results import CallContext
-from kmatrix.contract.engine.values import UNKNOWN, Defined, Items, Ref, Value
+from kmatrix.contract.engine.values import UNKNOWN, Defined, Entry, Items, Ref, Value
 from kmatrix.contract.layout import package_of
 from kmatrix.contract.model import Place
 from kmatrix.contract.outline import dotted, imported_module
 from kmatrix.contract.uses import ELSEWHERE, step
 
 _VENDORED = re.compile(r"[\w.]+\._?(?:third_?party|vendor|vendored)\.(?P<package>\w+)")
+_DICTS = ("dict", "**kwargs")
 
 
 class StatementWalker(FlowWalker):
@@ -135,7 +136,14 @@ class StatementWalker(FlowWalker):
         return v.union([found, v.NONE]) if found else UNKNOWN
 
     def on_AugAssign(self, node: ast.AugAssign) -> None:
-        self.evaluate(node.value)
+        value = self.evaluate(node.value)
+        if type(node.op) is ast.BitOr and type(node.target) is ast.Name:
+            owner = self.on_Name(node.target)
+            if owner and all(type(atom) is Items and atom.kind in _DICTS for atom in owner):
+                # `kw |= other` is `kw.update(other)`.
+                for items in (atom for atom in owner if type(atom) is Items):
+                    self.update(items, v.Arguments([Entry(value)], {}))
+                return
         self.assign(node.target, UNKNOWN)
 
     def on_Delete(self, node: ast.Delete) -> None:
@@ -162,6 +170,10 @@ class StatementWalker(FlowWalker):
             has_star = ast.Starred in map(type, target.elts)
             count = len(target.elts)
             self.record_operation(value, f"={1 - count if has_star else count}")
+            if has_star:  # the names after the star count from the end, as `[-1]` does
+                star = list(map(type, target.elts)).index(ast.Starred)
+                for index in range(star + 1 - count, 0):
+                    self.record_operation(value, f"[{index}]")
             sequence = UNKNOWN if has_star else v.without_none(value)
             for index, part in enumerate(target.elts):
                 self.assign(part, item_at(sequence, index) or UNKNOWN)

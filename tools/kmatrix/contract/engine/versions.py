@@ -3,10 +3,10 @@
 import ast
 import re
 
-from kmatrix.contract.conditions import any_of, both, negated
+from kmatrix.contract.conditions import Condition, any_of, both, facts, negated
 from kmatrix.contract.engine import values as v
 from kmatrix.contract.engine.values import UNKNOWN, Value, Version
-from kmatrix.contract.uses import released
+from kmatrix.contract.uses import ELSEWHERE, released
 
 LIBRARY_VERSION: Value = {Version(): True}
 
@@ -54,6 +54,19 @@ def compared(node: ast.Compare, left: Value, right: Value) -> Value:
     return v.union(
         [v.boolean(both(when, fact), both(when, negated(fact))), v.gate(UNKNOWN, absent)]
     )
+
+
+def labels(value: Value) -> dict[str, Condition]:
+    """Return when a value is each of some strings, if tests of the library choose among them.
+
+    An engine may tell a library's generations apart by what they have, and name each. None beside
+    them stands for a library that is absent.
+    """
+    found = {atom.text: cond for atom, cond in value.items() if type(atom) is v.String}
+    if len(found) < 2 or len(found) + (None in value) + (... in value) != len(value):
+        return {}
+    is_chosen = all(any(fact != ELSEWHERE for fact in facts(cond)) for cond in found.values())
+    return found if is_chosen and not any(v.GAP in text for text in found) else {}
 
 
 def _spelled(node: ast.expr, value: Value) -> str:
