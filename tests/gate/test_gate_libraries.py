@@ -95,6 +95,34 @@ def test_a_subpackage_answers_only_for_its_own_names(engine, index):
     assert [finding["symbol"] for finding in ran.json["findings"]] == ["flash_attn.cute.gone"]
 
 
+def test_what_cannot_be_checked_is_named_with_its_reason(engine):
+    def fetch(name):
+        url = f"file://{engine.workspace.folder.parent}/{name}"
+        return f"FetchContent_Declare(a GIT_REPOSITORY {url} GIT_TAG v1)\n"
+
+    lists = "".join(map(fetch, ("FlashKDA", "FlashMLA", "o/NewKernels", "DeepEP")))
+    requirements = "nvidia-cutlass-dsl==4.8.0\nnew-attn==1\nrequests==2"
+    engine.write({"CMakeLists.txt": lists, "requirements.txt": requirements, CODE: "+import aiter"})
+    ran = engine.check("--strict")
+    assert ran.status == 0 and ran.out.splitlines()[0].split()[:2] == ["passed", "deepep"]
+    assert ran.out.splitlines()[1:] == [
+        "not checked (a package that is spread over several wheels): cutlass-dsl",
+        "not checked (CMake compiles it into the engine, under other names): flashkda, flashmla",
+        "not checked (not a known library): new-attn, o/NewKernels",
+        "not checked (imported, with no pin): aiter",
+        "1 passed, 6 not checked",
+    ]
+    left_out = engine.check("--json", "--platform", "cuda").json["left_out"]
+    assert {each["library"]: each["pin"] for each in left_out}["flashkda"] == "CMakeLists.txt:1"
+    assert "aiter" not in str(left_out)
+    for form in ("github", "sarif"):
+        assert "flashkda, flashmla" in engine.check("--format", form).out
+    assert engine.check("--library", "flashmla", "--json").json["uses"] == 2
+    assert "cannot read a package" in engine.check("--library", "cutlass-dsl").err
+    engine.write({"CMakeLists.txt": fetch("FlashKDA")})
+    assert engine.check().status == 3  # nothing was checked
+
+
 def test_a_ref_that_its_repository_lacks_does_not_pass(engine):
     engine.pin(deep_ep="v9")
     ran = engine.check("--packages-only")

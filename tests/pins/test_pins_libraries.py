@@ -25,6 +25,10 @@ FORK = f"git clone -b v2 {HUB}/someone/DeepEP"
         ("sgl-kernel==1", "sglang-kernel"),
         (f"git+{HUB}/openai/triton@v1#subdirectory=python", "triton"),
         (f"git+{HUB}/openai/triton@v1#subdirectory=python/triton_kernels", "triton-kernels"),
+        ("humming-kernels[cu13]==1", "humming-kernels"),
+        (f"git+{HUB}/Dao-AILab/quack@v1", "quack-kernels"),
+        ("nvidia-cutlass-dsl==4", "cutlass-dsl"),
+        (f"git+{HUB}/NVIDIA/cutlass@v4", "cutlass"),
         ("tritonclient==2", None),
         (f"git+{HUB}/sgl-project/sglang@v1", None),
     ],
@@ -32,6 +36,22 @@ FORK = f"git clone -b v2 {HUB}/someone/DeepEP"
 def test_a_library_is_known_with_no_recipe(requirement, library):
     found = scan({"requirements.txt": requirement}).pins
     assert [pin.library for pin in found] == ([library] if library else [])
+
+
+def test_equal_copies_share_a_row_and_unknown_kernels_are_named(workspace):
+    files = {"e/a.sh": DEEP_EP, "e/b.sh": DEEP_EP, "e/requirements.txt": "tilelang==1\nmy-gemm==2"}
+    write_files(workspace.folder, files | {"e/e-1.dist-info/WHEEL": ""})
+    ran = here(workspace, "pins", "scan", "e")
+    assert ran.status == 0 and "a.sh:1 and 1 more" in ran.out
+    assert "my-gemm (requirements.txt:2)" in ran.err and "a wheel has no Dockerfiles" in ran.err
+    ran = here(workspace, "pins", "scan", "e", "--library", "deepep", "--library", "tilelang")
+    assert "b.sh:1" in ran.out and "my-gemm" not in ran.err
+    write_files(workspace.folder, {"e/c.sh": FORK})
+    assert "b.sh:1" in here(workspace, "pins", "scan", "e").out
+
+
+def test_a_picture_of_a_dockerfile_is_no_build_file():
+    assert scan({"docs/dockerfile-stages.png": "\0 mSa \0"}).unread == ()
 
 
 def test_tritons_kernels_are_pinned_apart_from_its_compiler():

@@ -117,13 +117,27 @@ def test_with_every_library_only_a_stale_copy_is_reported(release, stale, capsys
 def test_every_kernel_library_of_vllm_on_cuda(capsys):
     status, found = scan("vllm==0.35.0", capsys, libraries=())
     on_cuda = {(p["library"], p["ref"][:30]) for p in found["pins"] if p["platform"] == "cuda"}
-    assert status == 0
+    assert (status, found["unknown"]) == (0, {})
     assert on_cuda == {
+        ("causal-conv1d", "da6dbaa9fd5a919967f14d3fd031da"),
+        ("conch-triton-kernels", "conch-triton-kernels==1.3"),
+        ("cutlass", "v4.7.1"),
+        ("cutlass-dsl", "nvidia-cutlass-dsl==4.8.0"),
         ("deepep", "a56d6156febcd9976e55adc85b5155"),
         ("deepgemm", "44cba7d28066182852005c59052f03"),
+        ("deepselect", "d96d33afe1fab0d6066da49cdc91e6"),
         ("flash-attention", "1b32c5caf71f5183248bdeda0855d4"),
         ("flashinfer", "flashinfer-python==0.7.6.post1"),
+        ("flashkda", "a32181e2efebb75d500912a53a98b8"),
         ("flashmla", "b18ed7442d7da2fdc38eac11436e28"),
+        ("fmha-sm100", "14437868b453b3efc858878e24754c"),
+        ("helion", "helion==1.4.0"),
+        ("humming-kernels", "humming-kernels==0.1.20"),
+        ("mamba-ssm", "f1493ff6e9335160eb134eb67e59f8"),
+        ("quack-kernels", "quack-kernels==0.6.5"),
+        ("tilelang", "tilelang==0.1.12"),
+        ("tml-fa4", "2133206ae50288d266dd2b82edfc7c"),
+        ("tokenspeed-mla", "tokenspeed-mla==2.0.3"),
         ("triton", "triton==3.8.0"),
         ("triton-kernels", "v3.5.1"),
     }

@@ -285,6 +285,7 @@ def test_json_objects_and_a_clone_that_is_not_pinned():
         "unread": [],
         "warnings": [],
         "passed_over": {},
+        "unknown": {},
     }
 
 

@@ -1,7 +1,9 @@
 """`kmatrix pins`: find or update a library's pins in an engine's build files."""
 
 import argparse
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from kmatrix import pins
@@ -46,8 +48,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="NAME",
-        help="look only for this library; may be repeated; default: the built-in kernel libraries "
-        "and those of the matrix",
+        help="look only for this library, and give each copy a row; may be repeated; default: the "
+        "built-in kernel libraries and those of the matrix",
     )
     parser.add_argument(
         "--skip",
@@ -102,14 +104,20 @@ def _scan(args: argparse.Namespace, context: CommandContext) -> int:
     found = pins_of(args.source)
     if args.engine is not None:
         found = found.with_copies_from(pins_of(args.engine))
-    # The copies that should agree are those of one platform, so those stand together.
-    rows = list(map(_row, sorted(found.pins, key=lambda pin: (pin.library, pin.platform))))
+    if args.library:  # the other known libraries would be among these
+        found = replace(found, unknown={})
+    rows = list(_rows(found, with_each_copy=bool(args.library or args.engine)))
     shown = table([("library", "repository", "ref", "where", "for"), *rows], context.stream)
     nothing = f"no pin is found of {', '.join(library.name for library in libraries)}"
     context.show(shown if rows else nothing, found.to_json())
     if found.passed_over:
         kinds = (f"{kind} ({_some_of(files)})" for kind, files in found.passed_over.items())
         context.say(f"these kinds of file are not read, and may hold a pin: {'; '.join(kinds)}")
+    if found.unknown:
+        projects = ", ".join(f"{name} ({place})" for name, place in found.unknown.items())
+        context.say(plain(f"these are pinned too, and are not known libraries: {projects}"))
+    if found.is_of_wheel:
+        context.say("a wheel has no Dockerfiles or CMake files; scan the repository for their pins")
     for warning in found.warnings:
         context.say(f"warning: {warning}")
     for conflict in found.conflicts:
@@ -127,11 +135,19 @@ def _scan(args: argparse.Namespace, context: CommandContext) -> int:
     return 2 if found.unread else 0
 
 
-def _row(pin: pins.EnginePin) -> tuple[str, ...]:
-    target = ",".join(sorted(pin.archs)) or pin.platform
-    if pin.ignored:
-        target += f" (ignored: {pin.ignored})"
-    return pin.library, pin.repository, pin.full_ref or "(none)", pin.place, target
+def _rows(found: pins.ScanResult, *, with_each_copy: bool) -> Iterator[tuple[str, ...]]:
+    """Yield the rows of the table. Equal copies share one, unless they are in a conflict."""
+    disputed = {pin for conflict in found.conflicts for pin in conflict.pins}
+    places: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    # The copies that should agree are those of one platform, so those stand together.
+    for pin in sorted(found.pins, key=lambda pin: (pin.library, pin.platform, pin.is_generated)):
+        target = ",".join(sorted(pin.archs)) or pin.platform
+        if pin.ignored:
+            target += f" (ignored: {pin.ignored})"
+        own = pin.place if with_each_copy or pin in disputed else ""
+        places[pin.library, pin.repository, pin.full_ref or "(none)", target, own].append(pin.place)
+    for (library, repository, ref, target, _), where in places.items():
+        yield library, repository, ref, _some_of(where), target
 
 
 def _some_of(files: Sequence[str]) -> str:

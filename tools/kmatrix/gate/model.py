@@ -1,7 +1,8 @@
 """What a run of the gate is asked for, and what comes of it."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -70,12 +71,22 @@ class Skipped:
     is_excused: bool  # the run may still pass, unless it is strict
 
 
+@dataclass(frozen=True)
+class LeftOut:
+    """A library that no run can check, whatever it may fetch. It leaves the exit status alone."""
+
+    library: str
+    pin: str  # FILE:LINE in the engine, if it has one
+    reason: str
+
+
 @dataclass
 class Outcome:
     """All that one run found."""
 
     checked: list[Checked] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
+    left_out: list[LeftOut] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     strict: bool = False
 
@@ -96,6 +107,14 @@ class Outcome:
         skips = (f"{each.library.label} is skipped: {each.reason}" for each in self.skipped)
         return [*skips, *self.warnings]
 
+    @property
+    def notes(self) -> list[str]:
+        """Return a line for each reason to leave libraries out, with their names."""
+        names = defaultdict(list)
+        for each in self.left_out:
+            names[each.reason].append(each.library)
+        return [f"not checked ({reason}): {', '.join(names[reason])}" for reason in names]
+
     def to_json(self) -> dict[str, Any]:
         """Return the document that `kmatrix check --json` prints for several libraries."""
         return {
@@ -105,5 +124,6 @@ class Outcome:
                 {"library": each.library.name, "reason": each.reason} | each.library.to_json()
                 for each in self.skipped
             ],
+            "left_out": [asdict(each) | {"pin": each.pin or None} for each in self.left_out],
             "warnings": self.warnings,
         }

@@ -1,11 +1,13 @@
 """Choose the version of each kernel library that an engine pins."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 
 from kmatrix import pins
 from kmatrix.errors import InputError
-from kmatrix.gate.model import ChosenLibrary, GateRequest
+from kmatrix.gate.imports import imported_modules
+from kmatrix.gate.model import ChosenLibrary, GateRequest, LeftOut
 from kmatrix.matrix.cells import Matrix, libraries_of
 from kmatrix.pins.known import KnownLibrary, normalised
 from kmatrix.sources import index
@@ -28,7 +30,11 @@ class EnginePins:
         tree = pins.open_engine(
             engine, store, matrix=request.matrix, packages_only=request.packages_only
         )
+        self._root, self._package = tree.path, request.engine_package
         self._scanned = pins.scan(tree.path, self._libraries)
+        # The pins of the libraries that the engine imports by their own names.
+        importable = (pin for pin in self._scanned.pins if not self._why_left_out(pin))
+        self._importable = replace(self._scanned, pins=tuple(importable))
 
     @property
     def warnings(self) -> list[str]:
@@ -44,12 +50,26 @@ class EnginePins:
         return [*doubts, *self._scanned.warnings]
 
     def all(self) -> list[ChosenLibrary]:
-        """Return each pinned library at its pin."""
+        """Return each pinned library that can be checked, at its pin."""
         return list(filter(None, map(self._at_pin, self._libraries)))
+
+    def left_out(self) -> list[LeftOut]:
+        """Return the kernel libraries that the engine pins or imports, and `all` does not have."""
+        left_out = []
+        for library in self._libraries:
+            pin = self._main_pin(library, self._scanned)
+            if pin and (reason := self._why_left_out(pin)):
+                left_out.append(LeftOut(library.name, pin.place, reason))
+        for name, place in self._scanned.unknown.items():
+            left_out.append(LeftOut(name, place, "not a known library"))
+        return [*left_out, *self._imported_with_no_pin()]
 
     def named(self, name: str) -> ChosenLibrary | None:
         """Return one of `names` at its pin, or None if the engine does not pin it."""
-        return self._at_pin(self._by_given_name[name])
+        library = self._by_given_name[name]
+        if library.unchecked:
+            raise InputError(f"--library {name}: the check cannot read {library.unchecked}")
+        return self._at_pin(library)
 
     def latest(self, name: str) -> ChosenLibrary:
         """Return the newest release of one of `names`, or the head of its pinned repository."""
@@ -81,12 +101,39 @@ class EnginePins:
         return _library(library, pin) if pin else None
 
     def _choose(self, library: KnownLibrary) -> pins.EnginePin | None:
+        """Return the pin to check. A library that was asked for is taken even if compiled in."""
+        pin = self._main_pin(library, self._importable)
+        return pin or (self._main_pin(library, self._scanned) if self._by_given_name else None)
+
+    def _main_pin(self, library: KnownLibrary, among: pins.ScanResult) -> pins.EnginePin | None:
         """Return the pin that most users of the platform get.
 
         With no platform given, that is the library's own, unless only another one has a pin.
         """
         platforms = [self._platform] if self._platform else [library.platforms[0], "cuda", "rocm"]
-        return self._scanned.main_pin(library.name, platforms)
+        return among.main_pin(library.name, platforms)
+
+    def _why_left_out(self, pin: pins.EnginePin) -> str:
+        """Return why checking the engine against a pin would say nothing true, or else ""."""
+        library = next(each for each in self._libraries if each.name == pin.library)
+        if library.compiled_in and pin.is_in_cmake:
+            return "CMake compiles it into the engine, under other names"
+        return library.unchecked
+
+    def _imported_with_no_pin(self) -> Iterator[LeftOut]:
+        """Yield the platform's libraries that the engine imports and does not pin."""
+        unpinned = {
+            library.module: library.name
+            for library in self._libraries
+            if library.module
+            and self._platform in (None, *library.platforms)
+            and not self._main_pin(library, self._scanned)
+        }
+        reason = "imported, with no pin"
+        if self._scanned.is_of_wheel:
+            reason += " in the wheel; the repository may have one"
+        for module in sorted(imported_modules(self._root, self._package, unpinned)):
+            yield LeftOut(unpinned[module], "", reason)
 
 
 def _known_as(name: str, known: list[KnownLibrary]) -> KnownLibrary:

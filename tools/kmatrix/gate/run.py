@@ -68,7 +68,9 @@ class _Gate:
         self._progress("reading the engine's pins")
         pins = self._pins_of(self._request.engine)
         libraries = [self._resolve(text, pins) for text in given] if given else pins.all()
-        if not libraries:
+        if not given:
+            self._outcome.left_out = pins.left_out()
+        if not (libraries or any(each.pin for each in self._outcome.left_out)):
             hint = "name one with --library; `kmatrix pins scan` shows what is found"
             raise InputError(f"{self._request.engine} pins no known kernel library", hint=hint)
         if any(library.pin for library in libraries):

@@ -23,7 +23,9 @@ def document(outcome: Outcome) -> str:
     invocation = {
         "executionSuccessful": outcome.exit_status != 3,
         "toolExecutionNotifications": [
-            {"level": "warning", "message": {"text": text}} for text in outcome.caveats
+            {"level": level, "message": {"text": text}}
+            for level, texts in (("warning", outcome.caveats), ("note", outcome.notes))
+            for text in texts
         ],
     }
     run = {

@@ -27,9 +27,13 @@ def terminal(outcome: Outcome, stream: TextIO, *, verbose: bool) -> Iterator[str
     for skipped in outcome.skipped:
         library = skipped.library
         rows.append(("skipped", library.name, _version(library), plain(skipped.reason)))
-    yield table(rows, stream)
-    counts = Counter(row[0] for row in rows)
-    yield ", ".join(f"{count} {verdict}" for verdict, count in sorted(counts.items()))
+    if rows:
+        yield table(rows, stream)
+    yield from map(plain, outcome.notes)
+    counts = sorted(Counter(row[0] for row in rows).items())
+    if outcome.left_out:
+        counts.append(("not checked", len({each.library for each in outcome.left_out})))
+    yield ", ".join(f"{count} {verdict}" for verdict, count in counts)
 
 
 def _without_harmless(result: Result) -> Result:
@@ -61,6 +65,8 @@ def annotations(outcome: Outcome) -> Iterator[str]:
         *_, summary = findings.annotations(each.result)
         yield from (*listing, summary)
     yield from map(findings.warning_annotation, outcome.caveats)
+    # These hold for every pull request, so they go to the log and annotate none.
+    yield from map(plain, outcome.notes)
 
 
 def _new_findings(result: Result, seen: set[Finding]) -> Result:

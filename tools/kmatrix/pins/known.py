@@ -28,6 +28,8 @@ class KnownLibrary:
     module: str = ""  # the package to read in a checkout, if that is known
     part_of: str = ""  # the library whose repository holds this one
     folder: str = ""  # where in that repository
+    compiled_in: bool = False  # an engine whose CMake fetches it calls it by other names
+    unchecked: str = ""  # why the contract check cannot read it
 
     def is_named_in(self, variable: str, suffix: str) -> bool:
         """Return whether a variable is named after this library, and then the pattern `suffix`.
@@ -79,7 +81,7 @@ def library_named(name: str, matrix: Matrix | None = None) -> KnownLibrary:
     built_in = _built_in_name(name)
     facts = _built_in()["libraries"].get(built_in, {})
     home, module = facts.get("repository", ""), facts.get("module", "")
-    platforms = facts.get("platforms", [])
+    platforms, unchecked = facts.get("platforms", []), facts.get("unchecked", "")
     names = {name, built_in, *facts.get("names", ())}
     distributions = {
         normalised(distribution): repository
@@ -96,7 +98,7 @@ def library_named(name: str, matrix: Matrix | None = None) -> KnownLibrary:
             names.add(repository.rpartition("/")[2])
         recipes = (pinned.recipe for pinned in libraries_of(matrix.cells))
         for spec in (recipe.spec for recipe in recipes if recipe.name == name):
-            module = spec.module
+            module, unchecked = spec.module, ""
             names.add(module)
             platforms = platforms or [spec.platform, *_built_in()["platforms"]]
         for pin in pins:
@@ -115,6 +117,8 @@ def library_named(name: str, matrix: Matrix | None = None) -> KnownLibrary:
         module=module,
         part_of=facts.get("part_of", ""),
         folder=facts.get("folder", ""),
+        compiled_in=facts.get("compiled_in", False),
+        unchecked=unchecked,
     )
 
 

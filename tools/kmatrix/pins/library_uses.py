@@ -7,8 +7,8 @@ from itertools import chain
 
 from kmatrix.pins import constants
 from kmatrix.pins.build_files import BuildFile
-from kmatrix.pins.known import KnownLibrary, normalised, parts_of, repository_of
-from kmatrix.pins.text import EMPTY, LocatedText
+from kmatrix.pins.known import KnownLibrary, normalised, parts_of, platforms_in, repository_of
+from kmatrix.pins.text import EMPTY, LocatedText, Span
 from kmatrix.pins.uses import PinUse, uses_in_url_at_ref
 from kmatrix.pins.variables import Values
 
@@ -19,6 +19,10 @@ _URL_SUFFIX = "REPO|REPOSITORY|URL"
 _KINDS_WITH_SETTINGS = ("python", "project", "workflow")
 _SHA = r"[0-9a-f]{7,40}"
 _NUMBER = r"\d+\.\d[\w.+]*"
+# Words that kernel libraries have in their names. `kernels` alone only loads them from a hub.
+_KERNEL_NAME = re.compile(
+    r"(?i).kernel|gemm|attn|attention|flash|(?<![a-z])(mla|moe|fmha)(?![a-z])"
+)
 
 
 def uses_of(library: KnownLibrary, files: Mapping[str, BuildFile]) -> list[PinUse]:
@@ -60,6 +64,27 @@ def fetches_library(use: PinUse, library: KnownLibrary) -> bool:
         and any(name in repository_name for name in library.names)
         and any(library.is_named_in(variable, _URL_SUFFIX) for variable in target.variables)
     )
+
+
+def unknown_projects(
+    libraries: Sequence[KnownLibrary], files: Mapping[str, BuildFile]
+) -> dict[str, Span]:
+    """Return the pinned projects that seem to hold GPU kernels, and are none of `libraries`.
+
+    These are what CMake fetches, other than for a CPU build, and whatever is named like one.
+    """
+    found: dict[str, Span] = {}
+    for path, file in sorted(files.items()):
+        is_gpu_build = file.kind == "cmake" and "cpu" not in platforms_in(path)
+        for use in file.uses:
+            target = use.target.value
+            name = target if use.kind == "pypi" else repository_of(target)
+            is_suspect = is_gpu_build or _KERNEL_NAME.search(name.rpartition("/")[2])
+            if not (is_suspect and name and use.ref.is_known and use.ref.span):
+                continue
+            if not any(fetches_library(use, library) for library in libraries):
+                found.setdefault(name, use.ref.span)
+    return found
 
 
 def _takes_only(use: PinUse, part: KnownLibrary) -> bool:

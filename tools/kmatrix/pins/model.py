@@ -39,6 +39,7 @@ class EnginePin:
     platform: str  # such as cuda, rocm or cpu
     is_companion: bool  # it is of a distribution that only follows the library's version
     is_locked: bool  # it stands in a lock file, which only its own tool should write
+    is_in_cmake: bool  # only CMake fetches it, for the engine's own build
     ignored: str  # the reason that a comment gives for leaving it out, if one does
     local_version: str  # the `rocm7` of 1.0+rocm7, which is neither compared nor rewritten
 
@@ -46,6 +47,11 @@ class EnginePin:
     def place(self) -> str:
         """Return FILE:LINE."""
         return f"{self.file}:{self.line}"
+
+    @property
+    def is_generated(self) -> bool:
+        """Return whether a tool wrote this copy, from another one."""
+        return self.is_locked or self.file.endswith("PKG-INFO")
 
     @property
     def label(self) -> str:
@@ -210,6 +216,9 @@ class ScanResult:
     warnings: tuple[str, ...] = ()
     # For each kind of file that has no reader, those that seem to hold a pin.
     passed_over: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    # Where each project is pinned that seems to hold kernels, and is none of the libraries.
+    unknown: Mapping[str, str] = field(default_factory=dict)
+    is_of_wheel: bool = False  # so the tree lacks the engine's build files
 
     @property
     def conflicts(self) -> tuple[Conflict, ...]:
@@ -224,6 +233,7 @@ class ScanResult:
             "unread": [file.to_json() for file in self.unread],
             "warnings": list(self.warnings),
             "passed_over": dict(self.passed_over),
+            "unknown": dict(self.unknown),
         }
 
     def require_whole(self, hint: str) -> None:
@@ -276,8 +286,8 @@ class ScanResult:
 
         def rank(pin: EnginePin) -> tuple[bool, bool, int, bool, int]:
             copies = sum(map(pin.agrees_with, candidates))
-            is_generated = pin.is_locked or pin.file.endswith("PKG-INFO")
-            return not pin.gpu_specific, pin.kind == "pypi", copies, not is_generated, len(pin.ref)
+            is_written = not pin.is_generated
+            return not pin.gpu_specific, pin.kind == "pypi", copies, is_written, len(pin.ref)
 
         return max(candidates, key=rank, default=None)
 

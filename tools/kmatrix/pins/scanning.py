@@ -19,7 +19,7 @@ from kmatrix.pins.known import (
     normalised,
     repository_of,
 )
-from kmatrix.pins.library_uses import fetches_library, uses_of
+from kmatrix.pins.library_uses import fetches_library, unknown_projects, uses_of
 from kmatrix.pins.model import EnginePin, ScanResult
 from kmatrix.pins.platforms import platform_of
 from kmatrix.pins.text import Span
@@ -97,7 +97,18 @@ def scan(root: Path, libraries: Sequence[KnownLibrary], skip: Sequence[str] = ()
         for span, uses in uses_by_span.items():
             pins.append(_pin(library, files, span, uses))
     pins.sort(key=lambda pin: (pin.library, pin.file, pin.span.start))
-    return ScanResult(tuple(pins), tuple(unread), tuple(dict.fromkeys(warnings)), passed_over)
+    unknown = {
+        name: f"{span.file}:{_line(files[span.file], span)}"
+        for name, span in sorted(unknown_projects(libraries, files).items())
+    }
+    return ScanResult(
+        pins=tuple(pins),
+        unread=tuple(unread),
+        warnings=tuple(dict.fromkeys(warnings)),
+        passed_over=passed_over,
+        unknown=unknown,
+        is_of_wheel=any(root.glob("*.dist-info/WHEEL")),
+    )
 
 
 def _undeclared_arguments(library: KnownLibrary, files: Mapping[str, BuildFile]) -> Iterator[str]:
@@ -159,6 +170,7 @@ def _pin(
         platform=platform,
         is_companion=not own,
         is_locked=file.kind == "lock" or span.file.endswith("Pipfile.lock"),
+        is_in_cmake=all(use.command and files[use.command.file].kind == "cmake" for use in uses),
         ignored=_reason_to_ignore(file, span),
         local_version=_local_version(uses),
     )
