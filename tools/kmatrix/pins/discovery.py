@@ -23,7 +23,7 @@ _MAX_SEARCHED_BYTES = 64_000_000  # up to this size, a file can still prove to m
 # The kind of a file, by its path. The first that matches wins, so Dockerfile.md is ignored.
 _PATHS_BY_KIND = {
     "workflow": r"(.*/)?(\.github/workflows/[^/]+|action)\.ya?ml",
-    "ignored": r".*\.(md|rst|patch|diff|orig|rej|bak|dockerignore|ya?ml|png|jpe?g|gif|svg|webp|pdf)",
+    "ignored": r".*\.(md|rst|patch|diff|orig|rej|bak|dockerignore|ya?ml|png|jpe?g|gif|svg|pdf)",
     "shell": r".*\.(sh|bash|dash|ash|zsh|ksh|env|sbatch|slurm)",
     "cmake": r".*(CMakeLists\.txt|\.cmake)",
     "json": r".*(\.json|Pipfile\.lock)",
