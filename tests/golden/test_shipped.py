@@ -11,8 +11,8 @@ from tests.support.pinned import here
 from tests.support.workspace import ROOT
 
 FINGERPRINTS = {
-    "aiter-0.1.7-rocm7.2-debian": "2a412539286c",
-    "aiter-0.1.7-rocm6.4-debian": "29377e4b92f7",
+    "aiter-0.1.7-rocm7.2-debian": "a122fb0c8a35",
+    "aiter-0.1.7-rocm6.4-debian": "ca3e7080a86b",
     "deepgemm-vllm0.35-cuda13.2-debian": "7b83f4cdc9f0",
     "deepgemm-2.8.2-cuda13.0-debian": "ca45b40a003a",
     "deepgemm-sgl0.1.0-cuda13.0-debian": "cf5980ac3381",

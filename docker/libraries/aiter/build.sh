@@ -31,6 +31,8 @@ fi
 
 # FlyDSL's kernels have their own pool of compilers, which ignores MAX_JOBS and takes 2 GB for each.
 export AITER_FLYDSL_AOT_WORKERS="${AITER_FLYDSL_AOT_WORKERS:-$KMATRIX_JOBS}"
+# Some commits pass their flags in the order of a set, and a module's key has them in order.
+export PYTHONHASHSEED=0
 setup "${0%/*}/prebuild.py"
 # setup.py exits 0 when it leaves the prebuild out. `compile` finds any single module that is missing.
 python3 -m zipfile --list "$KMATRIX_OUT"/*.whl | grep -q '^aiter/jit/[^/]*\.so ' || {

@@ -13,7 +13,12 @@ import inspect
 import json
 import os
 import runpy
+import shlex
+import shutil
 import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +45,28 @@ def compile_modules(names: list[str]) -> None:
     parameters = inspect.signature(core.build_module).parameters  # commits add and drop them
     for build in builds:
         core.build_module(**{name: build[name] for name in parameters if name in build})
+
+
+@contextmanager
+def reusing_modules() -> Iterator[None]:
+    """Put module_cache.py in the place of ninja, and afterwards print what it did."""
+    ninja = shutil.which("ninja")
+    if not ninja or not os.environ.get("KMATRIX_INPUTS"):  # under bake, the base is not known
+        yield
+        return
+    folder = Path(tempfile.gettempdir(), "kmatrix-prebuild")  # PATH is in each key
+    folder.mkdir(exist_ok=True)
+    program = Path(__file__).resolve().with_name("module_cache.py")
+    command = shlex.join([sys.executable, "-I", "-S", str(program), str(Path.cwd()), ninja])
+    (folder / "ninja").write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+    (folder / "ninja").chmod(0o755)
+    report = folder / "report"
+    report.write_text("")
+    os.environ.update(PATH=f"{folder}:{os.environ['PATH']}", KMATRIX_MODULE_REPORT=str(report))
+    try:
+        yield
+    finally:
+        print(report.read_text(), end="")
 
 
 def pin_pybind11() -> None:
@@ -70,4 +97,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with reusing_modules():
+        main()

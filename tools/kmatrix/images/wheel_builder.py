@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from kmatrix.matrix.source import Entry, Source
 from kmatrix.once import slow_property
 from kmatrix.sources import Fetcher, Tree
 from kmatrix.sources.wheels import best_wheel
+from kmatrix.store import digest, file_digest
 
 
 def fetch_tree(layer: LibraryLayer, fetcher: Fetcher, activity: Activity) -> Tree | None:
@@ -76,11 +77,23 @@ class WheelBuilder:
         """Run the recipe's build.sh on the files that `copy_source` puts in a folder."""
         layer, parent = self.layer, self.base.tag
         wheels = self.base.missing_wheels(layer.build_requirements(tree.path), layer.packages)
+        # As for warm.sh, a hash of all but the source, for build.sh to key a cache on.
+        stage, config = (
+            layer.wheel_stage,
+            self.stages.config_digest(self.stages.daemon.require(parent)),
+        )
+        inputs = [
+            config,
+            stage.env,
+            sorted(map(file_digest, wheels)),
+            layer.pinned.recipe.build_hashes,
+        ]
+        stage = replace(stage, variables={**stage.variables, "KMATRIX_INPUTS": digest(inputs)[:24]})
         with self.stages.context() as context:
             context.add_recipe(layer.pinned.recipe)
             context.add_wheels(wheels)
             copy_source(context.path / "src")
-            self.stages.run(layer.wheel_stage, parent, context, self.activity, output=output)
+            self.stages.run(stage, parent, context, self.activity, output=output)
 
 
 def choose_prebuilt(source: Source, entry: Entry, inventory: Inventory) -> str:
