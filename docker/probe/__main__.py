@@ -3,6 +3,7 @@
 python3 probe                         run the job.json beside this folder
 python3 probe FOLDER                  run the one case that FOLDER describes
 python3 probe --forkserver MODULE...  import the modules, and then fork for each case
+python3 probe --compile-pool          answer the compiles of a check's cases
 python3 probe --benchmark             time the kernels, once for each line of input
 """
 
@@ -24,6 +25,10 @@ elif arguments[0] == "--forkserver":
     from probe import forkserver
 
     forkserver.serve(arguments[1:])
+elif arguments[0] == "--compile-pool":
+    from probe.compilers import service
+
+    service.serve()
 elif arguments[0] == "--benchmark":
     from probe import handshake
     from probe.gpu import benchmark

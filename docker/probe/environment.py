@@ -25,6 +25,9 @@ def case_environment(job: Job, folder: Path, *, simulated: bool = False) -> dict
         # A case may leave its verdict to an `assert` in any package, or in a Python that it starts.
         # The other checks keep the variable, and so load the library as the image's users will.
         env.pop("PYTHONOPTIMIZE", None)
+    if job["check"] == "compile":
+        # AITER passes its flags in the order of a set, and a compile's key has them in order.
+        env.setdefault("PYTHONHASHSEED", "0")
     if not job.get("ours"):
         # Each case gets a HOME of its own, which would hide what `pip install --user` installed.
         env.setdefault("PYTHONUSERBASE", f"{os.environ.get('HOME', '')}/.local")

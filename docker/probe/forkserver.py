@@ -60,6 +60,14 @@ class ForkServer:
         self._lock = threading.Lock()
         self._is_broken = False
 
+    def wait_until_ready(self, limit: float) -> None:
+        """Wait until the modules are imported, or give the server up after `limit` seconds."""
+        replies = self._process.stdout
+        assert replies
+        if not (select.select([replies], [], [], limit)[0] and replies.readline()):
+            self._is_broken = True
+            self._process.kill()
+
     def start_case(self, folder: Path, env: dict[str, str], limit: float) -> ForkedCase | None:
         """Start the case that `folder` describes, with `env` added to the server's environment.
 
@@ -87,6 +95,7 @@ def serve(modules: list[str]) -> None:
     for stream in (0, 1):
         os.dup2(os.open(os.devnull, os.O_RDWR), stream)
     _preimport(modules)
+    os.write(replies, b"ready\n")
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that a monitor leaves no zombie
     for line in requests:
         folder, env = json.loads(line)

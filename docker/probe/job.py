@@ -12,7 +12,7 @@ _RESULT_MARKER = "KMATRIX-RESULT "
 
 Job = dict[str, Any]
 # One case's result: its `name`, `status` and `reason`, and perhaps `arch`, `cause`, `required`,
-# `seconds`, and the `value` that its function returned.
+# `seconds`, `reused`, and the `value` that its function returned.
 Case = dict[str, Any]
 
 
@@ -26,6 +26,11 @@ def library_jobs(job: Job) -> dict[Path, Job]:
     if "libraries" not in job:
         return {RECIPE: job}
     return {LIBRARIES / library["name"]: job | library for library in job["libraries"]}
+
+
+def parts_of(whole: Case, parts: list[Case]) -> list[Case]:
+    """Return the cases that came out of one process, marked as reused if its result was."""
+    return [part | {"reused": True} for part in parts] if whole.get("reused") else parts
 
 
 def send_result(result: dict[str, Any]) -> None:

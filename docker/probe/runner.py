@@ -14,7 +14,7 @@ import time
 import unittest
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -41,6 +41,7 @@ class Runner:
         self.fault = ""  # what went wrong with the machine; the host then records no result
         self.mistake = ""  # what is wrong with the user's input
         self.from_host: queue.SimpleQueue[bytes] = queue.SimpleQueue()  # the lines that it sends
+        self.stored: Any = None  # a `reuse.cases.StoredCases`, if the job may reuse results
         self._process_groups: set[int] = set()
         self._servers: dict[str, ForkServer] = {}  # by arch
         self._servers_lock = threading.Lock()
@@ -62,7 +63,28 @@ class Runner:
         with ThreadPoolExecutor(self.job["jobs"]) as pool:
             return list(pool.map(work, items))
 
-    def run(
+    def run_or_reuse(self, name: str, target: str, *arguments: Any, **options: Any) -> Case:
+        """Do as `run` does, unless the store has a result from the same inputs.
+
+        That one has `reused` set. So no other case may need any file that this one writes.
+        """
+        if not self.stored:
+            return self.run(name, target, *arguments, **options)
+        call = [name, target, arguments, options, self._user]
+        run = partial(self._run, name, target, *arguments, **options)
+        case: Case = self.stored.result(call, run)
+        if case.get("reused"):
+            _log(f"{name}: reused, since nothing that it read has changed")
+        self.notes.update(case.pop("notes", ()))
+        return case
+
+    def run(self, name: str, target: str, *arguments: Any, **options: Any) -> Case:
+        """Run one case in a child process, and return its result. `_run` lists the options."""
+        case = self._run(name, target, *arguments, **options)
+        self.notes.update(case.pop("notes", ()))
+        return case
+
+    def _run(
         self,
         name: str,
         target: str,
@@ -77,7 +99,7 @@ class Runner:
         other_user: bool = False,
         variables: Mapping[str, str] | None = None,
     ) -> Case:
-        """Run one case in a child process, and return its result.
+        """Run one case, and return its result with its `notes`.
 
         Args:
             name: The case's name in the result.
@@ -118,12 +140,13 @@ class Runner:
                 return {"name": name, "arch": arch, **skip}
         forked = None
         if preimport and self.job.get("ahead") and not has_gpu and user == self._user:
-            forked = self._server(seen_arch).start_case(folder, own_variables, limit)
+            forked = self._server(seen_arch, limit).start_case(folder, own_variables, limit)
         status = self._wait(forked or _start([str(folder)], folder, env, user), limit)
 
         output = (folder / "output").read_bytes()[-_MAX_OUTPUT_BYTES:].decode(errors="replace")
         case = _read_result(folder, status, limit, output)
-        self.notes.update(case.pop("notes", ()))
+        standins = environment.standin_names(self.job) if prepare else []
+        case["notes"] = [*case.get("notes", ()), *(f"used a stand-in for {n}" for n in standins)]
         has_failed = case["status"] == "failed"
         if has_failed and _count_oom_kills() > earlier_oom_kills:
             self.fault = f"the machine ran out of memory during {name}"
@@ -131,6 +154,14 @@ class Runner:
             self.fault = f"the disk filled up during {name}"
         _log(f"{output}{name}: {case['status']} {case['reason']}")
         return {"name": name, "arch": arch, "seconds": round(time.monotonic() - started, 2), **case}
+
+    def start_service(self, flag: str) -> "subprocess.Popen[bytes]":
+        """Start the probe with a flag, as the cases' user, and with pipes for input and output."""
+        folder = _new_folder(self._user)
+        env = self._environment("", folder, prepare=False)
+        process = _start([flag], folder, env, self._user, piped=True)
+        self._process_groups.add(process.pid)
+        return process
 
     def stop(self) -> None:
         """Kill every case and fork server, with the processes that they started."""
@@ -170,8 +201,6 @@ class Runner:
         env = environment.case_environment(self.job, folder, simulated=simulate)
         if prepare:
             env |= environment.no_gpu_variables(self.job, arch)
-            standins = environment.standin_names(self.job)
-            self.notes.update(f"used a stand-in for {name}" for name in standins)
         return env
 
     def _simulation(self, arch: str, log: Path, devices: int) -> dict[str, str]:
@@ -182,16 +211,18 @@ class Runner:
                 self._simulator = pkgutil.resolve_name("probe.simulator:Simulator")(self)
             return dict(self._simulator.variables(arch, log, devices))
 
-    def _server(self, arch: str) -> ForkServer:
+    def _server(self, arch: str, limit: float) -> ForkServer:
         """Return the fork server for an arch. Modules may read the arch as they load."""
         with self._servers_lock:
             if arch not in self._servers:
                 folder = _new_folder(self._user)
                 env = self._environment(arch, folder, prepare=True) | {"HOME": str(folder)}
                 arguments = ["--forkserver", *self.job["ahead"]]
-                process = _start(arguments, folder, env, self._user, piped=True)
-                self._process_groups.add(process.pid)
-                self._servers[arch] = ForkServer(process)
+                with self.stored.inherited() if self.stored else contextlib.nullcontext():
+                    process = _start(arguments, folder, env, self._user, piped=True)
+                    self._process_groups.add(process.pid)
+                    self._servers[arch] = ForkServer(process)
+                    self._servers[arch].wait_until_ready(limit)
             return self._servers[arch]
 
     def _wait(self, child: "subprocess.Popen[bytes] | ForkedCase", limit: float) -> int | None:

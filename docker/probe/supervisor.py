@@ -3,6 +3,7 @@
 import os
 import pkgutil
 import threading
+from functools import partial
 
 from probe.job import Case, read_job, send_result
 from probe.runner import Runner
@@ -58,7 +59,10 @@ def _run_check(runner: Runner) -> list[Case]:
         case = runner.run("inventory", _QUERIES[name], prepare=False)
         runner.data = case.pop("value", {})
         return [case]
-    cases: list[Case] = pkgutil.resolve_name(_CHECKS[name])(runner)
+    check = pkgutil.resolve_name(_CHECKS[name])
+    if runner.job.get("reuse"):
+        check = partial(pkgutil.resolve_name("probe.reuse.cases:run_check"), check=check)
+    cases: list[Case] = check(runner)
     return cases
 
 

@@ -41,6 +41,14 @@ def test_the_libraries_commands_are_taken_over_with_no_path_left_in_the_flags(li
     assert command.depfile == (Path("/c/a.o.d") if line == FLASHINFER else None)
 
 
+def test_aiters_compiles_and_its_tries_of_a_flag_are_taken_over():
+    flags = ("-mllvm", "--amdgpu-kernarg-preload-count=16", "--offload-arch=gfx942")
+    command = parsed(f"hipcc {' '.join(flags)} -I/c/include -c pa.cpp -o pa.o")
+    assert (command.flags, command.source) == ((*flags, "-c"), Path("/work/pa.cpp"))
+    command = parsed("hipcc -nogpuinc -O3 -x hip -c /dev/null -o /dev/null")
+    assert command.source == command.output == Path("/dev/null")
+
+
 @pytest.mark.parametrize(
     "line",
     [
@@ -50,6 +58,11 @@ def test_the_libraries_commands_are_taken_over_with_no_path_left_in_the_flags(li
         "gcc -c a.c b.c",
         "gcc -c a.c",
         "gcc -c a.c -o /dev/null",
+        "hipcc -shared a.o -o lib.so",
+        "hipcc -shared a.cpp -o lib.so",
+        "hipcc -c a.cpp -o a.o --offload-arch=native",
+        "hipcc -c a.cpp -o a.o --rocm-path=/opt/other",
+        "hipcc -c a.cpp -o a.o --hip-device-lib=own.bc",
         "gcc -c a.c -o a.o -march=native",
         "gcc -c a.c -o a.o -MD",
         "gcc -c a.c -o a.o -MD -MF a.d -MT other",

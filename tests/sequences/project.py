@@ -2,6 +2,7 @@
 
 Each input holds 0, 1 or 2. The `kernels-cpu` case notes the values that reach it, and fails on a 2.
 An engine's file makes one use of the library, or two, or imports a name that does not exist.
+The case does not read the input `unread`, so after an edit of that alone its result is reused.
 """
 
 import uuid
@@ -17,8 +18,10 @@ BAD = 2
 _CASE = """\
 import os
 import pathlib
+import subprocess
 
 import tiny
+from tiny import module
 
 from .gpu.imported import VALUE as IMPORTED
 from .linked.helper import VALUE as LINKED
@@ -28,6 +31,8 @@ def check_inputs(context):
     folders = (pathlib.Path(tiny.__file__).parent, pathlib.Path("/"))
     found = {path.stem: path.read_text() for each in folders for path in each.glob("*.value")}
     found |= {name.lower(): os.environ[name] for name in ("PIN_ENV", "BASE_ENV")}
+    table = subprocess.check_output(["cat", folders[0] / "table.csv"])
+    found |= {"module": module.VALUE, "table": table}
     found |= {"check": VALUE, "imported_check": IMPORTED, "linked_check": LINKED}
     context.note(" ".join(f"{name}={int(value)}" for name, value in sorted(found.items())))
     assert 2 not in map(int, found.values())
@@ -48,6 +53,9 @@ _ENGINE = ["from tiny import scale\n", "from tiny import scale, Mode\n", "from t
 # The inputs that are files: each one's path, and its text for a value.
 _FILES = {
     "source": ("sources/a/tiny/source.value", "%d"),
+    "module": ("sources/a/tiny/module.py", "VALUE = %d\n"),
+    "table": ("sources/a/tiny/table.csv", "%d"),
+    "unread": ("sources/a/tiny/unread.py", "VALUE = %d\n"),
     "linked_source": ("outside/linked_source.value", "%d"),
     "patch": ("a.patch", _PATCH),
     "build_script": (f"{RECIPE}/build.sh", _BUILD),
@@ -134,7 +142,8 @@ class Project:
 
     def expected(self):
         """Return what `observed` must give for the inputs as they are now."""
-        hidden = {"dockerfile", *_ENGINE_FILES, *([] if self.values["dockerfile"] else ["context"])}
+        hidden = {"dockerfile", "unread", *_ENGINE_FILES}
+        hidden |= set() if self.values["dockerfile"] else {"context"}
         seen = {name: value for name, value in sorted(self.values.items()) if name not in hidden}
         engine = [self.values[name] for name in _ENGINE_FILES]
         uses = sum(2 if value == 1 else 1 for value in engine)

@@ -10,8 +10,9 @@ import signal
 import subprocess
 from pathlib import Path
 
-from tests.sequences.project import INPUTS, observed
+from tests.sequences.project import BAD, INPUTS, observed
 from tests.support import docker
+from tests.support.workspace import checks
 
 
 class WrongVerdict(AssertionError):
@@ -26,6 +27,7 @@ class Sequences:
         self.store = Path(self.workspace.env["KMATRIX_CACHE"])
         self.chance = random.Random()
         self.steps = []  # of the current sequence, to show when it fails
+        self.reused = 0  # how many verdicts had a case that was reused
         self._epochs = itertools.count(1)
 
     def play(self, seed):
@@ -34,6 +36,7 @@ class Sequences:
         self.steps = [f"seed {seed}"]
         weights = {
             self.edit: 8,
+            self.bump: 2,
             self.undo_edits: 2,
             self.retag: 2,
             self.remove_tag: 1,
@@ -54,6 +57,13 @@ class Sequences:
         name = name or self.chance.choice(INPUTS)
         others = [value for value in (0, 0, 1, 1, 1, 2) if value != self.project.values[name]]
         self._set(name, others[int(self.chance.random() * len(others))])
+
+    def bump(self):
+        """Build, and edit one input, so that the next build is offered this one's cases."""
+        for name in (name for name in INPUTS if self.project.values[name] == BAD):
+            self._set(name, 0)  # nothing is kept of a check that fails
+        self.build()
+        self.edit(self.chance.choice(("unread", "source", "module", "table", "pin_env")))
 
     def undo_edits(self):
         """Go back to the first state, whose keys the store has seen before."""
@@ -134,7 +144,9 @@ class Sequences:
 
     def _run(self, command, *arguments):
         self.steps.append(" ".join([command, *arguments]))
-        return observed(self.workspace.run(command, "--packages-only", "--json", *arguments).cell)
+        cell = self.workspace.run(command, "--packages-only", "--json", *arguments).cell
+        self.reused += any(case.get("reused") for case in checks(cell)["kernels-cpu"]["cases"])
+        return observed(cell)
 
     def _compare(self, verdict, origin, expected=None):
         expected = expected or self.project.expected()

@@ -24,6 +24,9 @@ def sequences(tmp_path, base):
 
 
 def test_a_few_sequences(sequences):
+    sequences.edit("unread")
+    sequences.build()
+    assert sequences.reused
     for seed in SHORT:
         sequences.play(seed)
 
@@ -39,19 +42,27 @@ def test_many_sequences(sequences, first):
 @pytest.mark.parametrize(
     ("file", "whole", "with_a_hole"),
     [
-        ("matrix/keys.py", "options = [pin.env, ", "options = ["),
-        ("verify/code_files.py", "hashes(recipe), ", "sorted(recipe), "),
-        ("images/roots.py", "local[name] = image.id", "local[name] = name"),
+        ("tools/kmatrix/matrix/keys.py", "options = [pin.env, ", "options = ["),
+        ("tools/kmatrix/verify/code_files.py", "hashes(recipe), ", "sorted(recipe), "),
+        ("tools/kmatrix/images/roots.py", "local[name] = image.id", "local[name] = name"),
+        ("docker/probe/reuse/cases.py", "[file, self._hashes.get(file)]", "file"),
+        ("docker/probe/reuse/cases.py", "layer.listing, env, ", "layer.listing, "),
     ],
-    ids=["a pin's env", "a check's code", "a Dockerfile's local image"],
+    ids=[
+        "a pin's env",
+        "a check's code",
+        "a Dockerfile's local image",
+        "the files that a reused case read",
+        "the variables of a reused case",
+    ],
 )
 def test_a_planted_hole_in_a_key_is_found(sequences, tmp_path, file, whole, with_a_hole):
     planted = tmp_path / "planted"
-    package = shutil.copytree(ROOT / "tools/kmatrix", planted / "tools/kmatrix")
-    (planted / "docker").symlink_to(ROOT / "docker")
-    code = (package / file).read_text()
+    for folder in ("tools/kmatrix", "docker"):
+        shutil.copytree(ROOT / folder, planted / folder)
+    code = (planted / file).read_text()
     assert whole in code
-    (package / file).write_text(code.replace(whole, with_a_hole))
+    (planted / file).write_text(code.replace(whole, with_a_hole))
     sequences.workspace.env["PYTHONPATH"] = str(planted / "tools")
     with pytest.raises(WrongVerdict) as found:
         for seed in LONG:

@@ -86,6 +86,7 @@ def entry_modules(check) -> list[str]:
         *DISPATCHERS,
         *("probe.handshake", "probe.forkserver", "probe.child"),
         *(by_job[job] for job in (check.name, *OTHER_JOBS.get(check.name, ()))),
+        *(["probe.reuse.cases"] if check.reuses else []),
         *(f"recipe.checks.{name}" for name in cases),
     ]
 

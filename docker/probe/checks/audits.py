@@ -12,7 +12,7 @@ from unittest import SkipTest
 
 from probe.checks import recipe_cases
 from probe.child import Context
-from probe.job import Case
+from probe.job import Case, parts_of
 from probe.runner import Runner
 
 _MAX_NOTES = 10  # for one audit's tolerated findings; the rest are only counted
@@ -53,7 +53,7 @@ def tasks(runner: Runner, module: str) -> list[recipe_cases.Task]:
 
 def _run(runner: Runner, module: str, name: str, arch: str) -> list[Case]:
     """Run one audit. Return a case for each finding, after its own unless a finding fails it."""
-    case = runner.run(name, f"{__name__}:call", module, name, arch=arch, preimport=True)
+    case = runner.run_or_reuse(name, f"{__name__}:call", module, name, arch=arch, preimport=True)
     report = case.pop("value", {"findings": [], "shares": []})
     if report["shares"]:
         with _SHARES_LOCK:  # audits end in any order, and a record must not depend on that
@@ -71,7 +71,7 @@ def _run(runner: Runner, module: str, name: str, arch: str) -> list[Case]:
         for finding in report["findings"]
     ]
     has_failed = any(finding["required"] for finding in findings)
-    return findings if has_failed else [case, *findings]
+    return parts_of(case, findings if has_failed else [case, *findings])
 
 
 def call(context: Context, module: str, name: str) -> dict[str, Any]:

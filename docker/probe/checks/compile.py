@@ -6,6 +6,7 @@ from pathlib import Path
 from probe import elf
 from probe.checks import audits, linkage, recipe_cases, simulated_cases
 from probe.child import Context
+from probe.compilers.service import pooling
 from probe.job import Case
 from probe.runner import Runner
 
@@ -14,10 +15,12 @@ def check(runner: Runner) -> list[Case]:
     """Run the cases of checks/compile.py and the audits of checks/audit.py, side by side."""
 
     def run(name: str, arch: str) -> list[Case]:
-        return [runner.run(name, f"{__name__}:compile_case", name, arch=arch, preimport=True)]
+        target = f"{__name__}:compile_case"
+        return [runner.run_or_reuse(name, target, name, arch=arch, preimport=True)]
 
-    compiles = recipe_cases.tasks(runner, "compile", run, partial(_run_simulated, runner))
-    results = runner.map(lambda task: task(), compiles + audits.tasks(runner, "audit"))
+    with pooling(runner):
+        compiles = recipe_cases.tasks(runner, "compile", run, partial(_run_simulated, runner))
+        results = runner.map(lambda task: task(), compiles + audits.tasks(runner, "audit"))
     compiled = [case for result in results[: len(compiles)] for case in result]
     audited = [case for result in results[len(compiles) :] for case in result]
     if not compiles:
@@ -34,7 +37,9 @@ def _run_simulated(runner: Runner, name: str, arch: str) -> list[Case]:
     if not profile:
         reason = f"there is no profile of a GPU for {arch} to simulate; see `kmatrix devices`"
         return [{"name": name, "arch": arch, "status": "skipped", "reason": reason}]
-    case = runner.run(name, f"{__name__}:compile_simulated", name, arch=arch, simulate=True)
+    case = runner.run_or_reuse(
+        name, f"{__name__}:compile_simulated", name, arch=arch, simulate=True
+    )
     if "value" in case:
         runner.notes.add(f"ran the JIT for {arch} on a simulated {profile['profile']}")
     return [case | case.get("value", {})]

@@ -19,12 +19,13 @@ from probe.caches import Caches
 from probe.causes import describe
 from probe.checks import recipe_cases, simulated_cases
 from probe.child import Context, NotSimulated
+from probe.compilers.service import pooling
 from probe.elf import demangle
 from probe.gpu import kernels
 from probe.gpu.check import list_cases
 from probe.gpu.kernels import Shape, UnknownShape
 from probe.gpu.simulated_device import SimulatedDevice
-from probe.job import Case
+from probe.job import Case, parts_of
 from probe.runner import Runner
 
 _MODULE = "kernels_gpu"
@@ -37,12 +38,13 @@ _NEIGHBOURS = 7
 def check(runner: Runner) -> list[Case]:
     """Run every call in a fork of one process, which imports the recipe's file and so torch."""
     limit = runner.job["timeout"] * _MOST_CASES
-    whole = runner.run(f"checks/{_MODULE}.py", f"{__name__}:call_all", simulate=True, timeout=limit)
+    file, target = f"checks/{_MODULE}.py", f"{__name__}:call_all"
+    with pooling(runner):
+        whole = runner.run_or_reuse(file, target, simulate=True, timeout=limit)
     if whole["status"] != "passed":
         return [whole]
     runner.mistake = whole["value"].get("mistake", "")
-    cases: list[Case] = whole["value"]["cases"]
-    return cases
+    return parts_of(whole, whole["value"]["cases"])
 
 
 # The functions below run in that process and its forks.

@@ -15,7 +15,7 @@ from probe import elf, library
 from probe.child import Context
 from probe.forks import fork_each
 from probe.inventory import torch_build
-from probe.job import Case
+from probe.job import Case, parts_of
 from probe.runner import Runner
 
 # Each platform's toolkit and runtime. A runtime's file name ends in the toolkit's major version.
@@ -31,7 +31,7 @@ def check(runner: Runner) -> list[Case]:
     if not paths:
         return [listing]
     limit = runner.job["timeout"] * (len(paths) + 1)
-    loading = runner.run("shared objects", f"{__name__}:load_all", paths, timeout=limit)
+    loading = runner.run_or_reuse("shared objects", f"{__name__}:load_all", paths, timeout=limit)
     if loading["status"] != "passed":
         return [loading]
     cases = []
@@ -39,7 +39,7 @@ def check(runner: Runner) -> list[Case]:
         name = re.sub(r".*/(site|dist)-packages/", "", path)
         cases.append({"name": name, **result})
         cases += _missing_archs(name, result.get("value") or [], runner.job["archs"])
-    return cases
+    return parts_of(loading, cases)
 
 
 def _missing_archs(name: str, targets: list[str], archs: list[str]) -> Iterator[Case]:

@@ -40,7 +40,7 @@ def find(
     The child is a fork of the server that the cases need anyway, so it does not load torch again.
     """
     file = f"checks/{module}.py"
-    listing = runner.run(file, target, module, arch=arch, timeout=timeout, preimport=True)
+    listing = runner.run_or_reuse(file, target, module, arch=arch, timeout=timeout, preimport=True)
     if listing["status"] == "failed":
         return Found([], [listing])
     if listing["status"] == "skipped":  # the file, or the recipe's prepare.py, raised SkipTest
@@ -72,7 +72,7 @@ def run_all(
     """Run every case that was found. A `target` in place of `call` can do more around each."""
 
     def run(name: str) -> Case:
-        return runner.run(name, target, module, name, preimport=True)
+        return runner.run_or_reuse(name, target, module, name, preimport=True)
 
     return runner.map(run, found.names) + found.not_run
 

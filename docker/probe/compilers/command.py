@@ -1,5 +1,6 @@
 """Understand a compiler's command line, if it compiles one source into one file."""
 
+import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
@@ -33,6 +34,7 @@ _NOT_REPEATABLE = re.compile(
     r"|-f(profile|plugin|dump|module|stack-usage|test-coverage|time|auto-profile|syntax-only)"
     r"|-gsplit-dwarf)|\bnative\b"
 )
+_HIP_PATH = re.compile(r"^(?!-D).*(/|-(path|lib|dir|file|toolchain)=|list=|plugin)")
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,11 @@ class Invocation:
     folder: Path  # the working folder
     arguments: Sequence[str]  # the first is the program's name
     env: Mapping[str, str]
+
+    @property
+    def is_hipcc(self) -> bool:
+        """Whether it is AMD's compiler, which comes through the `launcher`."""
+        return self.program.endswith("/hipcc")
 
 
 @dataclass(frozen=True)
@@ -93,13 +100,20 @@ def parse(started: Invocation) -> Command | None:
         except ValueError:
             return None
     roles = list(_roles(words, is_nvcc=started.is_nvcc))
+    if started.is_hipcc:
+        # AITER tries each of its flags on an empty file.
+        roles = [("source", os.devnull) if each == ("flag", os.devnull) else each for each in roles]
+        if not _is_plain_hip([value for role, value in roles if role == "flag"]):
+            return None
 
     def having(role: str) -> list[str]:
         return [value for each, value in roles if each == role]
 
     flags, outputs, sources = having("flag"), having("output"), having("source")
     depfiles, hosts = having("depfile"), having("host")
-    if len(sources) != 1 or len(outputs) != 1 or len(hosts) > 1 or outputs[0].startswith("/dev/"):
+    if len(sources) != 1 or len(outputs) != 1 or len(hosts) > 1:
+        return None
+    if outputs[0].startswith("/dev/") and not outputs == sources == [os.devnull]:
         return None
     if len(depfiles) != len(having("wants depfile")) or len(depfiles) > 1 or outputs == ["-"]:
         return None
@@ -147,6 +161,11 @@ def _roles(words: Sequence[str], *, is_nvcc: bool) -> Iterator[tuple[str, str]]:
             role, value = "flag", word
         is_list = is_nvcc and role in ("-I", "-isystem")
         yield from ((role, each) for each in (value.split(",") if is_list else [value]))
+
+
+def _is_plain_hip(flags: Sequence[str]) -> bool:
+    """Return whether hipcc is to make an object, with its own device libraries and no others."""
+    return "-c" in flags and not any(_HIP_PATH.search(flag) for flag in flags)
 
 
 def _names_a_file(flag: str, folder: Path) -> bool:

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from probe.causes import error_lines
@@ -46,8 +47,15 @@ class Compiler:
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
             output, depfile = Path(folder, command.output.name), Path(folder, "headers.d")
             arguments = command.arguments(command.source, output, depfile)
+            # clang's depfile leaves out the headers that only the code for the GPU includes.
+            all_headers = Path(folder, "headers.txt")
+            all_headers.touch()
+            if command.started.is_hipcc:
+                listing = {"CC_PRINT_HEADERS": "1", "CC_PRINT_HEADERS_FILE": str(all_headers)}
+                command = replace(command, env={**command.env, **listing})
             stdout, stderr = self._run(command, arguments, in_background=in_background)
             read = sources.read_depfile(depfile, command.started.folder)
+            read += sources.read_header_log(all_headers, command.started.folder, but=set(read))
             headers = [path for path in read if path != str(command.source)]
             return Compiled(output.read_bytes(), stdout, stderr, headers)
 

@@ -35,7 +35,9 @@ class Text:
 
 def read(path: str) -> Text:
     """Scan a file, or raise OSError. Kernels share most headers, so each is read only once."""
-    facts = Path(path).stat()
+    file = os.open(path, os.O_RDONLY)  # even so, since `reuse` must see that this case needs it
+    facts = os.fstat(file)
+    os.close(file)
     return _read(path, facts.st_ino, facts.st_size, facts.st_ctime_ns)
 
 
@@ -79,6 +81,12 @@ def read_depfile(depfile: Path, folder: Path) -> list[str]:
     words = _WORD_OF_RULE.findall(rule)
     paths = (re.sub(r"\\([ #])|\$(\$)", r"\1\2", word) for word in words)
     return list(dict.fromkeys(str(folder / path) for path in paths))
+
+
+def read_header_log(log: Path, folder: Path, but: set[str]) -> list[str]:
+    """Return the other files in what clang writes for CC_PRINT_HEADERS: a path in each line."""
+    lines = os.fsdecode(log.read_bytes()).splitlines()
+    return sorted({str(folder / re.sub(r"\\(.)", r"\1", line)) for line in lines} - but)
 
 
 def write_depfile(depfile: Path, output: Path, files: Sequence[str]) -> None:

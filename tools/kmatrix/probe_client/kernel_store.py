@@ -23,9 +23,14 @@ _CHECKSUM_BYTES = 32
 _MAX_ENTRY_BYTES = 256 << 20
 
 
+def is_on() -> bool:
+    """Return whether the user lets probes read and write the store."""
+    return os.environ.get("KMATRIX_KERNEL_STORE") != "0"
+
+
 def is_offered(check: str) -> bool:
     """Return whether a check's compiles on the simulated GPU go through the probe's pool."""
-    return check in ("serve", "fill") and os.environ.get("KMATRIX_KERNEL_STORE") != "0"
+    return check in ("serve", "fill") and is_on()
 
 
 @dataclass(frozen=True)

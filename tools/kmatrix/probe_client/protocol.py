@@ -163,7 +163,7 @@ def started(
     files |= setup.files
     gpus = [gpu, *setup.more_gpus] if gpu else []
     gpu_entry = _describe_gpus(gpus, in_container=settings["disposable"]) if gpus else None
-    has_store = kernel_store.is_offered(job["check"]) and not gpus
+    has_store = (kernel_store.is_offered(job["check"]) or "reuse" in job) and not gpus
     entries = {"gpu": gpu_entry, "kernel_store": has_store}
     files["job.json"] = json.dumps(settings | job | entries).encode()
     launch = Launch(

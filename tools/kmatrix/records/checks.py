@@ -21,6 +21,8 @@ class Check:
         needs_cases: Whether it is skipped for a recipe that has no file of cases for it.
         cases_of: The check whose file of cases it runs, if that is not its own.
         audits: The recipe's file of audits that makes it run even with no file of cases.
+        reuses: Whether a build may take its cases and compiles from the store, where all that
+            they read is the same as in another image.
         job_keys: The recipe's settings that the probe gets for this check and not for all.
         probe_files: The files of docker/probe that this check runs and some other does not.
             A file that no check lists counts as run by all, so forgetting one is safe.
@@ -39,6 +41,7 @@ class Check:
     needs_cases: bool = False
     cases_of: str = ""
     audits: str = ""
+    reuses: bool = False
     job_keys: tuple[str, ...] = ()
     probe_files: tuple[str, ...] = ()
     host_files: tuple[str, ...] = ()
@@ -71,6 +74,13 @@ _RECIPE_CASES = (
     "checks/wrappers.py",
 )
 _SIMULATION = ("simulator.py", "simulation/")
+_REUSE = (
+    "reuse/",
+    "compilers/__init__.py",
+    "compilers/host_store.py",
+    "compilers/relay.py",
+    "compilers/listener.py",
+)
 _SERVING = ("serve/", "compilers/", "vendored.py", *_SIMULATION)
 _TABLE = (
     Check(
@@ -79,7 +89,7 @@ _TABLE = (
         probe_files=("checks/identity.py", "inventory.py"),
         host_files=("verify/procedures.py", "verify/identity.py", "images/inventory.py"),
     ),
-    Check("linkage", probe_files=("checks/linkage.py", "inventory.py")),
+    Check("linkage", reuses=True, probe_files=("checks/linkage.py", "inventory.py", *_REUSE)),
     Check(
         "imports",
         needs=("identity", "linkage"),
@@ -93,8 +103,11 @@ _TABLE = (
         timeout=900.0,
         needs_cases=True,
         audits="checks/audit.py",
+        reuses=True,
         probe_files=(
             "checks/compile.py",
+            "reuse/",
+            "compilers/",
             *_RECIPE_CASES,
             "checks/audits.py",
             "checks/linkage.py",
@@ -119,7 +132,8 @@ _TABLE = (
         needs=("imports",),
         timeout=300.0,
         needs_cases=True,
-        probe_files=("checks/kernels_cpu.py", *_RECIPE_CASES),
+        reuses=True,
+        probe_files=("checks/kernels_cpu.py", *_RECIPE_CASES, *_REUSE),
     ),
     Check(
         JIT,
@@ -128,9 +142,12 @@ _TABLE = (
         timeout=900.0,
         needs_cases=True,
         cases_of=KERNELS_GPU,
+        reuses=True,
         job_keys=("caches",),
         probe_files=(
             "checks/jit.py",
+            "reuse/",
+            "compilers/",
             "gpu/",
             *_RECIPE_CASES,
             "caches.py",

@@ -25,6 +25,7 @@ class Case:
     engine: str = ""
     file: str = ""
     line: int | None = None
+    reused: bool = False  # it ran in another image, where all that it read was the same
 
     @property
     def fails_check(self) -> bool:
@@ -32,7 +33,7 @@ class Case:
         return self.status == "failed" and self.required
 
     def to_json(self) -> dict[str, Any]:
-        """Return the case as JSON, without an engine or a place that it does not have.
+        """Return the case as JSON, without an engine, a place or a `reused` that it lacks.
 
         Records are stored and tagged by their content, so one that was written without those
         fields must come out the same when it is read and written again.
@@ -41,6 +42,8 @@ class Case:
         for name in ("engine", "file", "line"):
             if value[name] in ("", None):
                 del value[name]
+        if not self.reused:
+            del value["reused"]
         return value
 
     @classmethod

@@ -6,6 +6,7 @@ from kmatrix.daemon import Image
 from kmatrix.host.log import Activity
 from kmatrix.images.probe import Container
 from kmatrix.images.stages import StageRunner
+from kmatrix.store import digest
 from kmatrix.verify.requests import EngineSource
 from kmatrix.verify.runner import CheckRunner
 from kmatrix.verify.target import CheckTarget
@@ -26,4 +27,6 @@ def runner_for(
         store=stages.store,
         engines=engines,
         activity=activity,
+        # A bump in a stack changes a layer further down.
+        base=digest(image.layers[:-1]) if image.layers[:-1] and not target.is_stack else "",
     )

@@ -16,6 +16,7 @@ _CASE_TYPES: dict[str, Any] = {
     "engine": str,
     "file": str,
     "line": (int, type(None)),
+    "reused": bool,
 }
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kmatrix.errors import BuildError, InputError
 from kmatrix.host.log import Activity, Log, ProgressReporter
-from kmatrix.probe_client import protocol
+from kmatrix.probe_client import kernel_store, protocol
 from kmatrix.records import WARM, Record
 from kmatrix.records.current import CurrentResults, installed_engines
 from kmatrix.store import Store
@@ -33,9 +33,15 @@ class Recorder:
     store: Store
     engines: Sequence[EngineSource]
     activity: Activity
+    base: str = ""  # a hash of the image's layers but the last, if a bump changes only that one
 
-    def record(self, request: CheckRequest, earlier: CurrentResults) -> Record:
-        """Run a request that has its device and model. `earlier` has the results before it."""
+    def record(
+        self, request: CheckRequest, earlier: CurrentResults, *, again: bool = True
+    ) -> Record:
+        """Run a request that has its device and model. `earlier` has the results before it.
+
+        With `again`, every case runs and compiles for itself, whatever the store holds.
+        """
         check = request.check
         created, started = datetime.now(UTC), time.monotonic()
         path = self._log_path(request, created)
@@ -44,6 +50,9 @@ class Recorder:
             activity = replace(activity, reporter=PhaseReporter(activity.reporter, step))
 
         jobs = request.jobs
+        if check.reuses and not again and kernel_store.is_on():
+            reuse = {"reuse": {"image": self.image, "base": self.base}}
+            jobs = tuple(replace(job, job=job.job | reuse) for job in jobs)
         installed = installed_engines(earlier)
         if check.scope == "image" and installed is not None:
             jobs = tuple(job for job in jobs if job.name in installed)
@@ -90,7 +99,8 @@ class Recorder:
             request, job, self.environment, self.target, self.engines, inputs, self.store, log
         )
         try:
-            return run.carry_out()
+            output = run.carry_out()
+            return _noting_reuse(output) if "reuse" in job.job else output
         except BuildError as error:
             return ProbeOutput.failure(error.message)
         except InputError as error:
@@ -107,6 +117,18 @@ class Recorder:
         words += [request.environment.get(fact, "")[:60] for fact in ("model", "profile")]
         name = "-".join([*filter(None, words), f"{created:%Y%m%dT%H%M%S}"])
         return self.store.folder("logs") / (re.sub(r"[^\w.-]", "_", name) + ".log")
+
+
+def _noting_reuse(output: ProbeOutput) -> ProbeOutput:
+    """Add notes on how many cases did not run in this image, and how many compiles did not."""
+    notes = []
+    if cases := sum(case.reused for case in output.cases):
+        total = len(output.cases)
+        notes.append(f"reused {cases} of {total} cases, since nothing that they read has changed")
+    compiles = output.data.get("kernel_store", {})
+    if compiles.get("reused"):
+        notes.append(f"reused {compiles['reused']} of {sum(compiles.values())} compiles")
+    return output + ProbeOutput([], notes)
 
 
 def _step(request: CheckRequest) -> str:

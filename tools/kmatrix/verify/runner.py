@@ -23,7 +23,7 @@ class CheckRunner(Recorder):
         """Run each check that has no current record, and return the verdict.
 
         Args:
-            again: Also run the checks that have a current record.
+            again: Also run the checks that have a current record, and reuse none of their cases.
             upto: Run only this check and its prerequisites.
             overlap: Run checks at the same time if they do not depend on each other.
         """
@@ -94,7 +94,7 @@ class CheckRunner(Recorder):
                 if again or not stored.records(self.image, run.key):
                     # Two runs on a real GPU at once would spoil each other's timings.
                     with self.store.lock("gpu") if run.device.gpus else nullcontext():
-                        record = self.record(run, earlier)
+                        record = self.record(run, earlier, again=again)
                     stored.add(record)
                     if not check.is_per_device:
                         return record

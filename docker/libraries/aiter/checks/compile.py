@@ -26,22 +26,23 @@ def check_paged_attention(context: Any) -> Path:
         if not (error.name or "").startswith("csrc"):
             raise
         raise SkipTest("this commit has no csrc.cpp_itfs.pa") from None
-    _speed_up_flag_probes(context.scratch / "bin")
+    _wrap_hipcc(context.scratch / "bin")
     module.compile(8, 128, 1, "_Float16", "_Float16", "auto", "_Float16", 16, "false")
     (library,) = cache.glob("build/*/lib.so")
     return Path(library)
 
 
-def _speed_up_flag_probes(folder: Path) -> None:
-    """Put a wrapper of hipcc on PATH that leaves out HIP's headers for an empty file.
+def _wrap_hipcc(folder: Path) -> None:
+    """Put a wrapper of hipcc on PATH, through which an unchanged compile comes from the store.
 
-    AITER tries some 20 flags on an empty file, and those headers take nine tenths of each try.
+    It also leaves out HIP's headers for an empty file. AITER tries some 20 flags on one, and
+    those headers take nine tenths of each try.
     """
     if hipcc := shutil.which("hipcc"):
         folder.mkdir()
         (folder / "hipcc").write_text(
             '#!/bin/sh\ncase " $* " in *" -c /dev/null "*) set -- -nogpuinc "$@" ;; esac\n'
-            f'exec {shlex.quote(hipcc)} "$@"\n'
+            f'exec $KMATRIX_COMPILER_LAUNCHER {shlex.quote(hipcc)} "$@"\n'
         )
         (folder / "hipcc").chmod(0o755)
         os.environ["PATH"] = f"{folder}:{os.environ['PATH']}"
