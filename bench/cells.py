@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import sys
 import uuid
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -12,13 +13,15 @@ import yaml
 
 from bench import new_runner
 from bench.baseline import ByHand, docker, remove_images
-from bench.measure import KMATRIX, ROOT, Row, environment, slower, sooner, timed
+from bench.measure import KMATRIX, ROOT, Row, Run, environment, slower, sooner, timed
+from bench.results import results_of, unlike
 from kmatrix.matrix.cells import Matrix
 from kmatrix.store import Store
 from tests.support.git import Repo
 from tests.support.sources import open_source
 
 _ENGINE = "vllm==0.33.0"
+_EDIT = "+\n\ndef added_by_a_bump(x):\n    return x"
 _FILES = """
 import hashlib, json, pathlib, sys, sysconfig
 site = pathlib.Path(sysconfig.get_path("purelib"))
@@ -64,7 +67,7 @@ class Trial:
         self.by_hand = ByHand(cell, built_base(self.scratch, self.env), self.scratch)
 
     def pin(self, commit: str) -> None:
-        """Write the matrix with this commit pinned. ccache reuses nothing from another salt."""
+        """Write the matrix with this commit pinned. No cache reuses anything from another salt."""
         self.commit = commit
         shipped = yaml.safe_load((ROOT / "matrix.yaml").read_text())
         pin = {"git": self.repo.path.as_uri(), "commit": commit}
@@ -73,10 +76,9 @@ class Trial:
         matrix |= {"libraries": {self.library: {"pins": pins}}}
         (self.scratch / "matrix.yaml").write_text(yaml.safe_dump(matrix))
 
-    def ours(self) -> tuple[float, float]:
-        """Build with kmatrix, and return the seconds until the image and until the verdict."""
-        run = timed([*KMATRIX, "build", "--strict"], self.scratch, self.env)
-        return next(at for at, line in run.lines if ": checking " in line), run.seconds
+    def ours(self) -> Run:
+        """Build and verify the cell with kmatrix."""
+        return timed([*KMATRIX, "build", "--strict", "--json"], self.scratch, self.env)
 
     def theirs(self) -> tuple[float, float]:
         """Build the baseline, and return the seconds until the image and until the verdict.
@@ -101,32 +103,35 @@ class Trial:
         return {f"{name} {state}" for name, state in json.loads(output).items()}
 
     def rows(self, edited: str) -> Iterator[Row]:
-        """Time a first build and a bump of one Python file, then compare it with a clean build."""
-        yield sooner("first build and checks", self.theirs()[1], self.ours()[1], 1)
-        self.pin(self.repo.commit({edited: "+\n\ndef added_by_a_bump(x):\n    return x"}))
+        """Time a first build and a bump of one Python file, then compare it with a clean build.
+
+        The baseline reuses nothing of one pin for the next, so its one build stands for both.
+        """
+        first = self.ours()
+        self.pin(self.repo.commit({edited: _EDIT}))
         self.bump, ours = self.theirs(), self.ours()
-        yield sooner("a Python bump's image", self.bump[0], ours[0], 4)
-        yield sooner("a Python bump's verdict", self.bump[1], ours[1], 2)
-        reused, self.salt = self.files(), uuid.uuid4().hex
+        self.our_bump = ours.seconds
+        image = next(at for at, line in ours.lines if ": checking " in line)
+        yield sooner("first build and checks", self.bump[1], first.seconds, 1)
+        yield sooner("a Python bump's image", self.bump[0], image, 4)
+        yield sooner("a Python bump's verdict", self.bump[1], ours.seconds, 5)
+        files, self.salt = self.files(), uuid.uuid4().hex
         self.pin(self.commit)
-        self.ours()
-        differing = sorted({file.split()[0] for file in reused ^ self.files()})
-        detail = f"of {len(reused)} {' '.join(differing[:5])}"
-        yield Row("files unlike a clean build's", len(differing), detail, most=0)
+        clean = self.ours()
+        if "reused " in first.text + clean.text:
+            sys.exit("a build that should be clean has reused a case or a compile")
+        yield unlike("files", self.files(), files)
+        yield unlike("results", results_of(clean), results_of(ours))
 
     def cost_of_audits(self, edited: str) -> Row:
-        """Time two more bumps: one as shipped, and one with a recipe that has no audits."""
-        seconds = []
+        """Time one more bump, with a recipe that has no audits."""
         own_recipe = self.scratch / "docker" / "libraries" / self.library
-        for _ in range(2):
-            self.pin(self.repo.commit({edited: "+\n\ndef added_by_a_bump(x):\n    return x"}))
-            seconds.append(self.ours()[1])
-            shutil.copytree(
-                self.by_hand.cell.libraries[0].recipe.folder, own_recipe, dirs_exist_ok=True
-            )
-            (own_recipe / "checks" / "audit.py").unlink()
+        shutil.copytree(self.by_hand.cell.libraries[0].recipe.folder, own_recipe)
+        (own_recipe / "checks" / "audit.py").unlink()
+        self.pin(self.repo.commit({edited: _EDIT}))
+        without = self.ours().seconds
         shutil.rmtree(own_recipe)
-        return slower("a bump's verdict with the audits", seconds[1], seconds[0], 1.6)
+        return slower("a bump's verdict with the audits", without, self.our_bump, 1.6)
 
     def tidy(self) -> None:
         remove_images(f"kmatrix:{self.library}-bench-*")

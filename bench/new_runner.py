@@ -1,15 +1,15 @@
 """Time a bump on a new CI runner, which has only the base and a registry on loopback."""
 
-import json
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import yaml
 
 from bench.measure import KMATRIX, Row, Run, environment, sooner, timed
+from bench.results import results_of, unlike
 from kmatrix.build.resolver import Resolver
 from kmatrix.caches import published
 from kmatrix.catalog import artifacts, tags
@@ -76,7 +76,7 @@ def rows(trial: "Trial") -> Iterator[Row]:
     The trial must just have timed the baseline for that bump, and made a clean build of it.
     """
     clean_files = trial.files()
-    clean = _results(timed([*KMATRIX, "build", "--json"], trial.scratch, trial.env))
+    clean = results_of(timed([*KMATRIX, "build", "--json"], trial.scratch, trial.env))
     folder = trial.scratch / "registry"
     folder.mkdir()
     with registry(folder) as address:
@@ -88,23 +88,5 @@ def rows(trial: "Trial") -> Iterator[Row]:
     image = next(at for at, line in run.lines if ": checking " in line)
     yield sooner("a new runner's image", trial.bump[0], image, 0)
     yield sooner("a new runner's verdict", trial.bump[1], run.seconds, 3)
-    yield _unlike("its files", clean_files, trial.files())
-    yield _unlike("its results", clean, _results(run))
-
-
-def _results(run: Run) -> set[str]:
-    """Return the status of each check and case in the output of `build --json`."""
-    document: Any = json.JSONDecoder().raw_decode(run.text, run.text.index("{\n"))[0]
-    results = set()
-    for check in document["cells"][0]["checks"]:
-        name = check["name"]
-        results.add(f"{name} {check['status']}")
-        results |= {f"{name}/{case} passed" for case in check.get("also_passed", ())}
-        results |= {f"{name}/{c['name']} {c.get('arch')} {c['status']}" for c in check["cases"]}
-    return results
-
-
-def _unlike(what: str, clean: set[str], ours: set[str]) -> Row:
-    differing = sorted({each.split()[0] for each in clean ^ ours})
-    detail = f"of {len(clean)} {' '.join(differing[:5])}"
-    return Row(f"{what} unlike a clean build's", len(differing), detail, most=0)
+    yield unlike("its files", clean_files, trial.files())
+    yield unlike("its results", clean, results_of(run))
