@@ -56,7 +56,7 @@ class Run:
         self.notes = CacheNotes(self.store, self.repository, self.cell)
         stages = StageRunner(mock.Mock(info={"ID": "none"}), self.store, packages_only=False)
         remote = PublishedRepository.open(self.repository)
-        self.reader = CacheReader(stages, self.notes, remote, mock.Mock())
+        self.reader = CacheReader(stages, self.notes, lambda: remote, mock.Mock())
         self.kernels = KernelStore(self.reader.stages.store, mock.Mock())
 
     def compile(self, *names):

@@ -105,7 +105,7 @@ class Resolver(OfflineResolver):
         activity = Activity(cell.id, self.progress)
         return self.once(
             ("caches", cell.id, cell.trial),
-            lambda: CacheReader(self.stages, notes, self.remote, activity),
+            lambda: CacheReader(self.stages, notes, lambda: self.remote, activity),
         )
 
     def stages_for(self, cell: Cell) -> StageRunner:

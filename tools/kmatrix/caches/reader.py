@@ -30,13 +30,14 @@ class CacheReader:
         self,
         stages: StageRunner,
         notes: CacheNotes,
-        remote: PublishedRepository | None,
+        open_remote: Callable[[], PublishedRepository | None],
         activity: Activity,
     ) -> None:
         self.warnings: list[str] = []
         self._plain = stages
         self._notes = notes
-        self._remote = remote
+        self._open_remote = open_remote  # not called yet, since `lock` may need no registry
+        self._is_down = False
         self._activity = activity
         self._once = Once()
         self._used: dict[str, set[str]] = {}
@@ -72,7 +73,7 @@ class CacheReader:
 
     def _fetch(self, part: str, install: Callable[[Path], None]) -> None:
         """Download, unpack and install one part of each of the caches that the cell may read."""
-        remote = self._remote
+        remote = None if self._is_down else self._open_remote()
         if not remote:
             return
         try:
@@ -84,7 +85,7 @@ class CacheReader:
                     self._notes.add_archive(blob.digest)
         except (KmatrixError, OSError) as error:
             if isinstance(error, UnreachableError):  # each further part would wait as long
-                self._remote = None
+                self._is_down = True
             cause = str(error).partition("\n")[0]
             self.warnings.append(f"the published cache {part!r} was not used: {cause}")
 

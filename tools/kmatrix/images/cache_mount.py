@@ -8,6 +8,7 @@ from kmatrix.host.log import Activity
 from kmatrix.images.stages import StageRunner
 from kmatrix.matrix import dockerfile
 from kmatrix.resources import shipped
+from kmatrix.store import digest
 
 _SCRIPT = "cache_mount.py"
 
@@ -45,4 +46,4 @@ def _run(
             given.rename(context / "given")
         cpu, arguments = stages.daemon.require(parent).cpu, {"PARENT": parent}
         build = Build(context, cpu, "cache-files", arguments=arguments, output=output)
-        stages.build(build, doing, f"cache-{scratch.name}", activity)
+        stages.build(build, doing, f"cache-{digest([mount, activity.name])[:12]}", activity)
