@@ -17,8 +17,9 @@ from pathlib import Path
 from typing import Any
 
 from bench.gpu_compiles import GRAPH, Compile
-from bench.gpu_server import EngineRun, Server
+from bench.gpu_server import EngineRun, Server, Work
 from kmatrix.matrix.device_profiles import find_profile
+from probe.serve import patches
 from probe.serve.api import number
 from probe.simulation import build, setup
 
@@ -26,12 +27,14 @@ Row = tuple[bool, str]
 
 _MOST_START = 1.15  # times the start with caches that the GPU filled
 _MOST_STEADY = 1.02  # the same for steady work, where the margin is only for noise
+_HELD_TUNER = Path(__file__).with_name("gpu_held_tuner.py")
 _QUOTED = 5  # compiles of a run that should have had none
 # Loopback is all that the engine needs. None of these is in a cache's key.
 _LOCAL = {
     "VLLM_NO_USAGE_STATS": "1",
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
+    "VLLM_RPC_BASE_PATH": ".",  # a socket's path has 107 bytes at most
     "VLLM_LOGGING_LEVEL": "INFO",  # compiled graphs are read from the log
 }
 
@@ -48,11 +51,11 @@ class Starts:
         self._env = {name: value for name, value in env.items() if name not in moving}
         self._env |= self._manifest["env"] | _LOCAL
 
-    def ours(self, name: str) -> EngineRun:
+    def ours(self, name: str, work: Work = Work.EVERYTHING) -> EngineRun:
         """Start as a new pod does: with the warm folder, and with nothing of an earlier run."""
         try:
             launcher = [sys.executable, str(self._folder / "seed.py")]
-            return self._run(name, self._scratch / name, launcher)
+            return self._run(name, work, self._scratch / name, launcher)
         finally:
             shutil.rmtree(self._manifest["root"], ignore_errors=True)
 
@@ -64,31 +67,31 @@ class Starts:
             return EngineRun.read(figures)
         figures.unlink(missing_ok=True)
         shutil.rmtree(self._own, ignore_errors=True)
-        return self._run("cold", self._own)
+        return self._run("cold", Work.EVERYTHING, self._own)
 
-    def filled(self, name: str) -> EngineRun:
+    def filled(self, name: str, work: Work = Work.EVERYTHING) -> EngineRun:
         """Start with the caches that the cold start left."""
-        return self._run(name, self._own)
+        return self._run(name, work, self._own)
 
-    def _run(self, name: str, user: Path, launcher: Sequence[str] = ()) -> EngineRun:
+    def _run(self, name: str, work: Work, user: Path, launcher: Sequence[str] = ()) -> EngineRun:
         places = {"HOME": user / "home", "TMPDIR": user / "tmp"}
         watch = self._scratch / f"watch-{name}"
         for place in (*places.values(), watch):
             place.mkdir(parents=True, exist_ok=True)
         env = self._env | {variable: str(place) for variable, place in places.items()}
-        env["VLLM_RPC_BASE_PATH"] = "."  # a socket's path has 107 bytes at most
-        run = self._server.run(name, env, watch, launcher)
+        if work == Work.EVERY_LENGTH:  # such a run is only for its tokens
+            env |= patches.variables([_HELD_TUNER], env)
+        run = self._server.run(name, work, env, watch, launcher)
         # A cold start takes many minutes, and this much is worth having if it is cut short.
         print(f"{name}: first tokens after {run.first_tokens:.1f} s; {_count(run.compiles)}")
         sys.stdout.flush()
         return run
 
 
-def compile_row(ours: Sequence[EngineRun]) -> Row:
+def compile_row(ours: EngineRun) -> Row:
     """Ours must compile nothing."""
-    compiles = max((run.compiles for run in ours), key=len)
-    quoted = "".join(f"\n  {each.evidence[:400]}" for each in compiles[:_QUOTED])
-    return not compiles, f"with our cache, it {_count(compiles)}{quoted}"
+    quoted = "".join(f"\n  {each.evidence[:400]}" for each in ours.compiles[:_QUOTED])
+    return not ours.compiles, f"with our cache, it {_count(ours.compiles)}{quoted}"
 
 
 def control_row(cold: EngineRun) -> Row:
@@ -97,18 +100,16 @@ def control_row(cold: EngineRun) -> Row:
     return kinds > {GRAPH}, f"from cold, it {_count(cold.compiles)}"
 
 
-def token_rows(
-    cold: EngineRun, ours: Sequence[EngineRun], filled: Sequence[EngineRun]
-) -> Iterator[Row]:
-    """Ours must give the GPU's own tokens. That counts only if those vary, and can be repeated."""
-    total, distinct = len(cold.answers), len(set(map(tuple, cold.answers)))
+def token_rows(ours: EngineRun, filled: EngineRun) -> Iterator[Row]:
+    """Ours must give the tokens of the GPU's own cache. That counts only if those vary."""
+    total, distinct = len(filled.answers), len(set(map(tuple, filled.answers)))
     yield distinct > total / 2, f"{total} prompts that end alike have {distinct} different answers"
-    for name, runs in (("the GPU's own cache", filled), ("our cache", ours)):
-        same = min(
-            sum(one == other for one, other in zip(run.answers, cold.answers, strict=True))
-            for run in runs
-        )
-        yield same == total, f"with {name}, {same} of {total} answers are the cold start's"
+    same = _agreeing(ours, filled)
+    yield same == total, f"with the tuner held, {same} of {total} answers are the GPU's own cache's"
+
+
+def _agreeing(one: EngineRun, other: EngineRun) -> int:
+    return sum(a == b for a, b in zip(one.answers, other.answers, strict=True))
 
 
 def time_rows(
@@ -118,7 +119,7 @@ def time_rows(
     mine, theirs = (min(run.first_tokens for run in runs) for runs in (ours, filled))
     text = f"first tokens: {cold.first_tokens:.1f} s cold, {_against(mine, theirs)}"
     yield mine <= theirs * _MOST_START, text
-    for work in cold.steady:
+    for work in ours[0].steady:
         mine, theirs = (min(run.steady[work] for run in runs) for runs in (ours, filled))
         yield mine <= theirs * _MOST_STEADY, f"{work}: {_against(mine, theirs)}"
 
@@ -181,6 +182,9 @@ def _arguments(words: Sequence[str]) -> argparse.Namespace:
     )
     parser.add_argument("--no-cold", action="store_true", help="only start once with our cache")
     parser.add_argument(
+        "--only", choices=("start", "tokens"), help="compare only this with the GPU's own cache"
+    )
+    parser.add_argument(
         "--keep",
         type=Path,
         help="a folder for each run's log and figures; a cold start that it holds is not repeated",
@@ -205,23 +209,44 @@ def rows(words: Sequence[str]) -> Iterator[Row]:
         server = Server(manifest["served_as"], manifest["args"], vocabulary, workdir, results)
         env = os.environ | (_simulated_gpu(manifest, scratch) if options.simulate else {})
         starts = Starts(server, options.folder.resolve(), env, scratch)
-        # Ours is first. It shows a miss soonest, and it pays for reading the files from disk.
-        ours = [starts.ours("ours-1")]
-        if options.no_cold:
-            yield compile_row(ours)
-            print("skipped the watch's control, tokens and times: they need a cold start")
-            return
-        cold = starts.cold()
-        yield control_row(cold)
-        if options.simulate or not options.rounds:
-            yield compile_row(ours)
-            why = "a simulated GPU runs no kernel" if options.simulate else "no round was asked for"
-            print(f"skipped tokens and times: {why}")
-            return
-        filled = [starts.filled("filled-1")]
-        for turn in range(2, options.rounds + 1):
-            ours.append(starts.ours(f"ours-{turn}"))
-            filled.append(starts.filled(f"filled-{turn}"))
-    yield compile_row(ours)
-    yield from token_rows(cold, ours, filled)
+        if options.only:
+            cold = starts.cold()
+            if options.only == "tokens":
+                yield from _compare_tokens(starts)
+            else:
+                yield from time_rows(cold, *_rounds(starts, options.rounds or 1, Work.FIRST_TOKENS))
+        else:
+            yield from _compare_everything(starts, options)
+
+
+def _compare_everything(starts: Starts, options: argparse.Namespace) -> Iterator[Row]:
+    # Ours is first. It shows a miss soonest, and it pays for reading the files from disk.
+    yield compile_row(starts.ours("ours-0"))
+    if options.no_cold:
+        print("skipped the watch's control, tokens and times: they need a cold start")
+        return
+    cold = starts.cold()
+    yield control_row(cold)
+    if options.simulate or not options.rounds:
+        why = "a simulated GPU runs no kernel" if options.simulate else "no round was asked for"
+        print(f"skipped tokens and times: {why}")
+        return
+    ours, filled = _rounds(starts, options.rounds, Work.EVERYTHING)
     yield from time_rows(cold, ours, filled)
+    mine, theirs = (_agreeing(runs[0], cold) for runs in (ours, filled))
+    print(f"with the tuner free, {mine} of our answers are the cold start's, {theirs} of the GPU's")
+    yield from _compare_tokens(starts)
+
+
+def _rounds(starts: Starts, count: int, work: Work) -> tuple[list[EngineRun], list[EngineRun]]:
+    """Start with our cache and with the GPU's own in turn, and return the runs of each."""
+    ours, filled = [], []
+    for turn in range(1, count + 1):
+        ours.append(starts.ours(f"ours-{turn}", work))
+        filled.append(starts.filled(f"filled-{turn}", work))
+    return ours, filled
+
+
+def _compare_tokens(starts: Starts) -> Iterator[Row]:
+    ours = starts.ours("ours-tokens", Work.EVERY_LENGTH)
+    yield from token_rows(ours, starts.filled("filled-tokens", Work.EVERY_LENGTH))

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from enum import IntEnum, auto
 from pathlib import Path
 
 from bench.gpu_compiles import Compile, CompileWatch
@@ -15,6 +16,14 @@ from probe.serve.keeper import descendants
 from probe.serve.process import EngineProcess
 
 _POLL_SECONDS = 0.1
+
+
+class Work(IntEnum):
+    """How far a run goes. Each includes those before it."""
+
+    FIRST_TOKENS = auto()
+    EVERY_LENGTH = auto()
+    EVERYTHING = auto()
 
 
 @dataclass(frozen=True)
@@ -44,9 +53,9 @@ class Server:
     results: Path  # gets NAME.log and NAME.json for each run
 
     def run(
-        self, name: str, env: Mapping[str, str], scratch: Path, launcher: Sequence[str] = ()
+        self, name: str, work: Work, env: Mapping[str, str], scratch: Path, launcher: Sequence[str]
     ) -> EngineRun:
-        """Start `vllm serve` behind the launcher, send it every request, and end it."""
+        """Start `vllm serve` behind the launcher, send it the work's requests, and end it."""
         log, watch = self.results / f"{name}.log", CompileWatch(scratch)
         log.write_text("")
         client = Client(free_port(), key="")
@@ -59,9 +68,11 @@ class Server:
                 requests = Requests(client, self._wait(client, process), self.vocabulary)
                 requests.first()
                 first_tokens = time.perf_counter() - started
-                answers = requests.every_length()
-                requests.every_batch_size()
-                steady = requests.steady_seconds()
+                answers = requests.every_length() if work >= Work.EVERY_LENGTH else []
+                steady = {}
+                if work == Work.EVERYTHING:
+                    requests.every_batch_size()
+                    steady = requests.steady_seconds()
             except RequestError as error:
                 raise SystemExit(f"{name}: {error}\n{_text(log)[-3000:]}") from None
             compiles = watch.compiles(descendants(os.getpid()), _text(log))

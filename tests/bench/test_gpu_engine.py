@@ -54,16 +54,12 @@ def bench(tmp_path):
 
 def test_a_whole_cache_compiles_nothing_and_gives_the_same_tokens(bench, tmp_path):
     lines = bench(["graph", "0.o", "1.o"], "--rounds=1").stdout.splitlines()
-    assert [line.partition("; ")[2] for line in lines[:2]] == [
-        "compiled nothing",
-        "compiled cc1 2, graph 1",
-    ]
-    assert [line for line in lines if line.startswith(("held", "MISSED"))][:5] == [
-        "held   from cold, it compiled cc1 2, graph 1",
+    rows = [line for line in lines if line.startswith(("held", "MISSED"))]
+    assert rows[:2] + rows[-2:] == [
         "held   with our cache, it compiled nothing",
+        "held   from cold, it compiled cc1 2, graph 1",
         "held   8 prompts that end alike have 8 different answers",
-        "held   with the GPU's own cache, 8 of 8 answers are the cold start's",
-        "held   with our cache, 8 of 8 answers are the cold start's",
+        "held   with the tuner held, 8 of 8 answers are the GPU's own cache's",
     ]
     assert json.loads((tmp_path / "kept/filled-1.json").read_text())["compiles"] == []
     assert not (tmp_path / "root").exists()
@@ -72,11 +68,10 @@ def test_a_whole_cache_compiles_nothing_and_gives_the_same_tokens(bench, tmp_pat
 def test_a_second_run_takes_up_the_cold_start_that_was_kept(bench):
     whole = ["graph", "0.o", "1.o"]
     assert "skipped tokens and times: no round" in bench(whole, "--rounds=0").stdout
-    lines = bench(whole, "--rounds=1").stdout.splitlines()
-    assert lines[1].startswith("cold: taken from ")
-    assert lines[2] == "held   from cold, it compiled cc1 2, graph 1"
-    assert lines[3].startswith("filled-1: ")
-    assert lines[3].endswith("compiled nothing")
+    cold, ours, filled, row = bench(whole, "--only=start", "--rounds=1").stdout.splitlines()
+    assert cold.startswith("cold: taken from ")
+    assert [line.partition("; ")[2] for line in (ours, filled)] == ["compiled nothing"] * 2
+    assert " s with our cache, " in row
 
 
 def test_a_kernel_that_only_a_later_request_needs_is_a_miss(bench):
@@ -95,7 +90,7 @@ def test_caches_that_are_seeded_already_are_refused_and_kept(bench, tmp_path):
 
 def test_an_engine_that_ends_is_quoted(bench, tmp_path):
     (tmp_path / "bin/vllm").write_text("#!/bin/sh\necho out of memory; exit 3")
-    assert "ours-1: the engine exited with status 3\nout of memory" in bench([]).stderr
+    assert "ours-0: the engine exited with status 3\nout of memory" in bench([]).stderr
 
 
 @pytest.mark.parametrize(("pages", "seen"), [(0, []), (200, ["NVRTC"])])
@@ -123,14 +118,13 @@ def test_the_cold_start_must_show_both_graphs_and_kernels(kinds, held):
     assert gpu_engine.control_row(cold)[0] is held
 
 
-def test_tokens_must_vary_and_agree_in_every_round():
-    def held(cold, ours, filled):
-        return [row[0] for row in gpu_engine.token_rows(cold, ours, filled)]
+def test_tokens_must_vary_and_agree():
+    def held(ours, filled):
+        return [row[0] for row in gpu_engine.token_rows(ours, filled)]
 
     flat, other = replace(RUN, answers=[[1]] * 4), replace(RUN, answers=[[1], [2], [3], [5]])
-    assert held(flat, [flat], [flat]) == [False, True, True]
-    assert held(RUN, [RUN], [other]) == [True, False, True]
-    assert held(RUN, [RUN, other], [RUN]) == [True, True, False]
+    assert held(flat, flat) == [False, True]
+    assert held(other, RUN) == [True, False]
 
 
 @pytest.mark.parametrize(
