@@ -7,6 +7,7 @@ build_requires: [setuptools, wheel, packaging, ninja]
 memory: {build: 3, prebuild: 3}
 required: [identity, linkage, imports, compile]
 preload: [torch, tvm_ffi]
+ahead: [torch]
 # Each under its name since July 2025, or the one before.
 core:
   - deep_gemm:fp8_gemm_nt|deep_gemm:gemm_fp8_fp8_bf16_nt
