@@ -28,7 +28,8 @@ def pooling(runner: Runner) -> Iterator[None]:
         assert process.stdout
         # If it has died there are none, and each case compiles for itself.
         lines = os.fsdecode(process.stdout.read()).splitlines()
-        os.environ.update(line.partition("=")[::2] for line in lines)
+        # The image's Python may print lines of its own as it starts.
+        os.environ.update(line.partition("=")[::2] for line in lines if line.startswith("KMATRIX_"))
         yield
 
 
@@ -41,6 +42,6 @@ def serve() -> None:
     launcher.chmod(0o755)
     with CompilePool(read_job() | {"libraries": [], "engine": {"caches": {}}}, folder) as pool:
         for name, value in {**pool.variables, LAUNCHER: launcher}.items():
-            print(f"{name}={value}", flush=True)
+            print(f"\n{name}={value}", flush=True)
         os.dup2(2, 1)  # which ends the list
         sys.stdin.read()
