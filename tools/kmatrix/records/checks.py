@@ -119,7 +119,8 @@ _TABLE = (
     Check(
         "contract",
         reads=("identity", "imports"),
-        probe_files=("checks/audits.py", *_RECIPE_CASES),
+        reuses=True,
+        probe_files=("checks/audits.py", *_RECIPE_CASES, *_REUSE),
         host_files=(
             "verify/procedures.py",
             "verify/contract.py",
