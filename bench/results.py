@@ -15,7 +15,9 @@ def results_of(run: Run) -> set[str]:
     results = set()
     for check in document["cells"][0]["checks"]:
         name = check["name"]
-        results.add(f"{name} {check['status']} {check.get('shares')}")
+        # A record that is read from the store has its keys in another order than a new one.
+        shares = json.dumps(check.get("shares"), sort_keys=True)
+        results.add(f"{name} {check['status']} {shares}")
         results |= {f"{name} {note}" for note in check["notes"] if not note.startswith("reused ")}
         results |= {f"{name}/{case} passed" for case in check.get("also_passed", ())}
         results |= {f"{name}/{c['name']} {c.get('arch')} {c['status']}" for c in check["cases"]}
