@@ -1,11 +1,12 @@
 """Build the layers of a cell's image on the daemon."""
 
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
 from kmatrix.images import probe
-from kmatrix.images.bases import BaseBuilder, FinishedBase
+from kmatrix.images.bases import BaseBuilder, FinishedBase, shared_tags
 from kmatrix.images.engine import EngineImage
 from kmatrix.images.kernel_cache import KernelCacheBuilder
 from kmatrix.images.labels import FINGERPRINT, library_labels, stack_labels
@@ -50,7 +51,13 @@ class CellBuilder:
 
     def source_notes(self) -> list[str]:
         """Fetch the libraries' sources, and return what is worth telling the user about them."""
-        trees = [builder.tree for builder in self._wheel_builders]
+        mount = self._stages.cache_mount
+        with ThreadPoolExecutor(1) as pool:
+            # The mount is filled meanwhile, unless a bad source would then wait for a whole base.
+            # An error in that thread is met again by the first stage that needs the base.
+            if mount and any(map(self._stages.daemon.image, shared_tags(self._resolved))):
+                pool.submit(lambda: mount.prepare(self.base.tag))
+            trees = [builder.tree for builder in self._wheel_builders]
         return [note for tree in trees if tree for note in tree.notes]
 
     def wheels(self) -> list[Path]:
