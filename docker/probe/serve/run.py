@@ -28,6 +28,7 @@ from probe.serve.session import EngineFailed, Session
 
 _KERNEL_RESULTS = RECIPE / "simulated.py"
 _RENAMING = RECIPE / "renamed.py"
+_SHORTCUTS = RECIPE / "hurried.py"
 _SERVER_DEFAULTS = {
     "PHASES": {},
     "SECONDHAND": "(?!)",
@@ -85,9 +86,11 @@ def run_engine(context: Context, log: Path, run: Run) -> Served:
     output.announce(output.phase)
 
     failure: Failure | None = None
-    # Not in `serve`, whose figure for memory should be that of the engine.
-    looks_ahead = run.defer_below and pool.variables
-    ahead = compiling_ahead(job, env, context.scratch / "ahead") if looks_ahead else nullcontext()
+    # Only a fill is hurried. A check should show how the engine itself starts, and its memory.
+    is_hurried = run.defer_below and pool.variables
+    if is_hurried and _SHORTCUTS.exists():
+        env |= patches.variables([_SHORTCUTS], env)
+    ahead = compiling_ahead(job, env, context.scratch / "ahead") if is_hurried else nullcontext()
     with pool:
         with ahead, EngineProcess(command, env, workdir, log) as process:
             client = Client(start.port, start.key)
