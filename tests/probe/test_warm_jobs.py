@@ -271,3 +271,23 @@ def test_what_is_compiled_ahead_is_kept_only_if_the_engine_uses_it(stack, tmp_pa
     assert answer["data"]["kernel_store"] == {"compiled": 1, "reused": 4}
     assert answer["data"]["manifest"]["kernels"] == stack.filled["data"]["manifest"]["kernels"]
     assert not list(tmp_path.rglob("a_wrong_guess*"))
+
+
+@pytest.mark.parametrize(("flag", "builds"), [("", False), ("-DANOTHER_LIBC", True)])
+def test_the_simulated_gpu_is_compiled_once_for_each_toolchain(stack, tmp_path, flag, builds):
+    script = f'echo "$*" >> {tmp_path}/commands; exec {stack.folder}/bin/cc {flag} "$@"'
+    gpus.program(tmp_path, "cc", script)
+    env = {"PATH": f"{tmp_path}:{stack.env['PATH']}"}
+    answer = stack.ask("serve", model=MODEL | {"args": []}, env=env)
+    assert with_status(answer, "failed") == with_status(answer, "skipped") == {}
+    assert ("libkmatrix_gpu.so" in (tmp_path / "commands").read_text()) is builds
+
+
+def test_only_a_fill_takes_the_engines_shortcuts(stack, tmp_path):
+    marks = tmp_path / "marks"
+    shortcuts = f"AFTER_IMPORT = {{'tiny_engine': lambda _: open({str(marks)!r}, 'w').close()}}"
+    options = {"files": {"hurried.py": shortcuts.encode()}, "model": MODEL | {"args": []}}
+    assert with_status(stack.ask("serve", **options), "failed") == {}
+    assert not marks.exists()
+    stack.ask("fill", into=tmp_path / "filled", **options)
+    assert marks.exists()

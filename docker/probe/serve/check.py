@@ -1,6 +1,7 @@
 """The supervisor's side of `serve`, which runs none of the engine's code."""
 
 import json
+import os
 import shutil
 import sys
 import tempfile
@@ -72,6 +73,7 @@ def _run_engine(runner: Runner, engine_case: EngineCase, ranks: int) -> list[Cas
         path.touch()
         path.chmod(0o666)  # the case may run as another user
     with _following(log), relaying(runner, folder) as store_variables:
+        os.environ.update(store_variables)  # for the case that builds the simulated GPU, too
         outcome = runner.run(
             "start",
             engine_case.target,
@@ -83,7 +85,7 @@ def _run_engine(runner: Runner, engine_case: EngineCase, ranks: int) -> list[Cas
             simulate=not runner.job.get("gpu"),
             devices=ranks,
             other_user=engine_case.other_user,
-            variables=NOT_WARM | store_variables,
+            variables=NOT_WARM,
         )
     if not report_file.stat().st_size:
         return [outcome]

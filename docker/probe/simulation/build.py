@@ -1,5 +1,7 @@
-"""Compile the simulated GPU with the image's own C compiler."""
+"""Compile the simulated GPU with the image's own C compiler, or take it from the host's store."""
 
+import hashlib
+import os
 import shutil
 import subprocess
 import threading
@@ -8,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from probe.causes import error_lines
+from probe.compilers import host_store
 from probe.job import ROOT
 from probe.simulation import unmodelled
 
@@ -16,6 +19,7 @@ PRELOADED = "libkmatrix_gpu.so"
 
 # preloaded/lookup.c depends on a tail call.
 _FLAGS = ("-std=c11", "-D_GNU_SOURCE", "-O1", "-foptimize-sibling-calls", "-fPIC", "-pthread")
+_BINARIES = (PRELOADED, "libcuda.so.1", "libnvidia-ml.so.1", "bin/nvidia-smi")
 _lock = threading.Lock()
 
 
@@ -28,8 +32,11 @@ def build(folder: Path, extra_flags: Sequence[str] = ()) -> Path:
     built = folder.resolve() / "simulated-gpu"
     with _lock:
         if not (built / "complete").exists():
-            built.mkdir(parents=True, exist_ok=True)
-            _compile_all(built, extra_flags)
+            (built / "bin").mkdir(parents=True, exist_ok=True)
+            _fetch_or_compile(built, extra_flags)
+            for name in ("libcuda.so", "libnvidia-ml.so"):
+                (built / name).unlink(missing_ok=True)
+                (built / name).symlink_to(f"{name}.1")
             (built / "complete").touch()
             # Cases run as another user.
             folder.chmod(folder.stat().st_mode | 0o055)
@@ -38,11 +45,33 @@ def build(folder: Path, extra_flags: Sequence[str] = ()) -> Path:
     return built
 
 
-def _compile_all(built: Path, extra_flags: Sequence[str]) -> None:
+def _fetch_or_compile(built: Path, extra_flags: Sequence[str]) -> None:
     compiler = shutil.which("cc")
     if not compiler:
         raise unittest.SkipTest("the simulated GPU needs a C compiler, and there is no `cc`")
+    if host_store.VARIABLE not in os.environ:
+        _compile_all(compiler, built, extra_flags)
+        return
+    key = _key(compiler, extra_flags)
+    stored = host_store.get(key)
+    if stored.keys() == set(_BINARIES):
+        for name, content in stored.items():
+            (built / name).write_bytes(content)
+    else:
+        _compile_all(compiler, built, extra_flags)
+        host_store.put(key, {name: (built / name).read_bytes() for name in _BINARIES})
 
+
+def _key(compiler: str, extra_flags: Sequence[str]) -> str:
+    """Hash our source, the image's calls, and the macros that describe its compiler and libc."""
+    command = [compiler, *_FLAGS, *extra_flags, "-dM", "-E", str(SOURCE / "core" / "log.c")]
+    macros = subprocess.run(command, capture_output=True, check=False).stdout
+    files = sorted([*Path(__file__).parent.glob("*.py"), *SOURCE.glob("*/*")])
+    parts = [macros, unmodelled.from_image().encode(), *(path.read_bytes() for path in files)]
+    return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()
+
+
+def _compile_all(compiler: str, built: Path, extra_flags: Sequence[str]) -> None:
     def link(output: Path, parts: Sequence[str], *options: str) -> None:
         sources = [str(path) for part in parts for path in sorted((SOURCE / part).glob("*.c"))]
         _run([compiler, *_FLAGS, *extra_flags, "-o", str(output), *sources, *options, "-ldl"])
@@ -64,9 +93,6 @@ def _compile_all(built: Path, extra_flags: Sequence[str]) -> None:
     ):
         calls = unmodelled.from_list(SOURCE / part / "calls.txt", macro)
         link_library(f"{name}.1", [part], calls, *core)
-        (built / name).unlink(missing_ok=True)
-        (built / name).symlink_to(f"{name}.1")
-    (built / "bin").mkdir(exist_ok=True)
     link(built / "bin" / "nvidia-smi", ["smi"], str(built / "libnvidia-ml.so.1"), *core)
 
 
