@@ -41,6 +41,16 @@ def test_the_libraries_commands_are_taken_over_with_no_path_left_in_the_flags(li
     assert command.depfile == (Path("/c/a.o.d") if line == FLASHINFER else None)
 
 
+@pytest.mark.parametrize(
+    ("line", "depfile", "has_one_pass"),
+    [(DEEP_GEMM, "/t/a.d", True), (DEEP_GEMM, "/t, $x/a.d", False), (FLASHINFER, "/t/a.d", False)],
+)
+def test_only_a_cubins_headers_are_listed_by_its_one_pass(line, depfile, has_one_pass):
+    arguments = parsed(line).arguments(Path("/c/k.cu"), Path("/t/k"), Path(depfile))
+    assert (f"-Xcompiler=-MD,-MT,output,-MF,{depfile}" in arguments) is has_one_pass
+    assert (depfile in arguments) is not has_one_pass
+
+
 def test_aiters_compiles_and_its_tries_of_a_flag_are_taken_over():
     flags = ("-mllvm", "--amdgpu-kernarg-preload-count=16", "--offload-arch=gfx942")
     command = parsed(f"hipcc {' '.join(flags)} -I/c/include -c pa.cpp -o pa.o")

@@ -10,6 +10,7 @@ from pathlib import Path
 _SOURCE_SUFFIXES = (".cu", ".c", ".cc", ".cpp", ".cxx")
 _CUBIN = ("-cubin", "--cubin")
 _NO_LINK = ("-c", "--compile", "-ptx", "--ptx", "-fatbin", "--fatbin", *_CUBIN)
+_SAFE_IN_A_LIST = re.compile(r"[\w/.-]+")  # nvcc splits one at commas, and gives it to a shell
 _LINKER_FLAG = re.compile(r"-shared$|-[lL].|-Wl,")
 _WRITES_DEPFILE = re.compile(r"-MM?D$|--generate-(nonsystem-)?dependencies-with-compile$")
 # The options whose values we need, by the role of the value.
@@ -82,11 +83,16 @@ class Command:
 
     def arguments(self, source: Path, output: Path, depfile: Path) -> list[str]:
         """Return the arguments that compile a source, and list every header that it read."""
+        listing = ["-MD", "-MF", str(depfile), "-MT", "output"]
+        # For its own list nvcc preprocesses the source a second time, as host code, which is a
+        # seventh of a kernel's time. A cubin needs one pass, and that one can write the list.
+        if self.makes_cubin and _SAFE_IN_A_LIST.fullmatch(str(depfile)):
+            listing = [f"-Xcompiler=-MD,-MT,output,-MF,{depfile}"]
         return [
             *self.flags,
             *(["-ccbin", self.host] if self.host else []),
             *(word for include in self.includes for word in include),
-            *("-MD", "-MF", str(depfile), "-MT", "output", "-o", str(output), str(source)),
+            *(*listing, "-o", str(output), str(source)),
         ]
 
 

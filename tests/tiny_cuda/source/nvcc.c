@@ -1,6 +1,6 @@
 /* A stand-in for nvcc, for machines with no CUDA toolkit: nvcc -arch=sm_90a -o OUT.cubin IN.cu
  *
- * It also takes --dryrun, and -MF for the list of what it read. It ignores other flags.
+ * It also takes --dryrun, and -MF, alone or in a list, for what it read. It ignores other flags.
  *
  * It writes a cubin with the first kernel that the source declares. The cubin has all that a
  * loader reads, which is the arch, the kernel's symbol and its registers, and no instructions. */
@@ -38,6 +38,7 @@ int main(int count, char **arguments) {
         if (strcmp(arguments[i], "--dryrun") == 0) return 0;
         if (strcmp(arguments[i], "-o") == 0) output_path = arguments[i + 1];
         if (strcmp(arguments[i], "-MF") == 0) depfile = arguments[i + 1];
+        if (strstr(arguments[i], ",-MF,")) depfile = strstr(arguments[i], ",-MF,") + 5;
         sscanf(arguments[i], "-arch=sm_%d%c", &arch, &variant);
     }
     FILE *source = fopen(source_path, "r");
