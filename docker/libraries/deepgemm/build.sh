@@ -30,4 +30,4 @@ END
 fi
 
 # pip would run setup.py twice, and each run imports torch.
-python3 setup.py --quiet bdist_wheel --dist-dir "$KMATRIX_OUT"
+python3 "${0%/*}/reuse_stubs.py" --quiet bdist_wheel --dist-dir "$KMATRIX_OUT"
