@@ -12,6 +12,7 @@ from pathlib import Path
 from bench.measure import timed
 from kmatrix.daemon.command import docker_command
 from kmatrix.matrix.cells import Cell
+from kmatrix.records import JIT
 from kmatrix.resources import DOCKER
 from kmatrix.verify.requests import CheckRequest, plan_checks
 from kmatrix.verify.target import CheckTarget
@@ -59,7 +60,8 @@ class ByHand:
         plan = plan_checks(CheckTarget.of(self.cell), [])
         asked = [q for q in plan.values() if isinstance(q, CheckRequest)]
         on_cpu = [q for q in asked if q.check.scope == "library" and not q.check.is_per_device]
-        return sum(self._run(pin, q) for q in on_cpu if q.check.name != "contract")
+        simulated = [run for q in asked if q.check.name == JIT for run in q.simulated_runs]
+        return sum(self._run(pin, q) for q in on_cpu + simulated if q.check.name != "contract")
 
     def _run(self, pin: str, question: CheckRequest) -> float:
         """Run one check in a container, and return the seconds that it took."""
