@@ -206,6 +206,7 @@ def test_each_factor_that_differs_is_named(stack, copy):
     [
         ({"builds": {"tiny-cuda": "0", "tiny-engine": "0"}}, "another build of the same release"),
         ({"installed": 1}, "ninja would build again"),
+        ({"has_file_program": not shutil.which("file")}, "Triton compiles its launchers"),
     ],
 )
 def test_the_same_releases_may_not_be_enough(stack, copy, change, message):
@@ -213,6 +214,13 @@ def test_the_same_releases_may_not_be_enough(stack, copy, change, message):
     (copy / "warm.json").write_text(json.dumps(manifest | change))
     failures = with_status(stack.ask("fit", warm_folder=str(copy)), "failed")
     assert message in failures["installation"]
+
+
+def test_a_folder_from_before_a_factor_was_recorded_still_fits(stack, copy):
+    manifest = json.loads((copy / "warm.json").read_text())
+    del manifest["has_file_program"]
+    (copy / "warm.json").write_text(json.dumps(manifest))
+    assert "installation" in with_status(stack.ask("fit", warm_folder=str(copy)), "passed")
 
 
 def test_what_is_not_known_is_skipped(stack):

@@ -60,7 +60,13 @@ def installation(job: Job) -> dict[str, Any]:
             releases[name], builds[name] = each.version, _digest(code)
             written = max(written, _time_of_installation(each, code))
     place = next(iter(library.locations(engine["module"])), "")
-    return {"releases": releases, "builds": builds, "engine_at": str(place), "installed": written}
+    return {
+        "releases": releases,
+        "builds": builds,
+        "engine_at": str(place),
+        "installed": written,
+        "has_file_program": shutil.which("file") is not None,
+    }
 
 
 def variables(env: Mapping[str, str], patterns: Iterable[str]) -> dict[str, str]:

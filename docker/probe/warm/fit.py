@@ -76,6 +76,10 @@ def _installation(job: Job, warm: WarmFolder) -> str:
     uses_ninja = any(name.endswith("/build.ninja") for name in warm.files)
     if uses_ninja and now["installed"] > then["installed"]:
         return "the packages were installed again since the fill, so ninja would build again"
+    # Triton's key has `platform.architecture()`, which asks that program. Older folders do not say.
+    if then.get("has_file_program", now["has_file_program"]) != now["has_file_program"]:
+        where = "here" if now["has_file_program"] else "in the fill"
+        return f"the program `file` is installed only {where}, so Triton compiles its launchers"
     return ""
 
 
