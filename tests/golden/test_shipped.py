@@ -13,16 +13,16 @@ from tests.support.workspace import ROOT
 FINGERPRINTS = {
     "aiter-0.1.7-rocm7.2-debian": "a122fb0c8a35",
     "aiter-0.1.7-rocm6.4-debian": "ca3e7080a86b",
-    "deepgemm-vllm0.35-cuda13.2-debian": "7b83f4cdc9f0",
-    "deepgemm-2.8.2-cuda13.0-debian": "ca45b40a003a",
-    "deepgemm-sgl0.1.0-cuda13.0-debian": "cf5980ac3381",
-    "deepgemm-vllm0.22-cuda13.0-debian": "53a5673ecb06",
+    "deepgemm-vllm0.35-cuda13.2-debian": "f36d73b55c03",
+    "deepgemm-2.8.2-cuda13.0-debian": "badfad922763",
+    "deepgemm-sgl0.1.0-cuda13.0-debian": "c339c02ba792",
+    "deepgemm-vllm0.22-cuda13.0-debian": "a766b0a23a39",
     "flashinfer-vllm0.22-cuda13.0-debian": "e20409c33672",
     "flashinfer-vllm0.35-cuda13.2-debian": "96835b1818bc",
     "flashinfer-sglang0.5.12-cuda13.0-debian": "da06535ad9a6",
-    "vllm0.22-cuda13.0-debian": "3e5643983ed4",
-    "vllm0.35-cuda13.2-debian": "d86173b72229",
-    "sglang0.5.12-cuda13.0-debian": "4552a82ce741",
+    "vllm0.22-cuda13.0-debian": "ae093347e0fd",
+    "vllm0.35-cuda13.2-debian": "97491ba806a9",
+    "sglang0.5.12-cuda13.0-debian": "4110e154f7c7",
 }
 
 
