@@ -13,6 +13,7 @@ import pytest
 from kmatrix.caches.published import parts_of
 from kmatrix.registry import Repository
 from tests.support import docker, servers
+from tests.support.git import Repo
 from tests.support.proxies import Exchange, Proxy, proxy
 from tests.support.workspace import Workspace, checks, write_files
 
@@ -144,6 +145,21 @@ def test_publish_moves_the_caches_on_and_a_stale_export_does_not_move_them_back(
 
     second = site.runner(tmp_path / "second", changed)
     assert (second.build().status, work(second)) == (0, [])
+
+
+@pytest.mark.slow
+def test_the_caches_of_a_bump_are_published_once_the_pin_has_moved(site, base, tmp_path):
+    runner = site.runner(tmp_path / "runner")
+    upstream = Repo(runner.folder / "sources/a")
+    upstream.commit(tag="v1.0")
+    upstream.commit({"native.c": "+// bumped"}, tag="v1.1")
+    pin = {"git": upstream.path.as_uri(), "ref": "v1.0"}
+    runner.matrix({"bumped": pin}, {"b": base}, repository=site.repository)
+    assert runner.run("lock").status == 0
+    assert runner.run("bump", "tiny", "bumped", "v1.1").status == 0
+    assert runner.build().status == 0
+    planned = runner.run("publish", "--json", "--dry-run").json["written"]
+    assert any(tag.startswith("cache-") for tag in planned)
 
 
 @pytest.mark.slow

@@ -156,7 +156,7 @@ class BuildRun:
         try:
             result = self._build_and_verify(resolved)
         finally:  # a later run may finish the cell, and would not ask for these again
-            if caches and not resolved.cell.trial:
+            if caches:
                 caches.note_use(resolved.fingerprint)
         result.notes += caches.warnings if caches else []
         return result

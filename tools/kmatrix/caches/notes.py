@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from kmatrix.caches import archive
-from kmatrix.caches.published import family_of
+from kmatrix.caches.published import BUILD, family_of
 from kmatrix.matrix.cells import Cell
 from kmatrix.store import Store, digest
 
@@ -33,6 +33,25 @@ class CacheNotes:
             return None
         owner = [str(self.store.root), self.repository, family_of(self.cell)]
         return f"kmatrix-{digest(owner)[:12]}"
+
+    def add_use(self, fingerprint: str, used: Mapping[str, Mapping[str, float]]) -> None:
+        """Note the parts that a build asked for, each with its entries and their times.
+
+        A trial's are set aside, since they may be published only if the pin moves there.
+        """
+        if self.cell.trial:
+            note = f"trial-{fingerprint}"
+            known = self._read(note)
+            self._write(note, known | {p: {**known.get(p, {}), **used[p]} for p in used})
+            return
+        for folder in used.keys() - {BUILD}:
+            self.add_entries(folder, used[folder])
+        self.add_parts(fingerprint, used)
+
+    def adopt_trial(self, fingerprint: str) -> None:
+        """Count a trial of this fingerprint as the cell's own build. A bump makes such a trial."""
+        if used := self._read(f"trial-{fingerprint}"):
+            self.add_use(fingerprint, used)
 
     def parts_used(self, fingerprint: str) -> list[str]:
         """Return the parts that the build of this fingerprint asked for."""

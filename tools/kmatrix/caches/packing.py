@@ -21,6 +21,7 @@ def pack(
 
     `copy_mount` copies the cache mount with an id to a folder.
     """
+    notes.adopt_trial(fingerprint)
     used, family = notes.parts_used(fingerprint), published.family_of(notes.cell)
     if not used or (remote and published.has_caches(remote, family, notes.cell.id, fingerprint)):
         return None

@@ -53,10 +53,10 @@ class CacheReader:
         """Store the names of the entries that were used so far, for `publish` to find."""
         used = dict(self._used)
         with suppress(OSError):  # a full disk must not hide the cell's own result
-            for folder in used.keys() - {published.BUILD}:
-                self._notes.add_entries(folder, dict.fromkeys(used[folder], time.time()))
             if used:
-                self._notes.add_parts(fingerprint, used)
+                now = time.time()
+                dated = {part: dict.fromkeys(names, now) for part, names in used.items()}
+                self._notes.add_use(fingerprint, dated)
 
     def _use_entry(self, folder: str, name: str) -> None:
         self._used.setdefault(folder, set()).add(name)
