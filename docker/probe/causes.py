@@ -93,7 +93,7 @@ def _describe_failed_tool(error: subprocess.CalledProcessError) -> str:
     command = error.cmd if isinstance(error.cmd, str) else str(error.cmd[0])
     program = command.rpartition("/")[2][-60:]
     detail = error_lines(output) or output.strip()[-_MAX_LINE:]
-    return f"{program} exited with {error.returncode}: {detail}"
+    return f"{program} exited with {error.returncode}{f': {detail}' if detail else ''}"
 
 
 def _shorten(message: str) -> str:

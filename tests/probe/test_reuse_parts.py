@@ -21,6 +21,7 @@ def image(tmp_path):
     time.sleep(0.02)  # files have a coarse clock
     write_files(tmp_path, {"build.json": "{}"})
     write_files(tmp_path, {"lib/a.py": "x = 1", "lib-1.0.dist-info/METADATA": "1.0"})
+    write_files(tmp_path, {"lib/code.co": "data"})
     (tmp_path / "link").symlink_to("base")
     return tmp_path
 
@@ -53,6 +54,7 @@ def test_a_bump_changes_only_the_hashes_of_its_files(image):
         "chmod 600 base/old.h",
         "ln -sfn lib link",
         ": > lib/a.py",
+        "echo more >> lib/code.co",
     ],
 )
 def test_what_can_be_seen_without_opening_a_file_is_in_the_listing(image, script):

@@ -14,6 +14,8 @@ NOT_OF_THE_IMAGE = ("/proc", "/sys", "/dev", "/etc/hosts", "/etc/hostname", "/et
 
 _VERSION_IN_A_PATH = re.compile(r"-[^-/]+(?=\.(dist-info|data)(/|$))")
 _BYTECODE = re.compile(r"(.*)/__pycache__/([^/]+?)\.[^./]+(\.opt-\d)?\.pyc")
+# An edit changes a source's size, so with those in the listing no bump would reuse anything.
+_SOURCE_OR_METADATA = re.compile(r"\.(py[ci]?|c|cc|cpp|cu|cuh|h|hip|hpp|inl)$|\.dist-info/")
 _BYTECODE_HEADER = 16  # bytes, among them the time of the source
 _CHUNK = 1 << 20
 
@@ -24,7 +26,8 @@ class Layer:
 
     Attributes:
         listing: A hash of all that can be learned without opening a file: which files there are,
-            their owners and modes, where links lead, and which files are empty.
+            their owners and modes, where links lead, and their sizes. Of an added source it has
+            only whether that is empty.
         hashes: Of each added file's content, by its `portable` path.
         folders: Those that hold the added files.
     """
@@ -43,13 +46,14 @@ class Layer:
             if stat.S_ISLNK(facts.st_mode):
                 detail = os.readlink(path)  # noqa: PTH115
             elif stat.S_ISREG(facts.st_mode):
+                detail = str(facts.st_size)
                 # A build can set back the time of a change, but not that of the inode. That one
                 # is not enough either, since a layer that is pulled is unpacked in another order.
                 if facts.st_mtime_ns >= start.st_mtime_ns or facts.st_ctime_ns >= start.st_ctime_ns:
-                    hashes[name], detail = _hash(path), "" if facts.st_size else "empty"
+                    hashes[name] = _hash(path)
                     folders.add(path.rpartition("/")[0] or "/")
-                else:
-                    detail = str(facts.st_size)
+                    if path == str(first_added) or _SOURCE_OR_METADATA.search(path):
+                        detail = "" if facts.st_size else "empty"
             listing.append(f"{name}\0{facts.st_mode} {facts.st_uid} {facts.st_gid}\0{detail}")
         whole = os.fsencode("\0".join(sorted(listing)))
         return cls(hashlib.sha256(whole).hexdigest(), hashes, sorted(folders))
