@@ -190,7 +190,10 @@ def _arguments(words: Sequence[str]) -> argparse.Namespace:
         help="a folder for each run's log and figures; a cold start that it holds is not repeated",
     )
     parser.add_argument("--simulate", action="store_true", help="with no GPU: only the compiles")
-    return parser.parse_args(words)
+    options = parser.parse_args(words)
+    if options.only and options.simulate:
+        parser.error("--only compares tokens or times, and a simulated GPU has neither")
+    return options
 
 
 def rows(words: Sequence[str]) -> Iterator[Row]:
@@ -232,6 +235,7 @@ def _compare_everything(starts: Starts, options: argparse.Namespace) -> Iterator
         print(f"skipped tokens and times: {why}")
         return
     ours, filled = _rounds(starts, options.rounds, Work.EVERYTHING)
+    yield from (compile_row(run) for run in ours if run.compiles)  # a later start may miss too
     yield from time_rows(cold, ours, filled)
     mine, theirs = (_agreeing(runs[0], cold) for runs in (ours, filled))
     print(f"with the tuner free, {mine} of our answers are the cold start's, {theirs} of the GPU's")

@@ -5,8 +5,10 @@ import os
 import shutil
 import subprocess
 import sys
+from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -79,6 +81,19 @@ def test_a_kernel_that_only_a_later_request_needs_is_a_miss(bench):
     assert done.returncode == 1
     assert "MISSED with our cache, it compiled cc1 1\n" in done.stdout
     assert "skipped the watch's control, tokens and times" in done.stdout
+
+
+def test_a_compile_in_a_later_round_is_a_miss():
+    starts = mock.Mock(**{"cold.return_value": RUN, "filled.return_value": RUN})
+    starts.ours.side_effect = [RUN, replace(RUN, compiles=[Compile("ptxas", "a.ptx")]), RUN]
+    options = Namespace(no_cold=False, simulate=False, rounds=1)
+    rows = list(gpu_engine._compare_everything(starts, options))
+    assert (False, "with our cache, it compiled ptxas 1\n  a.ptx") in rows
+
+
+def test_a_simulated_gpu_is_not_asked_for_tokens(bench):
+    done = bench([], "--simulate", "--only=tokens")
+    assert (done.returncode, "a simulated GPU has neither" in done.stderr) == (2, True)
 
 
 def test_caches_that_are_seeded_already_are_refused_and_kept(bench, tmp_path):
