@@ -49,29 +49,30 @@ def _fetch_or_compile(built: Path, extra_flags: Sequence[str]) -> None:
     compiler = shutil.which("cc")
     if not compiler:
         raise unittest.SkipTest("the simulated GPU needs a C compiler, and there is no `cc`")
+    image_calls = unmodelled.from_image()
     if host_store.VARIABLE not in os.environ:
-        _compile_all(compiler, built, extra_flags)
+        _compile_all(compiler, built, extra_flags, image_calls)
         return
-    key = _key(compiler, extra_flags)
+    key = _key(compiler, extra_flags, image_calls)
     stored = host_store.get(key)
     if stored.keys() == set(_BINARIES):
         for name, content in stored.items():
             (built / name).write_bytes(content)
     else:
-        _compile_all(compiler, built, extra_flags)
+        _compile_all(compiler, built, extra_flags, image_calls)
         host_store.put(key, {name: (built / name).read_bytes() for name in _BINARIES})
 
 
-def _key(compiler: str, extra_flags: Sequence[str]) -> str:
+def _key(compiler: str, extra_flags: Sequence[str], image_calls: str) -> str:
     """Hash our source, the image's calls, and the macros that describe its compiler and libc."""
     command = [compiler, *_FLAGS, *extra_flags, "-dM", "-E", str(SOURCE / "core" / "log.c")]
     macros = subprocess.run(command, capture_output=True, check=False).stdout
     files = sorted([*Path(__file__).parent.glob("*.py"), *SOURCE.glob("*/*")])
-    parts = [macros, unmodelled.from_image().encode(), *(path.read_bytes() for path in files)]
+    parts = [macros, image_calls.encode(), *(path.read_bytes() for path in files)]
     return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()
 
 
-def _compile_all(compiler: str, built: Path, extra_flags: Sequence[str]) -> None:
+def _compile_all(compiler: str, built: Path, extra_flags: Sequence[str], image_calls: str) -> None:
     def link(output: Path, parts: Sequence[str], *options: str) -> None:
         sources = [str(path) for part in parts for path in sorted((SOURCE / part).glob("*.c"))]
         _run([compiler, *_FLAGS, *extra_flags, "-o", str(output), *sources, *options, "-ldl"])
@@ -83,7 +84,7 @@ def _compile_all(compiler: str, built: Path, extra_flags: Sequence[str]) -> None
         link(built / name, parts, *shared, f"-I{SOURCE}", str(stubs), *options)
         stubs.unlink()
 
-    link_library(PRELOADED, ["core", "code", "preloaded"], unmodelled.from_image())
+    link_library(PRELOADED, ["core", "code", "preloaded"], image_calls)
     core = (str(built / PRELOADED), "-Wl,-rpath,$ORIGIN")
     # The driver's two libraries are found by name, as on a host with a GPU. A library that calls
     # the driver without linking it then fails here too.
