@@ -4,6 +4,7 @@ That is the one way to the host that a remote daemon has too. Only the entries t
 travel, and each new one is safe on the host as soon as it is compiled.
 """
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,10 +19,10 @@ _MARKER = b"KMATRIX-KERNELS "
 
 
 @contextmanager
-def relaying(runner: Runner, folder: Path) -> Iterator[dict[str, str]]:
-    """Yield the variables with which a case reaches the host's store, if the job offers it."""
+def relaying(runner: Runner, folder: Path) -> Iterator[None]:
+    """Let this process and its cases reach the host's store in the block, if the job offers it."""
     if not runner.job.get("kernel_store"):
-        yield {}
+        yield
         return
     one_at_a_time = threading.Lock()
 
@@ -37,5 +38,6 @@ def relaying(runner: Runner, folder: Path) -> Iterator[dict[str, str]]:
     path = folder / "kernels.socket"
     with listening(path, ask_the_host):
         path.chmod(0o666)  # the case may run as another user
-        yield {host_store.VARIABLE: str(path)}
+        os.environ[host_store.VARIABLE] = str(path)
+        yield
     one_at_a_time.acquire()  # for good, so that no request runs into the check's result

@@ -31,8 +31,7 @@ def run_check(runner: Runner, check: Callable[[Runner], list[Case]]) -> list[Cas
     """Run a check with the host's store at hand, and keep what it found unless anything failed."""
     folder = Path(tempfile.mkdtemp(prefix="kmatrix-reuse-"))
     folder.chmod(0o755)
-    with relaying(runner, folder) as variables:
-        os.environ.update(variables)  # for this process, and for every case
+    with relaying(runner, folder):
         if runner.job["reuse"]["base"]:
             try:
                 runner.stored = StoredCases(runner.job, _layer(runner.job, folder))

@@ -1,7 +1,6 @@
 """The supervisor's side of `serve`, which runs none of the engine's code."""
 
 import json
-import os
 import shutil
 import sys
 import tempfile
@@ -72,8 +71,7 @@ def _run_engine(runner: Runner, engine_case: EngineCase, ranks: int) -> list[Cas
     for path in (log, report_file):
         path.touch()
         path.chmod(0o666)  # the case may run as another user
-    with _following(log), relaying(runner, folder) as store_variables:
-        os.environ.update(store_variables)  # for the case that builds the simulated GPU, too
+    with _following(log), relaying(runner, folder):
         outcome = runner.run(
             "start",
             engine_case.target,
