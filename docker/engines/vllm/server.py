@@ -42,13 +42,16 @@ _FILTERS = {
     "top-k and top-p": {"temperature": 0.7, "top_k": 20, "top_p": 0.9},
     "a temperature": {"temperature": 0.7, "top_k": -1, "top_p": 1},
 }
+# A kernel gathers one logprob more than is asked for. It is compiled for each power of two that
+# this is rounded up to, and apart for exactly 16. By default, vLLM allows 20 at most.
+_LOGPROBS = (0, 1, 2, 5, 10, 15, 20)
 OPTIONS = {
     **_FILTERS,
     **{f"{name} and a seed": {**each, "seed": 1} for name, each in _FILTERS.items()},
     "min-p": {"temperature": 0.7, "min_p": 0.1},
     "penalties": {"presence_penalty": 0.5, "frequency_penalty": 0.5, "repetition_penalty": 1.1},
     "a bias": {"logit_bias": {"10": 1}},
-    "logprobs": {"logprobs": 2, "return_tokens_as_token_ids": True},
+    **{f"logprobs={n}": {"logprobs": n, "return_tokens_as_token_ids": True} for n in _LOGPROBS},
     "prompt logprobs": {"prompt_logprobs": 2},
 }
 
