@@ -1,5 +1,7 @@
 """What device memory holds, and what it costs the host."""
 
+import pytest
+
 from tests.simulated_gpu.device_code import cubin, ptx
 
 
@@ -21,6 +23,22 @@ def test_what_a_kernel_is_handed_reads_as_zeros(machine):
 
     for code in (cubin(parameters=[4, 8]), ptx()):
         assert machine.run(program, machine.file(code)) == [[7, 7], [0, 0], [7, 7]]
+
+
+@pytest.mark.parametrize("shorter", [[1], [0], [0, 1]])
+def test_so_does_the_rest_of_a_copy_that_shorter_ones_overwrote(machine, shorter):
+    """torch gives one address to tensors of many sizes, and the last may be a kernel's output."""
+
+    def program(gpu, path, shorter):
+        reused = gpu.upload([7] * 6)
+        neighbour = gpu.upload([8, 8], address=reused + 16)
+        gpu.upload([5, 5, 5], address=reused)
+        gpu.upload(shorter, address=reused)
+        gpu.launch(gpu.load(path), reused)
+        return gpu.download(reused, 4), gpu.download(neighbour, 2)
+
+    code = machine.file(cubin(parameters=[8]))
+    assert machine.run(program, code, shorter) == [[0, 0, 0, 0], [8, 8]]
 
 
 def test_a_captured_kernel_takes_effect_at_each_replay(machine):

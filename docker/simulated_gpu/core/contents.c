@@ -17,6 +17,7 @@
 /* A span of device memory that is not all zeros. */
 typedef struct {
     char *start, *end;
+    const char *origin; /* where its copy began, before later ones overwrote part of that */
     uint64_t age;
     Producer produce; /* set if its contents have yet to come */
     void *state;
@@ -73,8 +74,8 @@ static void cut_out(char *start, char *end) {
         Extent old = take(i);
         free(old.state);
         if (old.produce) continue;
-        if (old.start < start) insert((Extent){old.start, start, .age = old.age});
-        if (old.end > end) insert((Extent){end, old.end, .age = old.age});
+        if (old.start < start) insert((Extent){old.start, start, old.origin, .age = old.age});
+        if (old.end > end) insert((Extent){end, old.end, old.origin, .age = old.age});
     }
     stay_within_limits();
 }
@@ -82,7 +83,7 @@ static void cut_out(char *start, char *end) {
 static void keep(char *start, size_t size, Producer produce, void *state) {
     static uint64_t clock;
     cut_out(start, start + size);
-    insert((Extent){start, start + size, ++clock, produce, state});
+    insert((Extent){start, start + size, start, ++clock, produce, state});
     stay_within_limits();
 }
 
@@ -186,5 +187,5 @@ void sim_fill(void *to, uint32_t value, size_t width, size_t count) {
 
 void sim_hand_to_kernel(const void *address) {
     size_t i = first_ending_after(address);
-    if (i < extent_count && extents[i].start <= (const char *)address) forget(i);
+    while (i < extent_count && extents[i].origin <= (const char *)address) forget(i);
 }
