@@ -291,10 +291,11 @@ def test_the_simulated_gpu_is_compiled_once_for_each_toolchain(stack, tmp_path, 
     assert ("libkmatrix_gpu.so" in (tmp_path / "commands").read_text()) is builds
 
 
-def test_only_a_fill_takes_the_engines_shortcuts(stack, tmp_path):
+@pytest.mark.parametrize("name", ["hurried.py", "variants.py"])
+def test_only_a_fill_loads_the_engines_shortcuts_and_variants(stack, tmp_path, name):
     marks = tmp_path / "marks"
-    shortcuts = f"AFTER_IMPORT = {{'tiny_engine': lambda _: open({str(marks)!r}, 'w').close()}}"
-    options = {"files": {"hurried.py": shortcuts.encode()}, "model": MODEL | {"args": []}}
+    patch = f"AFTER_IMPORT = {{'tiny_engine': lambda _: open({str(marks)!r}, 'w').close()}}"
+    options = {"files": {name: patch.encode()}, "model": MODEL | {"args": []}}
     assert with_status(stack.ask("serve", **options), "failed") == {}
     assert not marks.exists()
     stack.ask("fill", into=tmp_path / "filled", **options)

@@ -5,6 +5,7 @@ and two more starts of its engine.
 """
 
 import json
+import shutil
 import uuid
 
 import pytest
@@ -24,6 +25,24 @@ STACKS = {
 # Without this, SGLang compiles DeepGEMM for up to 16,384 tokens, whatever its batch limit.
 MODEL = ["--model=cut", "--served-as=Qwen/Cut", "--env=SGLANG_JIT_DEEPGEMM_FAST_WARMUP=1"]
 DEEP_GEMM = "/opt/kmatrix/warm/caches/deep_gemm"
+# These end an engine's server.py, and so replace the options that the check sends. Each starts with
+# several rows of logits, where a fill starts with one: torch's keys can depend on that order.
+OTHER_REQUESTS = {
+    "vllm": """
+OPTIONS = {
+    "prompt logprobs": OPTIONS["prompt logprobs"],
+    **{f"{n} logprobs": {"logprobs": n, "return_tokens_as_token_ids": True} for n in range(21)},
+}
+""",
+    "sglang": """
+OPTIONS = {
+    "two prompts": OPTIONS["penalties"] | {"input_ids": [[11, 12], [13, 14]]},
+    **{f"{n} logprobs": {"return_logprob": True, "top_logprobs_num": n} for n in range(21)},
+}
+def tokens_generated(answer):
+    return (answer[0] if isinstance(answer, list) else answer)["meta_info"]["completion_tokens"]
+""",
+}
 
 
 @pytest.fixture(scope="module", params=STACKS)
@@ -90,3 +109,15 @@ def test_the_check_fails_once_a_kernel_is_removed(workspace, warmed):
     (case,) = [each for each in check["cases"] if each["name"].endswith("no kernel is compiled")]
     assert (check["status"], case["status"]) == ("failed", "failed")
     assert kernel.rpartition("/")[2] in case["reason"]
+
+
+def test_it_compiles_nothing_for_requests_that_the_fill_did_not_send(workspace, warmed):
+    _cold, result = warmed
+    engine = "sglang" if "sglang" in result["image"] else "vllm"
+    folder = workspace.folder / "docker/engines" / engine
+    shutil.copytree(ROOT / "docker/engines" / engine, folder)
+    with (folder / "server.py").open("a") as server:
+        server.write(OTHER_REQUESTS[engine])
+    check = verify_kernels(workspace, result["image"])
+    assert (check["status"], check["reason"]) == ("passed", "")
+    assert not [note for note in check["notes"] if "no good answer" in note]

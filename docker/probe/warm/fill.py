@@ -14,7 +14,7 @@ from typing import Any
 
 from probe.child import Context
 from probe.compilers.deferred import refuse_stand_ins
-from probe.job import Case, Job
+from probe.job import RECIPE, Case, Job
 from probe.runner import Runner
 from probe.serve import check as serve
 from probe.serve import libraries
@@ -24,6 +24,7 @@ from probe.warm.shipped.seed import link_driver
 
 _USUAL_ROOT = Path("/tmp/kmatrix")  # where a stack's image has its caches
 _IN_AN_IMAGE = "/opt/kmatrix/warm"
+_VARIANTS = RECIPE / "variants.py"
 
 # By kind of note and then by its words, the kernels that it is about.
 Notes = defaultdict[str, defaultdict[str, set[str]]]
@@ -51,7 +52,8 @@ def run(context: Context, log: str, report_file: str) -> None:
             **link_driver(root),
         }
         steps = partial(coverage.fill, options=list(load_server().OPTIONS))
-        patches, caches = [Path(untimed.__file__)], [root, scratch / "home"]
+        patches = [Path(untimed.__file__), *([_VARIANTS] if _VARIANTS.exists() else [])]
+        caches = [root, scratch / "home"]
         filling = Run(root, variables | only_now, steps, patches, defer_below=caches)
         served = run_engine(context, Path(log), filling)
         if not served.failure:
