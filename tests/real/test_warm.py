@@ -30,7 +30,7 @@ DEEP_GEMM = "/opt/kmatrix/warm/caches/deep_gemm"
 OTHER_REQUESTS = {
     "vllm": """
 OPTIONS = {
-    "prompt logprobs": OPTIONS["prompt logprobs"],
+    **{f"{n} prompt logprobs": {"prompt_logprobs": n} for n in range(21)},
     **{f"{n} logprobs": {"logprobs": n, "return_tokens_as_token_ids": True} for n in range(21)},
 }
 """,

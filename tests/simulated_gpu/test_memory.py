@@ -41,6 +41,17 @@ def test_so_does_the_rest_of_a_copy_that_shorter_ones_overwrote(machine, shorter
     assert machine.run(program, code, shorter) == [[0, 0, 0, 0], [8, 8]]
 
 
+@pytest.mark.parametrize("offset", [0, 8])
+def test_a_copy_is_forgotten_on_both_sides_of_a_later_one(machine, offset):
+    def program(gpu, path, offset):
+        address = gpu.upload([7, 7, 7])
+        gpu.upload([8], address=address + 4)
+        gpu.launch(gpu.load(path), address + offset)
+        return gpu.download(address, 3)
+
+    assert machine.run(program, machine.file(cubin(parameters=[8])), offset) == [0, 8, 0]
+
+
 def test_a_captured_kernel_takes_effect_at_each_replay(machine):
     def program(gpu, path):
         kernel, address = gpu.load(path), gpu.upload([7])

@@ -185,7 +185,15 @@ void sim_fill(void *to, uint32_t value, size_t width, size_t count) {
     }
 }
 
+/* Later copies may have cut one into several extents, which all have its age. */
+static void forget_copy(uint64_t age) {
+    for (size_t i = extent_count; i-- > 0;)
+        if (extents[i].age == age) forget(i);
+}
+
 void sim_hand_to_kernel(const void *address) {
-    size_t i = first_ending_after(address);
-    while (i < extent_count && extents[i].origin <= (const char *)address) forget(i);
+    size_t i;
+    while ((i = first_ending_after(address)) < extent_count &&
+           extents[i].origin <= (const char *)address)
+        forget_copy(extents[i].age);
 }
